@@ -1,0 +1,1 @@
+"""The CPU rungs: their sources in `kernels/`, and what compiles and launches them."""

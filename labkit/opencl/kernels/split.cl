@@ -1,0 +1,55 @@
+// Gets an operand ready for cl.tensor: scale it, split it into float16 pairs, and pack it.
+// A "line" is a row of A or a column of B. Its element k is at line * line_stride + k * k_stride.
+
+// The largest finite size in each line, as bits: positive floats sort as their bits do.
+kernel void clear(int lines, global int *largest)
+{
+    if (get_global_id(0) < lines) largest[get_global_id(0)] = 0;
+}
+
+kernel void measure(int lines, int K, int line_stride, int k_stride,
+                    global const float *in, global int *largest)
+{
+    // Neighbouring items read neighbouring elements, whichever way the lines run.
+    int x = get_global_id(0), y = get_global_id(1);
+    int line = k_stride == 1 ? y : x;
+    int first = k_stride == 1 ? x / 32 * (32 * SHARE) + x % 32 : y * SHARE;
+    int step = k_stride == 1 ? 32 : 1;
+    if (line >= lines || first >= K) return;
+
+    float most = 0;
+    #pragma unroll 8
+    for (int i = 0; i < SHARE; i++) {
+        int k = first + i * step;
+        float size = k < K ? fabs(in[line * line_stride + k * k_stride]) : 0;
+        if (size < INFINITY) most = fmax(most, size);
+    }
+    atomic_max(largest + line, as_int(most));
+}
+
+// Each item makes what one lane of a warp holds of a 16 × 16 fragment: eight high halves and
+// eight low ones. The hardware fixes which eight.
+kernel void split(int lines, int K, int line_stride, int k_stride, int steps, int fragments,
+                  global const float *in, global const int *largest, global uint4 *out)
+{
+    int lane = get_global_id(0) % 32, step = get_global_id(0) / 32, fragment = get_global_id(1);
+    if (step >= steps || fragment >= fragments) return;
+
+    float x[8];
+    #pragma unroll
+    for (int i = 0; i < 8; i++) {
+        int line = fragment * 16 + lane / 4 + i / 2 % 2 * 8;
+        int k = step * 16 + lane % 4 * 2 + i % 2 + i / 4 * 8;
+        x[i] = 0;
+        if (line < lines && k < K)  // a power of two scales exactly, to the top of float16's range
+            x[i] = ldexp(in[line * line_stride + k * k_stride], SHIFT(largest[line]));
+    }
+
+    // high + low carries 22 of float32's 24 bits. An infinity leaves a low half of NaN.
+    uint4 high, low;
+    vstore_half8_rte(vload8(0, x), 0, (private half *)&high);
+    vstore_half8_rte(vload8(0, x) - vload_half8(0, (private half *)&high), 0, (private half *)&low);
+    out += (fragment * steps + step) * 64 + lane;
+    out[0] = high;
+    out[32] = low;
+}

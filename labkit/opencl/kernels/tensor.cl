@@ -1,0 +1,76 @@
+// float32 on tensor cores, which multiply only float16. With x = high + low (see split.cl),
+// x·y is high·high + high·low + low·high, and low·low is too small to matter.
+// A warp makes a 64 × 64 block of C from fragments that it loads ready-made: no local memory.
+#define UNROLLED _Pragma("unroll") for
+
+// The whole warp computes sum + a·b, 16 × 16 by 16 × 8. Each lane holds a piece of each matrix.
+float4 mma(uint4 a, uint2 b, float4 sum)
+{
+    float s0 = sum.s0, s1 = sum.s1, s2 = sum.s2, s3 = sum.s3;
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(s0), "+f"(s1), "+f"(s2), "+f"(s3)
+        : "r"(a.s0), "r"(a.s1), "r"(a.s2), "r"(a.s3), "r"(b.s0), "r"(b.s1));
+    return (float4)(s0, s1, s2, s3);
+}
+
+kernel __attribute__((reqd_work_group_size(64, 2, 1)))
+void matmul(int M, int N, int steps, global const uint4 *A, global const uint4 *B,
+            global const int *a_largest, global const int *b_largest, global float *C)
+{
+    // Groups sweep C in bands of BAND rows of groups, so those that run together share L2.
+    int across = get_num_groups(0), group = get_group_id(1) * across + get_group_id(0);
+    int band = group / (BAND * across) * BAND, height = min(BAND, (int)get_num_groups(1) - band);
+    int in_band = group - band * across, lane = get_local_id(0) % 32;
+    int row0 = (band + in_band % height) * 128 + get_local_id(1) * 64;
+    int col0 = in_band / height * 128 + get_local_id(0) / 32 * 64;
+    A += row0 / 16 * steps * 64 + lane;
+    B += col0 / 16 * steps * 64 + lane;
+
+    float4 totals[4][8];
+    UNROLLED (int i = 0; i < 4; i++)
+        UNROLLED (int j = 0; j < 8; j++) totals[i][j] = 0;
+
+    for (int step = 0; step < steps; step += RUN) {
+        uint4 a_high[4][RUN], a_low[4][RUN];
+        UNROLLED (int i = 0; i < 4; i++)
+            UNROLLED (int s = 0; s < RUN; s++) {
+                a_high[i][s] = A[(i * steps + step + s) * 64];
+                a_low[i][s] = A[(i * steps + step + s) * 64 + 32];
+            }
+        UNROLLED (int j = 0; j < 4; j++) {
+            uint4 b_high[RUN], b_low[RUN];
+            UNROLLED (int s = 0; s < RUN; s++) {
+                b_high[s] = B[(j * steps + step + s) * 64];
+                b_low[s] = B[(j * steps + step + s) * 64 + 32];
+            }
+            UNROLLED (int i = 0; i < 4; i++) {
+                // The tensor core truncates as it adds, an error that grows with every step.
+                // So it sums only RUN steps, small terms first, and ordinary adds do the rest.
+                float4 left = 0, right = 0;
+                UNROLLED (int s = 0; s < RUN; s++) {
+                    left = mma(a_high[i][s], b_low[s].even, mma(a_low[i][s], b_high[s].even, left));
+                    right = mma(a_high[i][s], b_low[s].odd, mma(a_low[i][s], b_high[s].odd, right));
+                }
+                UNROLLED (int s = 0; s < RUN; s++) {
+                    left = mma(a_high[i][s], b_high[s].even, left);
+                    right = mma(a_high[i][s], b_high[s].odd, right);
+                }
+                totals[i][2 * j] += left;
+                totals[i][2 * j + 1] += right;
+            }
+        }
+    }
+
+    UNROLLED (int i = 0; i < 4; i++)
+        UNROLLED (int j = 0; j < 8; j++) {
+            float four[4];
+            vstore4(totals[i][j], 0, four);
+            UNROLLED (int e = 0; e < 4; e++) {
+                int row = row0 + 16 * i + lane / 4 + e / 2 * 8;
+                int col = col0 + 8 * j + lane % 4 * 2 + e % 2;
+                if (row < M && col < N)  // undo both scales
+                    C[row * N + col] = ldexp(four[e], -SHIFT(a_largest[row]) - SHIFT(b_largest[col]));
+            }
+        }
+}

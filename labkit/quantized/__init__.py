@@ -1,0 +1,1 @@
+"""Arithmetic on small integers: fixed point, and element-wise multiplies."""

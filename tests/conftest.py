@@ -1,0 +1,39 @@
+import os
+import tempfile
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+from support import need
+
+import labkit as lk
+
+settings.register_profile(
+    "labkit",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    phases=[Phase.generate],  # each step of shrinking could be a compile
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("labkit")
+os.environ["LABKIT_TUNED"] = os.path.join(tempfile.gettempdir(), f"labkit-untuned-{os.getpid()}")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(2026)
+
+
+@pytest.fixture
+def device():
+    need(lk.devices(), "an OpenCL device")
+    return lk.devices()[0]
+
+
+@pytest.fixture(params=["cpu", "opencl"])
+def backend(request):
+    if request.param == "opencl":
+        request.getfixturevalue("device")
+    return request.param

@@ -1,0 +1,56 @@
+"""Launches every OpenCL kernel on ragged sizes. test_oclgrind.py runs this in the simulator."""
+
+import numpy as np
+import pyopencl.array
+from support import assert_product, semiring_reference
+
+import labkit as lk
+from labkit.opencl import tensor
+from labkit.opencl.device import Device
+
+launched = set()
+enqueue = Device.enqueue
+
+
+def note(self, source, function, *rest):
+    enqueue(self, source, function, *rest)
+    launched.add(f"{source.name}:{function}")
+
+
+Device.enqueue = note
+assert "Oclgrind" in Device().name
+rng = np.random.default_rng(0)
+
+for rung in lk.kernels():
+    if rung.backend == "cpu" or rung.name == "cl.tensor":
+        continue
+    for params, (m, n, k), dtype, order in [
+        ({}, (19, 35, 37), "f4", "C"),
+        (rung.small, (19, 35, 21), "f8", "F"),
+        (rung.small, (24, 20, 12), "f4", "F"),
+        (rung.small, (1, 7, 5), "f4", "C"),
+    ]:
+        a, b = rng.random((m, k)).astype(dtype, order), rng.random((k, n)).astype(dtype, order)
+        assert_product(lk.matmul(a, b, kernel=rung.name, **params), a, b)
+    if rung.semirings:
+        a, b = rng.integers(0, 9, (9, 11), "i4"), rng.integers(0, 9, (11, 5), "i4")
+        got = lk.matmul(a, b, kernel=rung.name, semiring="min_plus", **rung.small)
+        assert (got == semiring_reference("min_plus", a, b)).all()
+
+for m in (1, 5):
+    lk.matmul(np.ones((m, 3), "f2"), np.ones((3, 11), "f2"), kernel="cl.reshaped")
+x = rng.integers(-9, 9, (5, 37), "i1")
+lk.fixed_gemm(x[:, :5], x, x, frac_bits=3, beta=1, backend="opencl")
+for width in (1, 3, 16, 37):
+    lk.pixelwise_mul(x[:, :width], x[0, :width], backend="opencl")
+    lk.pixelwise_mul_quantized(x[:, :width], x[:, :width], *[lk.Quant(1)] * 3, backend="opencl")
+
+gpu = Device()
+y = pyopencl.array.to_device(gpu.queue, x.astype("f4"))
+lk.gemm(y[1::2, ::-1], y.T, y[:2, :5], alpha=2, beta=3)
+lk.gemm(y, y.T, alpha=0)
+lk.matmul(y, y.T, semiring="max_min")
+tensor.split(gpu, "x", y, 5, 37, 37, 1)
+tensor.split(gpu, "x", y, 37, 5, 1, 37)
+gpu.queue.finish()
+print(*launched)

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from support import assert_product, python
+
+import labkit as lk
+from labkit.opencl import device as module
+from labkit.opencl import discovery
+
+X = np.random.default_rng(0).random((70, 70), "f4")
+
+
+@pytest.fixture
+def pretend(device, monkeypatch):
+    """Makes the real device report other limits."""
+
+    def apply(**limits):
+        class Smaller:
+            def __getattr__(self, name):
+                return limits[name] if name in limits else getattr(device, name)
+
+        start = module.Device.__init__
+
+        def init(self, *args, **kwargs):
+            start(self, *args, **kwargs)
+            self.info = Smaller()
+
+        monkeypatch.setattr(module.Device, "__init__", init)
+
+    return apply
+
+
+@pytest.mark.parametrize("rung", ["auto", "cl.naive", "cl.tiled", "cl.reshaped", "cl.register"])
+def test_defaults_shrink_to_fit(rung, pretend):
+    pretend(max_work_group_size=16, local_mem_size=1024)
+    assert_product(lk.matmul(X, X, kernel=rung, device=0), X, X)
+
+
+@pytest.mark.parametrize(
+    ("limits", "message"),
+    [
+        ({"max_work_group_size": 32}, "64 items.*max_work_group_size, 32"),
+        ({"max_work_item_sizes": [64, 4, 1]}, "max_work_item_sizes"),
+        ({"local_mem_size": 256}, "512 bytes.*local_mem_size, 256"),
+        ({"max_mem_alloc_size": 1000}, "19,600 bytes.*max_mem_alloc_size, 1,000"),
+    ],
+)
+def test_what_cannot_fit_names_the_limit(limits, message, pretend):
+    pretend(**limits)
+    with pytest.raises(lk.Unsupported, match=message):
+        lk.matmul(X, X, kernel="cl.tiled", tile=8)
+
+
+def test_the_compiled_kernels_own_limit_counts(device, monkeypatch):
+    real = module._kernel
+    monkeypatch.setattr(module, "_kernel", lambda *args: (real(*args)[0], 16, 0))
+    assert_product(lk.matmul(X, X, kernel="cl.tiled"), X, X)
+    with pytest.raises(lk.Unsupported, match="compiled kernel, 16"):
+        lk.matmul(X, X, kernel="cl.tiled", tile=8)
+
+
+def test_no_float64(pretend):
+    pretend(double_fp_config=0)
+    with pytest.raises(lk.Unsupported, match="no float64"):
+        lk.matmul(X.astype("f8"), X, kernel="cl.naive")
+
+
+def test_a_32_bit_index_is_not_overflowed(pretend):
+    pretend(max_mem_alloc_size=1 << 40)
+    with pytest.raises(lk.Unsupported, match="32-bit index"):
+        lk.matmul(np.ones((50_000, 1), "f4"), np.ones((1, 50_000), "f4"), kernel="cl.naive")
+
+
+def test_choosing_a_device(device):
+    assert discovery.find_device(device.name[:8].upper()) == discovery.find_device(0) == device
+    assert len(set(lk.devices())) == len(lk.devices())
+    with pytest.raises(ValueError, match="unknown device 'abacus'"):
+        lk.matmul(X, X, device="abacus")
+
+
+def test_without_a_driver(tmp_path):
+    code = """
+import labkit as lk
+print(lk.devices(), lk.matmul([[2.0]], [[3.0]]))
+try: lk.matmul([[2.0]], [[3.0]], kernel="cl.naive")
+except lk.Unsupported as error: print(error)
+"""
+    said = python("import sys; sys.modules['pyopencl'] = None" + code)
+    assert said.startswith("[] [[6.]]") and "pocl-cpu" in said

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from support import usable
+
+import labkit as lk
+from labkit.opencl import tensor
+from labkit.opencl.device import Device
+
+
+@pytest.mark.parametrize("scale", [1, 1e-15, 1e15])
+@pytest.mark.parametrize("along_rows", [True, False])
+def test_splitting_and_packing_lose_almost_nothing(device, scale, along_rows, rng):
+    lines, k = 37, 2100
+    x = (rng.standard_normal((lines, k)) * scale * 10.0 ** rng.integers(-3, 4, (lines, 1))).astype(
+        "f4"
+    )
+    x[5], x[6, 7] = 0, np.inf
+    gpu = Device()
+    strides = (k, 1) if along_rows else (1, lines)
+    stored = gpu.upload("x", x if along_rows else x.T)
+    largest, packed = map(gpu.download, tensor.split(gpu, "x", stored, lines, k, *strides))
+    np.testing.assert_array_equal(largest, np.where(np.isfinite(x), abs(x), 0).max(axis=1))
+
+    # The layout of mma.m16n8k16's A fragment: lane = (row, pair), value = (k half, row half, 0|1).
+    with np.errstate(invalid="ignore"):
+        whole = packed.astype("f8").sum(axis=2).reshape(len(packed), -1, 8, 4, 2, 2, 2)
+    matrix = whole.transpose(0, 5, 2, 1, 4, 3, 6).reshape(16 * len(packed), -1)
+    assert not matrix[lines:].any() and not matrix[:, k:].any()
+    back = np.ldexp(matrix[:lines, :k], np.frexp(largest)[1][:, None] - 15)
+    assert np.isnan(back[6, 7])
+    back[6, 7] = x[6, 7] = 0
+    assert (abs(back - x) <= 2.0**-22 * abs(x) + 2.0**-39 * largest[:, None].astype("f8")).all()
+
+
+@pytest.mark.parametrize("scales", [(1e-15, 1e-15), (1e15, 1e15), (1e-15, 1e15)])
+def test_scaled_inputs(scales, rng):
+    usable("cl.tensor")
+    a, b = (rng.standard_normal((300, 300), "f4") * np.float32(scale) for scale in scales)
+    exact = a.astype("f8") @ b
+    assert np.linalg.norm(lk.matmul(a, b, kernel="cl.tensor") - exact) < 5e-7 * np.linalg.norm(
+        exact
+    )
+
+
+def test_elsewhere_it_is_unsupported(device, monkeypatch):
+    monkeypatch.setattr(tensor, "available", lambda device: False)
+    with pytest.raises(lk.Unsupported, match="NVIDIA.*cl.pipelined"):
+        lk.matmul(np.ones((2, 2), "f4"), np.ones((2, 2), "f4"), kernel="cl.tensor")

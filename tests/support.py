@@ -1,0 +1,96 @@
+"""What several test files share. The references here use nothing from labkit."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import labkit as lk
+from labkit.opencl import tensor
+from labkit.opencl.device import Device
+
+ROOT = Path(__file__).parent.parent
+RUNGS = [rung.name for rung in lk.kernels()]
+SEMIRING_RUNGS = [rung.name for rung in lk.kernels() if rung.semirings]
+GUARD = 77
+
+
+def need(found, what):
+    """Skip where `what` is missing. In CI, fail."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    return found
+
+
+def usable(rung, dtype="float32"):
+    if rung.startswith("cl."):
+        need(lk.devices(), "an OpenCL device")
+    if rung == "cl.tensor" and not (np.dtype(dtype) == np.float32 and tensor.available(Device())):
+        pytest.skip("cl.tensor needs float32 and an NVIDIA GPU")
+
+
+def python(code, *before, **env):
+    """Run `code` in a fresh interpreter, and return what it printed."""
+    path = os.pathsep.join([str(ROOT), str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
+    done = subprocess.run(
+        [*before, sys.executable, "-c", code],
+        env=os.environ | {"PYTHONPATH": path} | env,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def oclgrind(code, folder):
+    """Run `code` with the simulator as its only device. Returns its output and the reports."""
+    program, log = need(shutil.which("oclgrind"), "Oclgrind"), folder / "oclgrind.log"
+    options = ["--data-races", "--uniform-writes", "--log", str(log)]
+    said = python(code, program, *options, PYOPENCL_NO_CACHE="1")
+    return said, log.read_text()
+
+
+def guarded_product(a, b, dtype, order="C", **options):
+    """lk.matmul into a poisoned, contiguous `out` with guard cells on both sides."""
+    shape = (a.shape[0], b.shape[1])
+    memory = np.full(shape[0] * shape[1] + 128, GUARD, dtype)
+    out = memory[64:-64].reshape(shape, order=order)
+    out[...] = np.nan if out.dtype.kind == "f" else GUARD
+    before = a.copy(), b.copy()
+    assert lk.matmul(a, b, out=out, **options) is out
+    assert (memory[:64] == out.dtype.type(GUARD)).all()
+    assert (memory[-64:] == out.dtype.type(GUARD)).all()
+    np.testing.assert_array_equal(a, before[0])
+    np.testing.assert_array_equal(b, before[1])
+    return out
+
+
+def assert_product(got, a, b):
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    bound = 16 * np.finfo(got.dtype).eps * (np.abs(a) @ np.abs(b))
+    assert got.shape == (a @ b).shape
+    assert (np.abs(got - a @ b) <= bound).all()
+
+
+def semiring_reference(name, a, b):
+    """By broadcasting, in Python's own numbers, so that nothing overflows."""
+    if name == "or_and":
+        return ((a != 0)[:, :, None] & (b != 0)[None]).any(axis=1).astype(a.dtype)
+    integer = a.dtype.kind == "i"
+    low, high = (np.iinfo(a.dtype).min, np.iinfo(a.dtype).max) if integer else (-np.inf, np.inf)
+    x, y = a.astype(object)[:, :, None], b.astype(object)[None]
+    outer, inner = name.split("_")
+    identity = {"plus": 0, "min": high, "max": low}[outer]
+    with np.errstate(invalid="ignore"):
+        terms = {"plus": np.add, "times": np.multiply, "min": np.minimum, "max": np.maximum}[inner](
+            x, y
+        )
+        if inner == "plus":
+            terms = np.where((x == identity) | (y == identity), identity, np.clip(terms, low, high))
+    reduce = {"plus": np.add, "min": np.minimum, "max": np.maximum}[outer]
+    return reduce.reduce(terms, axis=1, initial=identity).astype(a.dtype)
