@@ -1,0 +1,125 @@
+"""Runs a learner's code in a process that can be stopped.
+
+This guards against mistakes: a crash, or a loop without end. It is no sandbox.
+"""
+
+import contextlib
+import faulthandler
+import linecache
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cloudpickle
+
+#: Seconds that one step may take before it counts as endless.
+PATIENCE = 14.0
+_MOST_OUTPUT = 2000
+
+
+class Stopped(RuntimeError):
+    """The process crashed or ran out of time. `stack` is its (file, line)s, innermost first."""
+
+    def __init__(self, message: str, timed_out: bool, stack: list[tuple[str, int]]) -> None:
+        super().__init__(message)
+        self.timed_out, self.stack = timed_out, stack
+
+
+def call(function: Callable[..., Any], *args: Any, patience: float = PATIENCE) -> Any:
+    def once() -> Iterator[Any]:
+        yield function(*args)
+
+    return list(stream(once, patience=patience))[0]
+
+
+def stream(
+    generator: Callable[..., Iterator[Any]], *args: Any, patience: float = PATIENCE
+) -> Iterator[Any]:
+    """What generator(*args) yields there. Each item must come within `patience` seconds."""
+    # A notebook cell is no file, so its text has to travel with the functions from it.
+    cells = {name: entry for name, entry in linecache.cache.items() if entry[1:2] == (None,)}
+    job = cloudpickle.dumps((cells, generator, args))
+    command = [sys.executable, "-c", f"import {__name__} as i; i.serve({patience})"]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONUNBUFFERED": "1"}
+    with tempfile.TemporaryFile() as printed:
+        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": printed}
+        child = subprocess.Popen(command, env=env, start_new_session=True, **pipes)
+        assert child.stdin and child.stdout
+        try:
+            with child.stdin:
+                child.stdin.write(job)
+            while True:
+                kind, value = _receive(child, patience)
+                if kind == "error":
+                    raise value
+                if kind != "item":
+                    break
+                yield value
+        finally:
+            _end(child)
+            child.stdout.close()
+            child.wait()
+        if kind == "lost":
+            printed.seek(max(0, printed.seek(0, os.SEEK_END) - 20_000))
+            raise _stopped(printed.read().decode(errors="replace"), child.returncode, patience)
+        printed.seek(0)
+        print(printed.read(_MOST_OUTPUT).decode(errors="replace"), end="")
+
+
+def serve(patience: float) -> None:
+    """The other end of `stream`."""
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what the kernel prints must not mix with the answers
+
+    def send(kind: str, value: Any) -> None:
+        answers.write(cloudpickle.dumps((kind, value)))
+        answers.flush()
+        # This timer needs no GIL, says where the code was stuck, and works if the parent is gone.
+        faulthandler.dump_traceback_later(patience, exit=True)
+
+    faulthandler.enable()
+    faulthandler.dump_traceback_later(patience, exit=True)
+    try:
+        cells, generator, args = pickle.load(sys.stdin.buffer)
+        linecache.cache.update(cells)
+        for item in generator(*args):
+            send("item", item)
+        send("done", None)
+    except Exception as error:
+        error.add_note("".join(traceback.format_tb(error.__traceback__)[-2:]).rstrip())
+        send("error", error)
+
+
+def _receive(child: Any, patience: float) -> tuple[str, Any]:
+    last_resort = threading.Timer(patience + 3, _end, [child])
+    last_resort.start()
+    try:
+        return pickle.load(child.stdout)
+    except (EOFError, pickle.UnpicklingError):
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(1)  # for its own exit status
+        return "lost", None
+    finally:
+        last_resort.cancel()
+
+
+def _end(child: Any) -> None:
+    """The child, and anything that it started."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        child.kill() if sys.platform == "win32" else os.killpg(child.pid, signal.SIGKILL)
+
+
+def _stopped(printed: str, status: int, patience: float) -> Stopped:
+    stack = [(file, int(line)) for file, line in re.findall(r'File "(.*)", line (\d+) in', printed)]
+    if "Timeout (" in printed:
+        return Stopped(f"the kernel was stopped after {patience:.0f} seconds", True, stack)
+    how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    return Stopped(f"the kernel ended its process ({how})", False, stack)

@@ -1,0 +1,1 @@
+"""Recording every memory access of a kernel, from its real source."""

@@ -1,0 +1,79 @@
+"""Models of memory hardware, as functions of addresses."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from labkit.kernel import whole_number
+
+SECTOR = 32  # bytes that a GPU fetches at least
+BANKS, BANK_WIDTH = 32, 4
+WARP = 32
+
+
+@dataclass(frozen=True)
+class CacheRun:
+    hits: int
+    misses: int
+    line: int = field(repr=False)
+    misses_by_array: dict[str, int]
+    hit: np.ndarray = field(repr=False, compare=False)  #: for each access
+
+
+def check_cache(size: int, line: int, ways: int) -> None:
+    for name, value in (("size", size), ("line", line), ("ways", ways)):
+        whole_number(name, value, 1)
+    if line % 8 and line != 4:
+        raise ValueError(
+            f"a cache line holds whole elements: 4 bytes or a multiple of 8, not {line}"
+        )
+    if size % (line * ways):
+        raise ValueError(
+            f"a cache's size must be a multiple of line × ways ({line * ways} bytes), not {size}"
+        )
+
+
+def simulate_cache(addresses: np.ndarray, size: int, line: int, ways: int) -> np.ndarray:
+    """Which accesses hit. A line may live in only one set, which evicts its least recently used."""
+    count = size // (line * ways)
+    sets: dict[int, dict[int, bool]] = {}
+    hits = []
+    for number in (addresses // line).tolist():
+        held = sets.setdefault(number % count, {})  # a dict keeps the order of insertion
+        hits.append(held.pop(number, False))
+        held[number] = True
+        if len(held) > ways:
+            del held[next(iter(held))]
+    return np.array(hits, bool)
+
+
+def sectors(requests: np.ndarray, addresses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each request, and how many sectors it touches."""
+    return np.unique(_distinct(requests, addresses // SECTOR)[0], return_counts=True)
+
+
+def conflicts(
+    requests: np.ndarray, addresses: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each request, and its passes beyond the fewest that its words could take.
+
+    A bank serves one word per pass, to any number of items.
+    """
+    both_words = np.concatenate([addresses, addresses + sizes - 1]) // BANK_WIDTH
+    requests, words = _distinct(np.tile(requests, 2), both_words)
+    ids, position, total = np.unique(requests, return_inverse=True, return_counts=True)
+    per_bank = np.bincount(position * BANKS + words % BANKS, minlength=len(ids) * BANKS)
+    return ids, per_bank.reshape(-1, BANKS).max(axis=1) - -(-total // BANKS)
+
+
+def run_starts(*keys: np.ndarray) -> np.ndarray:
+    """In sorted rows, whether each begins a new run of equal keys."""
+    starts = np.ones(len(keys[0]), bool)
+    starts[1:] = np.any([key[1:] != key[:-1] for key in keys], axis=0)
+    return starts
+
+
+def _distinct(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    order = np.lexsort((second, first))
+    order = order[run_starts(first[order], second[order])]
+    return first[order], second[order]

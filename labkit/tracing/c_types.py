@@ -1,0 +1,102 @@
+"""Just enough of C's types to tell which expressions touch global or local memory."""
+
+from collections import ChainMap
+from typing import Any, NamedTuple
+
+from labkit.tracing.preprocess import CONSTANT, GLOBAL, LOCAL
+
+_SPACES = {GLOBAL: "global", LOCAL: "local", CONSTANT: "constant"}
+_WRAPPERS = {"pointer_declarator": "*", "array_declarator": "["}
+
+
+class Type(NamedTuple):
+    base: str = ""  #: float4
+    levels: str = ""  #: outermost first: "*" for a pointer, "[[" for a 2-D array
+    space: str = "private"  #: where the values of type `base` live
+
+    @property
+    def traced(self) -> bool:
+        return self.space != "private"
+
+    def inner(self) -> "Type":
+        return self._replace(levels=self.levels[1:])
+
+    def pointer(self) -> "Type":
+        return self._replace(levels="*" + self.levels)
+
+
+def text_of(node: Any) -> str:
+    return str(node.text.decode())
+
+
+def part(node: Any, name: str) -> Any:
+    return node.child_by_field_name(name)
+
+
+def unwrap(node: Any) -> Any:
+    while node.type == "parenthesized_expression":
+        node = node.named_children[0]
+    return node
+
+
+class Scopes:
+    def __init__(self) -> None:
+        self.names: ChainMap[str, Type] = ChainMap()  # variables, typedefs and functions' results
+        self.fields: dict[str, Type] = {}
+
+    def declared(self, owner: Any, declarator: Any) -> tuple[str, Type]:
+        """The name and type that one declarator of a declaration, parameter or cast gives."""
+        base = text_of(part(owner, "type"))
+        named = self.names.get(f"typedef {base}", Type(base))
+        spaces = [_SPACES[text_of(c)] for c in owner.children if text_of(c) in _SPACES]
+        levels, name = "", ""
+        while declarator is not None:
+            if declarator.type.endswith("identifier") or declarator.type == "primitive_type":
+                name = text_of(declarator)
+                break
+            levels = _WRAPPERS.get(declarator.type.removeprefix("abstract_"), "") + levels
+            bracketed = declarator.type.endswith("parenthesized_declarator")
+            declarator = (
+                declarator.named_children[0] if bracketed else part(declarator, "declarator")
+            )
+        return name, Type(named.base, levels + named.levels, spaces[0] if spaces else named.space)
+
+    def type_of(self, node: Any) -> Type:
+        """For an lvalue, `space` is where it lives. What is unknown counts as a private number."""
+        node = unwrap(node)
+        match node.type:
+            case "identifier":
+                return self.names.get(text_of(node), Type())
+            case "subscript_expression":
+                return self._indirect(part(node, "argument"), part(node, "index")).inner()
+            case "pointer_expression":
+                argument = self.type_of(part(node, "argument"))
+                return argument.inner() if node.children[0].type == "*" else argument.pointer()
+            case "field_expression":
+                owner = self.type_of(part(node, "argument"))
+                member = self.fields.get(text_of(part(node, "field")))
+                if member is None or owner.base[-1:].isdigit():  # a vector's component
+                    return Type(owner.base.rstrip("0123456789"), "", owner.space)
+                return member if "*" in member.levels else member._replace(space=owner.space)
+            case "cast_expression":
+                descriptor = part(node, "type")
+                return self.declared(descriptor, part(descriptor, "declarator"))[1]
+            case "binary_expression" if part(node, "operator").type in ("+", "-"):
+                sides = [self.type_of(part(node, side)) for side in ("left", "right")]
+                pointers = [side for side in sides if side.levels]
+                return pointers[0].inner().pointer() if len(pointers) == 1 else Type()
+            case "conditional_expression":
+                return self._indirect(part(node, "consequence"), part(node, "alternative"))
+            case (
+                "assignment_expression"
+                | "update_expression"
+                | "comma_expression"
+                | "call_expression"
+            ):
+                field = {"assi": "left", "upda": "argument", "comm": "right", "call": "function"}
+                return self._indirect(part(node, field[node.type[:4]]))
+        return Type()
+
+    def _indirect(self, *nodes: Any) -> Type:
+        """The type of the first that is a pointer or an array."""
+        return next((found for found in map(self.type_of, nodes) if found.levels), Type())

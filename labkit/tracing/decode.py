@@ -1,0 +1,167 @@
+"""Turns the device's log into a trace's events, in the order that warps would issue them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from labkit.opencl.source import C_TYPES
+from labkit.tracing.analysis import WARP, run_starts
+from labkit.tracing.instrument import Instrumented
+from labkit.tracing.record import EVENT, WATCHED, Fault, Trace
+
+# These mirror recorder.cl.
+READ, WRITE, BARRIER, SUM, UNSET, PRIVATE_OUTSIDE = range(6)
+OUTSIDE = 8
+_FIELDS = ("item", "site", "kind", "array", "size", "value", "next", "phase", "epoch", "unused")
+RECORD = np.dtype([("offset", "i8"), *((name, "i4") for name in _FIELDS)])
+STATUS = np.dtype([(name, "i4") for name in ("records", "bytes", "waiting", "endless", "full")])
+_SCALARS = {c: np.dtype(name) for name, c in C_TYPES.items()}
+
+
+def scalar_type(base: str) -> np.dtype:
+    """The lane type of a C type. What is unknown, a struct say, counts as 4-byte words."""
+    name = base.replace("unsigned ", "u").replace("size_t", "ulong").rstrip("0123456789")
+    return _SCALARS.get(name, np.dtype(np.uint32))
+
+
+class Reader:
+    """For the trace's latest launch, which comes after `before` events."""
+
+    def __init__(self, trace: Trace, program: Instrumented, source: int, before: int) -> None:
+        self.trace, self.program, self.source, self.before = trace, program, source, before
+        self.launch = trace.launches[-1]
+        self.group_size = math.prod(self.launch.group)
+
+    def read(self, log: np.ndarray, values: np.ndarray, numbers: np.ndarray, watch: bool) -> Any:
+        log, request = self._in_lockstep(log)
+        stray = (log["kind"] & OUTSIDE > 0) & (log["array"] < 0)
+        sizes = np.array([memory.dtype.itemsize for memory in self.trace.arrays])
+        array = numbers[log["array"]]
+        is_access = (log["kind"] & ~OUTSIDE <= WRITE) & ~stray
+        lanes = np.where(is_access, -(-log["size"] // sizes[array]), 0)
+        self.steps = np.cumsum(lanes) - lanes + self.before  # events before each record
+
+        # A vector is one record, and an event for each of its elements.
+        of = np.repeat(np.arange(len(log)), lanes)
+        lane = np.arange(len(of)) + self.before - self.steps[of]
+        events, size = np.zeros(len(of), EVENT), sizes[array[of]]
+        events["array"], events["request"] = array[of], request[of] + self.before
+        events["write"], events["outside"] = log["kind"][of] & WRITE, log["kind"][of] & OUTSIDE
+        events["index"] = log["offset"][of] // size + lane
+        events["source"], events["launch"] = self.source, len(self.trace.launches) - 1
+        events["line"] = np.array([0, *(site.line for site in self.program.sites)])[
+            log["site"][of] + 1
+        ]
+        events["group"], events["worker"] = np.divmod(log["item"][of], self.group_size)
+        events["phase"], events["epoch"] = log["phase"][of], log["epoch"][of]
+        starts = log["value"][of] + lane * size
+        for dtype in {self.trace.arrays[number].dtype for number in numbers}:
+            same = np.array([memory.dtype == dtype for memory in self.trace.arrays])[
+                events["array"]
+            ]
+            with np.errstate(invalid="ignore"):
+                events["value"][same] = values.view(dtype)[starts[same] // dtype.itemsize]
+
+        self._find_faults(log, values, stray, array)
+        if watch:
+            self._keep_sums(log, values, lanes)
+        return events
+
+    def _in_lockstep(self, log: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The records by group, phase and warp, with its items taking turns. And their requests:
+        the nth time that a warp's items reach one instruction in a phase, they go together."""
+        log = log[np.argsort(log["item"], kind="stable")]
+        group, within = np.divmod(log["item"], self.group_size)
+        warp, position = within // WARP, np.arange(len(log))
+        is_access = log["kind"] & ~OUTSIDE <= WRITE
+        done = np.cumsum(is_access) - is_access
+        turn = done - done[_run_firsts(log["item"], log["phase"])]
+
+        by_site = np.argsort(log["site"], kind="stable")
+        visit = np.empty(len(log), np.int64)
+        visit[by_site] = position - _run_firsts(
+            *(log[key][by_site] for key in ("site", "item", "phase"))
+        )
+        keys = (visit, log["site"], warp, log["phase"], group)
+        by_request = np.lexsort(keys)
+        request = np.empty(len(log), np.int64)
+        request[by_request] = np.cumsum(
+            run_starts(*(k[by_request] for k in keys)) & is_access[by_request]
+        )
+
+        order = np.lexsort((turn, warp, log["phase"], group))
+        return log[order], request[order] - 1
+
+    def _find_faults(self, log: np.ndarray, values: np.ndarray, stray: Any, array: Any) -> None:
+        def add(problem: str, at: Any, what: str) -> None:
+            record = log[at]
+            who = self.launch.who(*divmod(int(record["item"]), self.group_size))
+            line = self.program.sites[record["site"]].line
+            message = f"{who[0].upper()}{who[1:]} {what}"
+            self.trace.faults.append(
+                Fault(problem, message, self.source, line, int(self.steps[at]))
+            )
+
+        for at in np.flatnonzero((log["kind"] & OUTSIDE > 0) | (log["kind"] == PRIVATE_OUTSIDE))[
+            :1
+        ]:
+            record, memory = log[at], self.trace.arrays[array[at]]
+            verb = "writes" if record["kind"] & WRITE else "reads"
+            if record["kind"] == PRIVATE_OUTSIDE:
+                name = self.program.sites[record["site"]].name
+                length = values[record["value"] :][:8].view(np.int64)[0]
+                what = f"uses index {record['offset']} of {name}, which has {length} elements."
+            elif stray[at]:
+                what = f"{verb} through a pointer that leads to none of the arrays."
+            else:
+                first, size = record["offset"] // memory.dtype.itemsize, memory.size
+                last = first + max(record["size"] // memory.dtype.itemsize, 1) - 1
+                shape = " × ".join(map(str, memory.shape))
+                span = f"element {first}" if first == last else f"elements {first} to {last}"
+                what = f"{verb} {span} of {memory.name}, which is {shape} and ends at {size - 1}."
+                if first >= 0 and last < size:
+                    what = f"{verb} {memory.name}, which is {shape}, with an index beyond its row."
+            add("out_of_bounds", at, what)
+        for at in np.flatnonzero(log["kind"] == UNSET)[:1]:
+            name = self.program.sites[log["site"][at]].name
+            add("uninitialized", at, f"adds to `{name}`, which nothing has set.")
+
+        barriers = np.flatnonzero(log["kind"] == BARRIER)
+        where = (
+            log["item"][barriers] // self.group_size,
+            log["phase"][barriers],
+            log["site"][barriers],
+        )
+        order = np.lexsort(where[::-1])
+        firsts = np.flatnonzero(run_starts(*(key[order] for key in where)))
+        counts = np.diff(firsts, append=len(order))
+        for first, count in list(
+            zip(firsts[counts < self.group_size], counts[counts < self.group_size], strict=True)
+        )[:1]:
+            present = log["item"][barriers[order[first : first + count]]]
+            group = int(present[0]) // self.group_size
+            absent = np.setdiff1d(np.arange(self.group_size), present % self.group_size)[0]
+            add(
+                "barrier",
+                barriers[order[first]],
+                f"waits at this barrier, but {self.launch.who(group, absent)} does not come. Only "
+                f"{count} of the group's {self.group_size} items reach it, and all must.",
+            )
+
+    def _keep_sums(self, log: np.ndarray, values: np.ndarray, lanes: np.ndarray) -> None:
+        """Give each of the first events the running sums of its work-item."""
+        sums: dict[int, dict[str, Any]] = {}
+        for record, count in zip(log[self.steps < WATCHED].tolist(), lanes.tolist(), strict=False):
+            index, item, site, kind, _, size, start = record[:7]
+            if kind == SUM:
+                _, name, base = self.program.sites[site]
+                value = values[start : start + size].view(scalar_type(base)).tolist()
+                label = name if index < 0 else f"{name}[{index}]"
+                sums[item] = sums.get(item, {}) | {label: value if len(value) > 1 else value[0]}
+            self.trace.variables += [sums.get(item, {})] * count
+
+
+def _run_firsts(*keys: np.ndarray) -> np.ndarray:
+    """For each sorted row, the position at which its run of equal keys began."""
+    return np.maximum.accumulate(np.where(run_starts(*keys), np.arange(len(keys[0])), 0))

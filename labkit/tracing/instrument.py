@@ -1,0 +1,373 @@
+"""Rewrites an OpenCL kernel so that each access to global or local memory calls recorder.cl.
+
+A traced pointer is a tag that leads nowhere. An access that slipped past this file would crash,
+so none can go unrecorded.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from labkit.errors import Untraceable
+from labkit.opencl.device import entry_point
+from labkit.opencl.source import Source, parse, walk
+from labkit.tracing.c_types import Scopes, Type, part, text_of, unwrap
+from labkit.tracing.preprocess import CONSTANT, GLOBAL, KERNEL, LOCAL, preprocess
+
+_RESTORED = {GLOBAL: "global", LOCAL: "global", CONSTANT: "global", KERNEL: ""}
+_LVALUES = ("identifier", "subscript_expression", "pointer_expression", "field_expression")
+_COMPONENTS = dict(zip("xyzw", range(4), strict=True)) | {f"s{i:x}": i for i in range(16)}
+_VECTOR_CALL = re.compile(r"v(load|store)(a?_half)?(\d*)(_rt[enpz])?")
+
+
+class Site(NamedTuple):
+    line: int
+    name: str = ""  #: of the private variable, where there is one
+    base: str = ""  #: its type
+
+
+class Instrumented(NamedTuple):
+    text: str
+    function: str
+    sites: list[Site]
+    locals: list[Site]  #: the local arrays, numbered from 0. The arguments' numbers follow
+    parameters: list[Type]
+
+
+@lru_cache(maxsize=64)
+def instrument(source: Source, function: str, doubles: bool) -> Instrumented:
+    root = parse(preprocess(source, doubles).encode())
+    for node in walk(root):
+        if node.is_error or node.is_missing or node.type == "gnu_asm_expression":
+            raise Untraceable(
+                f"`{text_of(node.parent if node.is_missing else node)[:60]}`", _line(node)
+            )
+    rewriter = _Rewriter()
+    body = rewriter.emit(root)
+    function = entry_point(list(rewriter.kernels), function)
+    parameters = rewriter.kernels[function]
+
+    declared, passed, arrays = ["LK_PARAMETERS"], ["&lk"], len(rewriter.locals)
+    for number, parameter in enumerate(parameters):
+        if parameter.levels:
+            declared.append(f"int array{number}")
+            passed.append(f"(global void *)((size_t)({arrays} + array{number} + 1) << LK_SHIFT)")
+        else:
+            declared.append(f"{parameter.base} number{number}")
+            passed.append(f"number{number}")
+    text = f"""
+#pragma OPENCL FP_CONTRACT OFF
+int lk_real_id(void) {{ return get_global_id(0); }}
+{Path(__file__).with_name("recorder.cl").read_text(encoding="utf-8")}
+{body}
+kernel void lk_traced({", ".join(declared)}) {{
+    lk_state lk;
+    if (lk_start(&lk, lk_memory, lk_values, lk_arrays, lk_log, lk_first_read, lk_status_, lk_sizes,
+                 lk_live, lk_real_id()))
+        {function}({", ".join(passed)});
+}}"""
+    return Instrumented(text, function, rewriter.sites, rewriter.locals, parameters)
+
+
+def _line(node: Any) -> int:
+    return int(node.start_point[0]) + 1
+
+
+class _Rewriter:
+    """`emit` gives a node's new text. A method named after a kind of node handles that kind."""
+
+    def __init__(self) -> None:
+        self.scopes = Scopes()
+        self.sites: list[Site] = []
+        self.locals: list[Site] = []
+        self.functions: set[str] = set()
+        self.kernels: dict[str, list[Type]] = {}
+
+    def emit(self, node: Any) -> str:
+        if node.type in _LVALUES and self.in_memory(node):
+            return self.access(node, read=True)
+        text = getattr(self, node.type, self.children)(node)
+        is_statement = node.type.endswith("statement") or node.type == "declaration"
+        return f"\n#line {_line(node)}\n{text}" if is_statement else text
+
+    def children(self, node: Any, **replaced: str) -> str:
+        if not node.children or node.type.endswith("literal"):
+            return _RESTORED.get(text_of(node), text_of(node))
+        fields = map(node.field_name_for_child, range(node.child_count))
+        return " ".join(
+            replaced[field] if field in replaced else self.emit(child)
+            for field, child in zip(fields, node.children, strict=True)
+        )
+
+    def site(self, node: Any, name: str = "", base: str = "") -> int:
+        self.sites.append(Site(_line(node), name, base))
+        return len(self.sites) - 1
+
+    # Accesses
+
+    def in_memory(self, node: Any) -> bool:
+        kind = self.scopes.type_of(node)
+        return kind.traced and not kind.levels and unwrap(node).type in _LVALUES
+
+    def access(self, node: Any, read: bool, change: str = "", result: str = "{}") -> str:
+        """An expression that reads `node`, changes it, or both. {} stands for its value."""
+        node = unwrap(node)
+        if node.type == "field_expression" and self.component(node) == -1:
+            if change:
+                raise Untraceable(f"a write to several components, `{text_of(node)}`", _line(node))
+            return f"({self.access(self.owner(node), read=True)}).{text_of(part(node, 'field'))}"
+        site = self.site(node)
+        tag, value = f"lk_at{site}", f"lk_value{site}"
+        move = f"lk_access(lk, {site}, {{}}, {tag}, (uchar *)&{value}, sizeof {value});"
+        steps = [
+            f"size_t {tag} = lk_tag(lk, (size_t){self.address(node)});",
+            f"{self.scopes.type_of(node).base} {value};",
+            move.format("LK_READ") * read,
+            f"{value} {change}; " + move.format("LK_WRITE") if change else "",
+        ]
+        if change:  # a read and a write at one place are two instructions
+            steps[-1] = steps[-1].replace(
+                f"lk, {site}, LK_WRITE", f"lk, {self.site(node)}, LK_WRITE"
+            )
+        return f"({{ {' '.join(steps)} {result.format(value)}; }})"
+
+    def address(self, node: Any) -> str:
+        if node.type == "field_expression" and (lane := self.component(node)) is not None:
+            owner, base = part(node, "argument"), self.scopes.type_of(node).base
+            start = (
+                self.emit(owner) if node.children[1].type == "->" else self.address(unwrap(owner))
+            )
+            return f"((global {base} *)({start}) + {lane})"
+        return f"&({self.place(node, checked=True)})"
+
+    def owner(self, node: Any) -> Any:
+        if node.children[1].type == "->":
+            raise Untraceable(
+                f"`{text_of(node)}`. Write (*p).{text_of(node.children[2])}", _line(node)
+            )
+        return part(node, "argument")
+
+    def component(self, node: Any) -> int | None:
+        """Which lane `v.x` names: -1 for several, and None if v is a struct."""
+        if not self.scopes.type_of(part(node, "argument")).base[-1:].isdigit():
+            return None
+        return _COMPONENTS.get(text_of(part(node, "field")).lower(), -1)
+
+    def place(self, node: Any, checked: bool) -> str:
+        """An lvalue as it stands, not accessed. Its indices are tested against fixed lengths."""
+        node = unwrap(node)
+        if node.type == "field_expression" and node.children[1].type == ".":
+            return self.children(node, argument=f"({self.place(part(node, 'argument'), checked)})")
+        if node.type not in _LVALUES:
+            return self.emit(node)
+        if node.type != "subscript_expression":
+            return getattr(self, node.type, self.children)(node)
+        array, kind = part(node, "argument"), self.scopes.type_of(part(node, "argument"))
+        if kind.traced and not kind.levels:
+            raise Untraceable(f"an index into a vector in memory, `{text_of(node)}`", _line(node))
+        if not kind.levels.startswith("["):
+            return self.children(node)
+        left, index = f"({self.place(array, checked)})", self.emit(part(node, "index"))
+        length = f"sizeof{left} / sizeof{left}[0]"
+        if checked and kind.traced and "*" not in kind.levels:
+            index = f"lk_local_index(lk, ({index}), {length})"
+        elif checked:
+            site = self.site(node, text_of(array))
+            index = f"lk_private_index(lk, {site}, ({index}), {length})"
+        return f"{left}[{index}]"
+
+    def identifier(self, node: Any) -> str:
+        kind = self.scopes.type_of(node)
+        is_local_variable = kind.space == "local" and "*" not in kind.levels
+        return f"(*{text_of(node)})" if is_local_variable else text_of(node)
+
+    def subscript_expression(self, node: Any) -> str:
+        return self.place(node, checked=not self.scopes.type_of(node).levels.startswith("["))
+
+    def pointer_expression(self, node: Any) -> str:
+        if node.children[0].type == "&":
+            return f"&({self.place(part(node, 'argument'), checked=False)})"
+        return self.children(node)
+
+    def binary_expression(self, node: Any) -> str:
+        right = self.scopes.type_of(part(node, "right"))
+        if part(node, "operator").type == "*" and right.levels and right.traced:
+            raise Untraceable(f"`{text_of(node)}`. Put brackets round the *p", _line(node))
+        return self.children(node)
+
+    def assignment_expression(self, node: Any) -> str:
+        left, operator = unwrap(part(node, "left")), part(node, "operator").type
+        if self.in_memory(left):
+            return self.access(
+                left, operator != "=", f"{operator} ({self.emit(part(node, 'right'))})"
+            )
+        kind, root = self.scopes.type_of(left), left
+        while root.type == "subscript_expression":
+            root = unwrap(part(root, "argument"))
+        name, real = text_of(root), kind.base.startswith(("float", "double"))
+        feeds_itself = operator != "=" or any(
+            x.text == root.text for x in walk(part(node, "right"))
+        )
+        is_sum = name.startswith("total") or (real and feeds_itself)
+        if kind.levels or root.type != "identifier" or not is_sum or not kind.base:
+            return self.children(node)
+        site = self.site(node, name, kind.base)
+        total = f"lk_sum{site}"
+        index = f"{total} - ({kind.base} *){name}" if root != left else -1
+        return (
+            f"({{ {kind.base} *{total} = ({kind.base} *)&({self.emit(left)}); "
+            + f"lk_before_sum(lk, {site}, (uchar *){total}); " * (real and feeds_itself)
+            + f"*{total} {operator} ({self.emit(part(node, 'right'))}); "
+            f"lk_after_sum(lk, {site}, {index}, "
+            f"(uchar *){total}, sizeof *{total}); *{total}; }})"
+        )
+
+    def update_expression(self, node: Any) -> str:
+        argument, operator = part(node, "argument"), part(node, "operator").type
+        if not self.in_memory(argument):
+            return self.children(node)
+        undo = "" if node.children[0].type == operator else " - 1" if operator == "++" else " + 1"
+        return self.access(argument, True, f"{operator[0]}= 1", "{}" + undo)
+
+    def call_expression(self, node: Any) -> str:
+        name, nodes = text_of(part(node, "function")), part(node, "arguments").named_children
+        pointer = next((k for k in map(self.scopes.type_of, nodes) if k.levels and k.traced), None)
+        arguments = [self.emit(argument) for argument in nodes]
+        if name in self.functions:
+            return f"{name}({', '.join(['lk', *arguments])})"
+        if name in ("barrier", "work_group_barrier"):
+            return f"lk_barrier(lk, {self.site(node)}, {arguments[0]})"
+        if name == "prefetch":
+            return "((void)0)"
+        if pointer and (call := _VECTOR_CALL.fullmatch(name)):
+            return self.vector_call(node, call, pointer.base, arguments)
+        if (pointer and name != "printf") or name.startswith(("sub_group_", "work_group_")):
+            raise Untraceable(f"{name}()", _line(node))
+        return f"{self.emit(part(node, 'function'))}({', '.join(arguments)})"
+
+    def vector_call(self, node: Any, call: re.Match[str], base: str, arguments: list[str]) -> str:
+        """vloadN and vstoreN work on a private copy, which the recorder fills or writes out."""
+        site, lanes = self.site(node), int(call[3] or 1)
+        *value, offset, pointer = arguments
+        size = 2 if call[2] else f"sizeof({base})"
+        tag = f"(size_t)({pointer}) + ({offset}) * {lanes} * {size}"
+        copy = f"lk_copy{site}"
+        kind = "LK_WRITE" if value else "LK_READ"
+        move = f"lk_access(lk, {site}, {kind}, {tag}, (uchar *){copy}, {lanes} * {size});"
+        real = f"{call[0]}({', '.join([*value, '0', f'(private {base} *){copy}'])});"
+        steps = f"{real} {move}" if value else f"{move} {real}"
+        return f"({{ ulong {copy}[{lanes}]; {steps} }})"
+
+    # Statements
+
+    def for_statement(self, node: Any) -> str:
+        with self.scope():
+            start, test, step = (
+                part(node, name) for name in ("initializer", "condition", "update")
+            )
+            first = self.emit(start) if start else ""
+            first += "" if start and start.type == "declaration" else ";"
+            last = self.emit(step) if step else ""
+            return f"for ({first} {self.go_on(node, test)}; {last}) {self.emit(part(node, 'body'))}"
+
+    def while_statement(self, node: Any) -> str:
+        return self.children(node, condition=f"({self.go_on(node, part(node, 'condition'))})")
+
+    do_statement = while_statement
+
+    def goto_statement(self, node: Any) -> str:
+        return f"{{ if ({self.go_on(node, None)}) {self.children(node)} }}"
+
+    def go_on(self, node: Any, test: Any) -> str:
+        return f"lk_go_on(lk, {self.site(node)})" + (f" && ({self.emit(test)})" if test else "")
+
+    def compound_statement(self, node: Any) -> str:
+        with self.scope():
+            return self.children(node)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        self.scopes.names = self.scopes.names.new_child()
+        yield
+        self.scopes.names = self.scopes.names.parents
+
+    # Declarations
+
+    def declaration(self, node: Any) -> str:
+        declarators = node.children_by_field_name("declarator")
+        head = " ".join(
+            self.emit(c) for c in node.children if c.end_byte <= declarators[0].start_byte
+        )
+        texts, after = [], []
+        for declarator in declarators:
+            name, kind = self.scopes.declared(node, declarator)
+            if any(x.type == "function_declarator" for x in walk(declarator)):
+                self.functions.add(name)
+                self.scopes.names[name] = kind
+                with self.scope():
+                    texts.append(self.emit(declarator))
+                continue
+            texts.append(self.declarator(declarator))
+            if kind.space == "constant" and "*" not in kind.levels:  # a table, not an operand
+                head, kind = head.replace("global", "constant"), kind._replace(space="private")
+            elif kind.space == "local" and "*" not in kind.levels:
+                after.append(self.local_variable(node, name, kind, texts.pop()))
+            elif declarator.type != "init_declarator" and "*" not in kind.levels:
+                inside = node.parent.type == "compound_statement"
+                if inside and kind.base.startswith(("float", "double")):
+                    after.append(f"lk_poison((uchar *)&{name}, sizeof {name});")
+            self.scopes.names[name] = kind
+        return (f"{head} {', '.join(texts)};" if texts else "") + " ".join(after)
+
+    def local_variable(self, node: Any, name: str, kind: Type, declarator: str) -> str:
+        self.locals.append(Site(_line(node), name, kind.base))
+        row = f"(*{name})" + "[0]" * (len(kind.levels) - 1)
+        pointer = declarator.replace(name, f"(*{name})", 1)
+        return (
+            f"global {text_of(part(node, 'type'))} {pointer} = (global void *)"
+            f"lk_declare(lk, {len(self.locals) - 1}, sizeof *{name}, sizeof {row});"
+        )
+
+    def declarator(self, node: Any) -> str:
+        """The declared name stays as it is, whatever an outer scope means by it."""
+        if node.type.endswith("identifier"):
+            return text_of(node)
+        inner = part(node, "declarator")
+        return self.children(node, **{"declarator": self.declarator(inner)} if inner else {})
+
+    def type_definition(self, node: Any) -> str:
+        for declarator in node.children_by_field_name("declarator"):
+            name, kind = self.scopes.declared(node, declarator)
+            is_struct = part(node, "type").type in ("struct_specifier", "union_specifier")
+            self.scopes.names[f"typedef {name}"] = kind._replace(base=name) if is_struct else kind
+        return self.children(node)
+
+    def field_declaration(self, node: Any) -> str:
+        for declarator in node.children_by_field_name("declarator"):
+            name, kind = self.scopes.declared(node, declarator)
+            self.scopes.fields[name] = kind
+        return self.children(node)
+
+    def function_definition(self, node: Any) -> str:
+        name, result = self.scopes.declared(node, part(node, "declarator"))
+        self.functions.add(name)
+        self.scopes.names[name] = result
+        with self.scope():
+            header = self.emit(part(node, "declarator"))
+            if any(text_of(child) == KERNEL for child in node.children):
+                self.kernels[name] = list(self.scopes.names.maps[0].values())
+                if any(kind.space == "local" for kind in self.kernels[name]):
+                    raise Untraceable("a local argument. Declare the array inside", _line(node))
+            return self.children(node, declarator=header)
+
+    def parameter_list(self, node: Any) -> str:
+        texts = ["lk_state *lk"]
+        for parameter in node.named_children:
+            if text_of(parameter) != "void":
+                texts.append(self.children(parameter))
+                name, kind = self.scopes.declared(parameter, part(parameter, "declarator"))
+                self.scopes.names[name] = kind.inner().pointer() if kind.levels else kind
+        return f"({', '.join(texts)})"

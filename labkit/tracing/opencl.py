@@ -1,0 +1,204 @@
+"""Tracing on an OpenCL device: the instrumented source runs there, and its log is read back."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from labkit.errors import CompileError, Unsupported, Untraceable
+from labkit.kernel import round_up
+from labkit.opencl.device import Device, check_arguments
+from labkit.opencl.source import Source
+from labkit.semiring import Semiring
+from labkit.tracing import decode
+from labkit.tracing.instrument import Instrumented, instrument
+from labkit.tracing.record import EVENT, WATCHED, Fault, Launch, Memory, TooLong, Trace, poison
+
+MOST_PHASES = 1000
+MOST_ITEMS = 1 << 20
+_GROUP = 32  # of the real launch. The kernel sees the sizes that it asked for
+
+
+@dataclass(frozen=True)
+class Handle:
+    """Stands in for a device array. The contents stay on the host between launches."""
+
+    number: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    order: str
+
+    @property
+    def T(self) -> "Handle":
+        return replace(self, shape=self.shape[::-1], order="F" if self.order == "C" else "C")
+
+
+class TracingDevice(Device):
+    def __init__(
+        self, trace: Trace, semiring: Semiring, device: Any, limit: int, watch: bool
+    ) -> None:
+        super().__init__(device, semiring)
+        self.real = Device(self.info)
+        self.trace, self.limit, self.watch = trace, limit, watch
+        self.contents: dict[int, np.ndarray] = {}
+        self.logs = [np.empty(0, EVENT)]
+
+    def empty(self, name: str, shape: tuple[int, ...], dtype: Any, order: str = "C") -> Any:
+        memory = Memory(name, shape, np.dtype(dtype), order)
+        self.check_room(name, shape, memory.dtype)
+        self.trace.arrays.append(memory)
+        self.contents[len(self.trace.arrays) - 1] = poison(memory.size, memory.dtype)
+        return Handle(len(self.trace.arrays) - 1, shape, memory.dtype, order)
+
+    def upload(self, name: str, array: np.ndarray, order: Any = "C") -> Any:
+        handle = self.empty(name, array.shape, array.dtype, order)
+        self.contents[handle.number] = self.trace.arrays[-1].initial = array.flatten(order)
+        return handle
+
+    def download(self, array: Any, out: Any = None) -> np.ndarray:
+        return self.contents[array.number].reshape(array.shape, order=array.order)
+
+    def finish(self) -> None:
+        self.trace.events = np.concatenate(self.logs)
+
+    def enqueue(
+        self,
+        source: Source,
+        function: str,
+        grid: tuple[int, ...],
+        group: tuple[int, ...],
+        args: Sequence[Any],
+    ) -> None:
+        text = self.trace.add_source(source.name, source.text)
+        if math.prod(grid) > MOST_ITEMS:
+            raise Unsupported(f"a grid of {grid} is beyond the tracer's {MOST_ITEMS:,} work-items")
+        program = self._compile(source, function)
+        check_arguments(len(program.parameters), args)
+        handles = [arg for arg in args if isinstance(arg, Handle)]
+        if [bool(kind.levels) for kind in program.parameters] != [type(x) is Handle for x in args]:
+            raise CompileError("the kernel must take its sizes first, and then its arrays")
+
+        before = sum(map(len, self.logs))
+        run = _Run(self, program, grid, group, args, handles, self.limit - before)
+        log, values, status = run.play()
+        launch = Launch(program.function, grid, group)
+        self.trace.launches.append(launch)
+        numbers = [*self._add_locals(program, run.table), *(h.number for h in handles)]
+        reader = decode.Reader(self.trace, program, text, before)
+        self.logs.append(reader.read(log, values, np.array(numbers), self.watch))
+        if status["endless"] or status["waiting"]:
+            site = status["endless"] - 1 if status["endless"] else log["site"][-1]
+            message = f"A loop in {program.function} goes round without end."
+            self.trace.faults.append(
+                Fault("timeout", message, text, program.sites[site].line, before)
+            )
+        if status["full"] or sum(map(len, self.logs)) > self.limit:
+            raise TooLong
+
+    def _compile(self, source: Source, function: str) -> Instrumented:
+        try:
+            program = instrument(source, function, bool(self.info.double_fp_config))
+            try:
+                self.real.build(Source(source.name, program.text), "lk_traced", (1,))
+            except CompileError as error:
+                raise Untraceable("this statement", error.line) from error
+        except Untraceable:
+            self.real.build(source, function, (1,))  # a plain mistake is the compiler's to explain
+            raise
+        return program
+
+    def _add_locals(self, program: Instrumented, table: np.ndarray) -> list[int]:
+        first = len(self.trace.arrays)
+        for local, (_, size, _, row) in zip(program.locals, table.tolist(), strict=False):
+            dtype = decode.scalar_type(local.base)
+            shape = (size // max(row, 1), row // dtype.itemsize)
+            shape = shape[1:] if shape[0] == 1 else shape  # type: ignore[assignment]
+            self.trace.arrays.append(Memory(local.name, shape, dtype, space="local"))
+        return list(range(first, len(self.trace.arrays)))
+
+
+class _Run:
+    """One traced launch, with the buffers that recorder.cl describes."""
+
+    def __init__(
+        self,
+        tracer: TracingDevice,
+        program: Instrumented,
+        grid: tuple[int, ...],
+        group: tuple[int, ...],
+        args: Sequence[Any],
+        handles: list[Handle],
+        room: int,
+    ) -> None:
+        self.tracer, self.program, self.handles = tracer, program, handles
+        self.items, self.groups = math.prod(grid), math.prod(grid) // math.prod(group)
+        self.table = np.zeros((len(program.locals) + len(handles), 4), np.int32)
+        self.arguments = [
+            handles.index(arg) if kind.levels else decode.scalar_type(kind.base).type(arg)
+            for kind, arg in zip(program.parameters, args, strict=True)
+        ]
+        sums = 4 * WATCHED if tracer.watch else 0
+        records = room + room // 2 + sums  # barriers take records too
+        groups = [size // part for size, part in zip(grid, group, strict=True)]
+        shape = [len(grid), *(*group, 1, 1, 1)[:4], *(*groups, 1, 1, 1)[:4]]
+        sizes = [self.items, len(self.table), records, 12 * records, sums, *shape]
+
+        device = tracer.real
+        self.sizes = device.upload("sizes", np.array(sizes, np.int32))
+        self.log = device.empty("the log", (records * decode.RECORD.itemsize,), np.uint8)
+        self.values = device.empty("the log", (12 * records,), np.uint8)
+        self.first_read = device.upload("the log", np.full(self.items, -1, np.int32))
+
+    def play(self) -> tuple[np.ndarray, np.ndarray, Any]:
+        """Run phase after phase. Returns the records, the bytes that they moved, and the status."""
+        device, status = self.tracer.real, np.zeros(1, decode.STATUS)
+        table = device.upload("arrays", self.table)
+        self._launch(self.sizes, table, status, phase=-1)  # measures the local arrays
+        self.table = device.download(table)
+        memory, table = (
+            device.upload("memory", self._lay_out()),
+            device.upload("arrays", self.table),
+        )
+        for phase in range(MOST_PHASES):
+            status["waiting"] = 0
+            self._launch(memory, table, status, phase)
+            if status["full"] or status["endless"] or not status["waiting"]:
+                break
+        if status["full"]:
+            status["waiting"] = 0
+
+        after = device.download(memory)
+        for handle, (start, size, *_) in zip(self.handles[::-1], self.table[::-1], strict=False):
+            self.tracer.contents[handle.number] = after[start : start + size].view(handle.dtype)
+        count = min(int(status["records"][0]), self.log.size // decode.RECORD.itemsize)
+        size = min(int(status["bytes"][0]), self.values.size)
+        log, values = np.empty(count, decode.RECORD), np.zeros(size + 8, np.uint8)
+        if count:
+            device.download(self.log, log.view(np.uint8))
+        if size:
+            device.download(self.values, values[:size])
+        return log[log["value"] + log["size"] <= size], values, status[0]
+
+    def _lay_out(self) -> np.ndarray:
+        """All the arrays in one block of bytes, with a copy of each local one for every group."""
+        blocks = []
+        for row, local in zip(self.table, self.program.locals, strict=False):
+            dtype, row[2] = decode.scalar_type(local.base), row[1]
+            blocks.append(poison(self.groups * int(row[1]) // dtype.itemsize, dtype))
+        blocks += [self.tracer.contents[handle.number] for handle in self.handles]
+        sizes = np.array([block.nbytes for block in blocks])
+        self.table[:, 0] = np.cumsum(sizes) - sizes
+        self.table[len(self.program.locals) :, 1] = sizes[len(self.program.locals) :]
+        return np.concatenate([block.view(np.uint8) for block in blocks])
+
+    def _launch(self, memory: Any, table: Any, status: np.ndarray, phase: int) -> None:
+        device = self.tracer.real
+        there = device.upload("status", status.view(np.int32))
+        buffers = (memory, self.values, table, self.log, self.first_read, there, self.sizes)
+        group = min(_GROUP, device.info.max_work_group_size)
+        source = Source("the traced kernel", self.program.text)
+        grid = (round_up(self.items, group),)
+        device.enqueue(source, "lk_traced", grid, (group,), (*buffers, phase, *self.arguments))
+        device.download(there, status.view(np.int32))
