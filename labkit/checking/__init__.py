@@ -1,0 +1,1 @@
+"""Judging a kernel, and naming what is wrong with it."""

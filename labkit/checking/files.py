@@ -1,0 +1,72 @@
+"""Checking kernels that are saved as files, and OpenCL that is typed in a notebook cell."""
+
+import ast
+import importlib.util
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from labkit import isolation
+from labkit.checking.checker import check
+from labkit.checking.report import Report
+from labkit.cpu.learner import WHOLE_FILE
+from labkit.kernel import Kernel
+from labkit.opencl.learner import LONGEST_SOURCE, from_opencl
+
+#: A comment that gives from_opencl's arguments: // labkit: local=(8, 8), TILE=8
+_SETTINGS = re.compile(r"^\s*//\s*labkit:(.*)$", re.MULTILINE)
+
+
+def opencl_with_settings(source: str, name: str, settings: str, names: dict[str, Any]) -> Kernel:
+    """`settings` is from_opencl's keyword arguments, as Python. `local` is (16, 16) by default."""
+    try:
+        options = eval(f"dict({settings.strip()})", names)
+    except (SyntaxError, NameError, TypeError) as error:
+        raise ValueError(
+            f"cannot read the settings `{settings.strip()}` ({error}). They are keyword "
+            "arguments, such as: local=(8, 8), TILE=8"
+        ) from None
+    return from_opencl(source, name=name, **{"local": (16, 16)} | options)
+
+
+def check_file(path: Path, spec: str, function: str | None, device: Any) -> Report:
+    """Lines in the report count from the top of the file."""
+    if path.suffix not in (".py", ".cl"):
+        raise ValueError("only .py and .cl files can be checked")
+    if path.stat().st_size > LONGEST_SOURCE:
+        raise ValueError(f"it is larger than the limit of {LONGEST_SOURCE:,} bytes")
+    if path.suffix == ".cl":
+        source = path.read_text(encoding="utf-8-sig", errors="replace")
+        settings = ",".join(_SETTINGS.findall(source))
+        return check(opencl_with_settings(source, path.name, settings, {}), spec, device=device)
+
+    try:
+        tree = ast.parse(path.read_bytes(), path.name)
+    except SyntaxError as error:
+        said = f"{path.name} does not compile.\nLine {error.lineno}: {error.msg}"
+        return Report(path.name, "compile", said, error.lineno)
+    names = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
+    name = function or ("matmul" if "matmul" in names or not names else names[-1])
+    try:  # a file's top level is a learner's code too
+        loaded = isolation.call(_load, path.resolve(), name)
+    except isolation.Stopped as stop:
+        problem = "timeout" if stop.timed_out else "exception"
+        return Report(path.name, problem, f"While the file was loading, {stop}.")
+    if isinstance(loaded, Report):
+        return loaded
+    report = check(loaded, spec, device=device)
+    return replace(report, kernel=path.name)
+
+
+def _load(path: Path, name: str) -> Any:
+    spec = importlib.util.spec_from_file_location(WHOLE_FILE, path)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))
+    try:
+        spec.loader.exec_module(module)
+        return getattr(module, name)
+    except (Exception, SystemExit) as error:
+        return Report(path.name, "exception", f"{type(error).__name__}: {error}")

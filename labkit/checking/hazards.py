@@ -1,0 +1,122 @@
+"""Mistakes that show in the pattern of a trace's accesses, whatever the result."""
+
+import numpy as np
+
+from labkit.tracing.analysis import run_starts
+from labkit.tracing.record import Fault, Trace
+
+
+def modified_input(trace: Trace) -> Fault | None:
+    inputs = [i for i, memory in enumerate(trace.arrays) if memory.name in ("A", "B")]
+    for step in np.flatnonzero(trace.events["write"] & np.isin(trace.events["array"], inputs))[:1]:
+        what = f"It writes {_element(trace, step)}. The inputs are the caller's: write only to C."
+        return _fault(trace, "modified_input", step, what)
+    return None
+
+
+def race(trace: Trace) -> Fault | None:
+    """Two workers touch one element, one of them writes, and no barrier lies between."""
+    events = trace.events
+    steps = np.flatnonzero(np.isin(events["array"], events["array"][events["write"]]))
+    events, cell = events[steps], _cells(trace, events[steps])
+    launch, group, epoch = events["launch"], events["group"], events["epoch"]
+    # Barriers order the items of one group. Nothing orders two groups of one launch.
+    for stretch, who in (([cell, launch, group, epoch], events["worker"]), ([cell, launch], group)):
+        if pair := _clash(events, stretch, who):
+            first, second = (int(steps[i]) for i in pair)
+            verbs = ["writes" if trace.events["write"][s] else "reads" for s in (first, second)]
+            cure = "and no barrier lies between them"
+            if who is group:
+                cure = "and no barrier can order two work-groups"
+            elif not trace.launches[trace.events["launch"][first]].grid:
+                cure = "and they run at the same time"
+            elif trace.events["phase"][first] != trace.events["phase"][second]:
+                cure = "and the barrier between them does not fence this kind of memory"
+            what = (
+                f"{_who(trace, first, True)} {verbs[0]} {_element(trace, first)} on line "
+                f"{trace.events['line'][first]}, {_who(trace, second)} {verbs[1]} it on line "
+                f"{trace.events['line'][second]}, {cure}. The result depends on which is first."
+            )
+            return _fault(trace, "race", first if verbs == ["writes", "reads"] else second, what)
+    return None
+
+
+def uninitialized(trace: Trace) -> Fault | None:
+    """The first read of an element that nothing has written."""
+    blank = [i for i, memory in enumerate(trace.arrays) if memory.initial is None]
+    steps = np.flatnonzero(np.isin(trace.events["array"], blank) & ~trace.events["outside"])
+    firsts = steps[np.unique(_cells(trace, trace.events[steps]), return_index=True)[1]]
+    for step in np.sort(firsts[~trace.events["write"][firsts]])[:1]:
+        what = f"It reads {_element(trace, step)} before anything has written it."
+        if trace.arrays[trace.events["array"][step]].name == "C":
+            what += " C does not start at zero: it holds whatever was in that memory."
+        return _fault(trace, "uninitialized", step, what)
+    return None
+
+
+def unwritten(trace: Trace) -> Fault | None:
+    memory = trace.arrays[trace.ids("C")[0]]
+    writes = np.flatnonzero(trace.events["write"] & (trace.events["array"] == trace.ids("C")[0]))
+    missing = np.setdiff1d(np.arange(memory.size), trace.events["index"][writes])
+    if not missing.size:
+        return None
+    if not writes.size:
+        what = "It never writes to C."
+        if not trace.launches or not trace.launches[0].grid:
+            what += " Store into it, as in `c[i, j] = ...`: `c = ...` and `return` change nothing."
+        return Fault("unwritten", what)
+    what = (
+        f"{missing.size} of C's {memory.size} elements are never written, starting with "
+        f"{memory.element(int(missing[0]))}. Do the loops or the grid cover every row and column?"
+    )
+    return _fault(trace, "unwritten", writes[-1], what)
+
+
+def _clash(
+    events: np.ndarray, stretch: list[np.ndarray], who: np.ndarray
+) -> tuple[int, int] | None:
+    """The earliest write and other access, by different `who`, with equal `stretch` keys.
+
+    Two writes of the same value do no harm, and do not count.
+    """
+    order = np.lexsort((~events["write"], *stretch))  # in each run, the writes come first
+    starts = run_starts(*(key[order] for key in stretch))
+    write, who, value = events["write"][order], who[order], events["value"][order].view(np.int64)
+    run = np.cumsum(starts) - 1
+    leader = np.flatnonzero(starts)[run]
+    # A read clashes with the first write by another, or else with the first write by anyone else.
+    rivals = np.flatnonzero(write & (who != who[leader]))[::-1]
+    rival = np.full(len(order), -1)
+    rival[run[rivals]] = rivals
+    other = np.where(who != who[leader], leader, rival[run])
+    clashes = np.flatnonzero(write[leader] & (other >= 0) & (~write | (value != value[other])))
+    if not clashes.size:
+        return None
+    pairs = np.sort([order[clashes], order[other[clashes]]], axis=0)
+    first, second = pairs[:, pairs[1].argmin()]
+    return int(first), int(second)
+
+
+def _cells(trace: Trace, events: np.ndarray) -> np.ndarray:
+    """A number for each element of memory. Each work-group has its own local arrays."""
+    local = np.isin(events["array"], trace.ids(space="local"))
+    everything = sum(memory.size * memory.dtype.itemsize + 128 for memory in trace.arrays)
+    return trace.addresses(events) + local * events["group"].astype(np.int64) * everything
+
+
+def _element(trace: Trace, step: int) -> str:
+    event = trace.events[step]
+    return trace.arrays[event["array"]].element(int(event["index"]))
+
+
+def _who(trace: Trace, step: int, capital: bool = False) -> str:
+    event = trace.events[step]
+    launch = trace.launches[event["launch"]]
+    who = launch.who(int(event["group"]), int(event["worker"]))
+    who = who if launch.grid else who.replace("worker", "iteration")
+    return who[0].upper() + who[1:] if capital else who
+
+
+def _fault(trace: Trace, problem: str, step: int, message: str) -> Fault:
+    event = trace.events[step]
+    return Fault(problem, message, int(event["source"]), int(event["line"]), int(step))
