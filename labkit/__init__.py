@@ -1,0 +1,39 @@
+"""labkit: how matrix multiplication becomes fast.
+
+Importing it compiles nothing and opens no device. The widgets and plots are in `labkit.views`.
+"""
+
+import sys
+
+from labkit.bench.harness import benchmark
+from labkit.bench.results import load_results, recording
+from labkit.bench.roofline import roofline
+from labkit.bench.tuning import tune
+from labkit.checking.budget import Budget
+from labkit.checking.checker import check
+from labkit.checking.spec import Spec
+from labkit.classic import choose
+from labkit.cpu.listing import assembly
+from labkit.errors import CompileError, Unsupported
+from labkit.ladder import kernels
+from labkit.magic import load_ipython_extension
+from labkit.multiply import gemm, matmul
+from labkit.opencl.discovery import devices
+from labkit.opencl.learner import from_opencl
+from labkit.paths import NegativeCycle, closure
+from labkit.quantized.fixed import fixed_gemm, from_fixed, to_fixed
+from labkit.quantized.pixelwise import Quant, pixelwise_mul, pixelwise_mul_quantized
+from labkit.reshape import interleave_4x4, transpose_1xw
+from labkit.semiring import Semiring
+from labkit.tracing.tracer import trace
+
+__all__ = [
+    "Budget", "CompileError", "NegativeCycle", "Quant", "Semiring", "Spec", "Unsupported",
+    "assembly", "benchmark", "check", "choose", "closure", "devices", "fixed_gemm", "from_fixed",
+    "from_opencl", "gemm", "interleave_4x4", "kernels", "load_results", "matmul", "pixelwise_mul",
+    "pixelwise_mul_quantized", "recording", "roofline", "to_fixed", "trace", "transpose_1xw",
+    "tune",
+]  # fmt: skip
+
+if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
+    load_ipython_extension(_shell)

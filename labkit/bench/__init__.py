@@ -1,0 +1,1 @@
+"""Timing kernels. Everything here returns plain data; `labkit.views` draws it."""

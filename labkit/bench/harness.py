@@ -1,0 +1,266 @@
+"""The one benchmark harness: verify, then time the contenders in turn, within a budget."""
+
+import math
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+from threadpoolctl import threadpool_limits
+from tqdm.auto import tqdm
+
+from labkit import hardware, isolation
+from labkit.bench import contenders
+from labkit.bench.problem import Problem, WrongResult
+from labkit.bench.results import Case, Results, Timing, describe_hardware, duration
+from labkit.checking.checker import check
+from labkit.errors import Unsupported
+from labkit.kernel import whole_number
+from labkit.ladder import LADDER, find_kernel
+from labkit.opencl import discovery
+from labkit.operands import describe
+from labkit.semiring import SEMIRINGS
+
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 21
+SAMPLE = 0.02  # seconds. A quicker kernel is repeated, to rise above the clock's own noise
+
+
+class Entry(NamedTuple):
+    label: str
+    kernel: Any
+    params: dict[str, Any]
+
+
+def benchmark(
+    kernels: Any = None,
+    sizes: Any = 256,
+    *,
+    dtype: Any = "float32",
+    semiring: str = "plus_times",
+    order: str = "C",
+    threads: int | None = None,
+    device: Any = None,
+    budget: float = 5.0,
+) -> Results:
+    """Time `kernels` (by default every rung) beside NumPy.
+
+    A kernel is what `matmul` takes, a pair (kernel, settings), "clblast", "cublas" or
+    "cublas.tf32". `sizes` is n, a tuple (m, n, k), or a list of either. `budget` is about how many
+    seconds to spend, compiling aside. `order` is "C" or "F", or one letter for each operand.
+    """
+    cases = cases_for(sizes, dtype, semiring, order, threads)
+    return run(entries_for(kernels), cases, device, budget)
+
+
+def cases_for(
+    sizes: Any, dtype: Any, semiring: str = "plus_times", order: str = "C", threads: Any = None
+) -> list[Case]:
+    if semiring not in SEMIRINGS:
+        raise ValueError(f"benchmark takes the semirings {', '.join(SEMIRINGS)}, not {semiring!r}")
+    if order not in ("C", "F", "CC", "CF", "FC", "FF"):
+        raise ValueError(f'order is "C" or "F", or one letter for each operand, not {order!r}')
+    threads = hardware.default_threads() if threads is None else whole_number("threads", threads, 1)
+    if isinstance(sizes, tuple) and len(sizes) == 3 or not isinstance(sizes, Iterable):
+        sizes = [sizes]
+    about = (np.dtype(dtype).name, semiring, (order * 2)[:2])
+    describe(np.empty(0, dtype), np.empty(0, dtype), SEMIRINGS[semiring])  # refuses a wrong type
+    return [Case(*_shape(size), *about, threads=threads) for size in sizes]
+
+
+def check_budget(budget: float) -> float:
+    if not isinstance(budget, int | float) or not 0 < budget < math.inf:
+        raise ValueError(f"a budget is a positive number of seconds, not {budget!r}")
+    return budget
+
+
+def entries_for(kernels: Any) -> list[Entry]:
+    """Each contender under a label of its own, and NumPy last."""
+    if kernels is None:
+        kernels = [rung.name for rung in LADDER if not rung.hand_over]
+    entries: dict[str, Entry] = {}
+    if isinstance(kernels, str) or not isinstance(kernels, Iterable):
+        kernels = [kernels]
+    for given in [*kernels, "numpy"]:
+        kernel, params = given if isinstance(given, tuple) else (given, {})
+        name = kernel
+        if kernel not in (*contenders.PEERS, "auto"):
+            rung = find_kernel(kernel)
+            name, params = rung.name, rung.check_params(params)
+            kernel = rung if rung.learners else name
+        label = " ".join([name, *(f"{key}={value}" for key, value in params.items())])
+        while label in entries and entries[label].kernel != kernel:
+            label += "′"
+        entries[label] = Entry(label, kernel, params)
+    return list(entries.values())
+
+
+def run(entries: list[Entry], cases: Sequence[Case], device: Any, budget: float) -> Results:
+    check_budget(budget)
+    if not cases:
+        raise ValueError("a benchmark needs at least one size")
+    for case in cases:
+        check_memory(case, len(entries))
+    on_device = any(contenders.uses_device(entry.kernel, device) for entry in entries)
+    info = discovery.find_device(device) if device is not None else None
+    if on_device and discovery.devices():
+        info = discovery.find_device(device)
+
+    learners = [entry for entry in entries if getattr(entry.kernel, "learners", False)]
+    refused = {}
+    for entry in learners:
+        if entry.kernel.backend == "cpu" or discovery.devices():
+            report = check(entry.kernel, cases[0].semiring, device=device)
+            if not report.ok:
+                refused[entry.label] = f"it fails its check ({report.problem}). See lk.check"
+    job = (entries, cases, discovery.portable(device), budget / len(cases), refused)
+    if len(refused) < len(learners):
+        steps = isolation.stream(_measure, *job, patience=isolation.PATIENCE + budget / len(cases))
+    else:
+        steps = _measure(*job)
+
+    timings: list[Timing] = []
+    with progress_bar("Timing", len(cases)) as bar:
+        for step in steps:
+            if isinstance(step, Timing):
+                timings.append(step)
+            else:
+                bar.update(step - bar.n)
+    return Results(timings, describe_hardware(info if on_device else None))
+
+
+def progress_bar(what: str, total: float) -> Any:
+    """It appears only once the work has gone on for a while, and leaves nothing behind."""
+    quiet = True if os.environ.get("LABKIT_QUIET") else None  # None: only where someone can see it
+    style = {"delay": 2, "leave": False, "bar_format": "{l_bar}{bar}| {elapsed}"}
+    return tqdm(desc=what, total=total, disable=quiet, **style)
+
+
+@dataclass
+class Runner:
+    trial: contenders.Trial
+    repeats: int
+    samples: list[float] = field(default_factory=list)
+    transfers: list[float] = field(default_factory=list)
+
+    def take_turn(self) -> None:
+        if self.repeats > 1:
+            self.trial.clock(1)  # the contender before has filled the caches with its own data
+        self.samples.append(self.trial.clock(self.repeats))
+        if len(self.transfers) < FEWEST_ROUNDS and (transfer := self.trial.transfer()):
+            self.transfers.append(transfer)
+
+
+def _measure(
+    entries: list[Entry], cases: Sequence[Case], device: Any, budget: float, refused: dict[str, str]
+) -> Iterator[Timing | float]:
+    """Timings, and between them how many cases are done."""
+    for done, case in enumerate(cases):
+        problem, notes, runners = Problem(case), dict(refused), {}
+        allowance = budget / len(entries) / FEWEST_ROUNDS * 2
+        with threadpool_limits(case.threads, "blas"):
+            for position, entry in enumerate(entries):
+                try:
+                    if entry.label not in notes:
+                        runners[entry.label] = prepare(entry, problem, device, allowance)
+                except (Unsupported, WrongResult) as reason:
+                    notes[entry.label] = str(reason)
+                yield done + (position + 1) / len(entries) / 2
+
+            _settle()
+            start = time.perf_counter()
+            for round_ in range(1, MOST_ROUNDS + 1):
+                # Taking turns spreads any drift in the machine's speed evenly over everyone.
+                for label, runner in runners.items():
+                    runner.take_turn()
+                    if label == "numpy":
+                        _settle()
+                spent = (time.perf_counter() - start) / (0.7 * budget)
+                yield done + 0.5 + min(1, max(spent, round_ / MOST_ROUNDS)) / 2
+                if round_ >= FEWEST_ROUNDS and spent * (round_ + 1) / round_ > 1:
+                    break
+
+            for label, *_ in entries:
+                if label in runners:
+                    yield _summarise(label, runners[label], problem)
+                else:
+                    yield Timing(label, case, note=notes[label])
+
+
+def prepare(entry: Entry, problem: Problem, device: Any, allowance: float) -> Runner:
+    """Compile it and verify it, unless smaller sizes show that it would take too long."""
+    for small in _smaller(problem.case):
+        try:
+            probe = contenders.set_up(entry.kernel, entry.params, Problem(small), device)
+            took, scale = probe.clock(1), problem.case.operations / small.operations
+            if took * scale > allowance:
+                took = min(took, probe.clock(1))  # the first run may have been compiling
+        except Unsupported:
+            break
+        # A short run is mostly overhead, and says little about a long one.
+        if took > min(0.004, allowance / 8) and took * scale > allowance:
+            raise Unsupported(
+                f"too slow for the time budget (about {duration(took * scale)} a run)"
+            )
+    trial = contenders.set_up(entry.kernel, entry.params, problem, device)
+    problem.verify(trial.first_result(), trial.epsilon)
+    start = time.perf_counter()
+    trial.clock(1)
+    if time.perf_counter() - start < SAMPLE:  # a second opinion, now that all is warm
+        trial.clock(1)
+        start = time.perf_counter()
+        trial.clock(1)
+    return Runner(trial, max(1, int(min(SAMPLE, allowance / 4) / (time.perf_counter() - start))))
+
+
+def _smaller(case: Case) -> list[Case]:
+    """Cases that grow toward this one. N stays wide enough to use the same compiled code."""
+    cases: list[Case] = []
+    while case.semiring != "pixelwise":
+        sizes = {"m": (case.m, 16), "n": (case.n, 64), "k": (case.k, 16)}
+        halves: Any = {name: min(x, max(x // 32 * 16, floor)) for name, (x, floor) in sizes.items()}
+        if replace(case, **halves) == case:
+            break
+        case = replace(case, **halves)
+        cases.append(case)
+    return cases[::-1]
+
+
+def _summarise(label: str, runner: Runner, problem: Problem) -> Timing:
+    try:
+        error = problem.verify(runner.trial.last_result(), runner.trial.epsilon)
+    except WrongResult as reason:
+        return Timing(label, problem.case, note=str(reason))
+    low, median, high = np.percentile(runner.samples, [25, 50, 75]).tolist()
+    transfer = float(np.median(runner.transfers)) if runner.transfers else None
+    return Timing(label, problem.case, median, low, high, transfer, error, len(runner.samples))
+
+
+def _settle() -> None:
+    """BLAS's threads spin for a while after a call. Wait, or they would slow the next contender."""
+    for _ in range(25):
+        before = time.process_time()
+        time.sleep(0.011)  # longer than the tick by which other threads' time is counted
+        if time.process_time() - before < 0.002:
+            return
+
+
+def _shape(size: Any) -> tuple[int, int, int]:
+    sizes = tuple(size) if isinstance(size, Iterable) else (size,) * 3
+    if len(sizes) != 3:
+        raise ValueError(f"a size is n or (m, n, k), not {size!r}")
+    m, n, k = (whole_number("a size", x, 1) for x in sizes)
+    return m, n, k
+
+
+def check_memory(case: Case, contenders: int) -> None:
+    """Operands and a result for each contender, and the float64 reference."""
+    inputs, output = case.k * (case.m + case.n), case.m * case.n
+    size = np.dtype(case.dtype).itemsize
+    needed = case.batch * (inputs * (8 + size) + output * (16 + size * contenders))
+    if needed > (free := psutil.virtual_memory().available):
+        raise Unsupported(
+            f"timing {case.label} needs about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} are free"
+        )

@@ -1,0 +1,72 @@
+"""A benchmark's operands, the same work in NumPy, and the test that a result must pass."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from labkit.bench.results import Case
+from labkit.quantized.pixelwise import Quant
+from labkit.reference import semiring_product
+
+QUANTS = Quant(0.02, 128), Quant(0.03, 100), Quant(0.05, 120)
+#: A semiring has no fast reference. Beyond this many steps, only a sample of rows is compared.
+_FULL_COMPARISON = 1 << 30
+
+
+class WrongResult(Exception):
+    pass
+
+
+class Problem:
+    def __init__(self, case: Case) -> None:
+        self.case, dtype, rng = case, np.dtype(case.dtype), np.random.default_rng(0)
+
+        def operand(rows: int, cols: int, order: Any) -> np.ndarray:
+            shape = (case.batch, rows, cols) if case.batch > 1 else (rows, cols)
+            if dtype.kind == "f":
+                return rng.standard_normal(shape, np.float32).astype(dtype, order)
+            if case.semiring == "or_and" or dtype.kind == "b":  # so that about half of C is true
+                return (rng.random(shape) < case.k**-0.5).astype(dtype, order)
+            return rng.integers(0, 256 if dtype == np.uint8 else 100, shape, dtype).copy(order)
+
+        if case.semiring == "pixelwise":
+            self.a, self.b = operand(case.m, case.n, "C"), operand(case.m, case.n, "C")
+        else:
+            self.a = operand(case.m, case.k, case.orders[0])
+            self.b = operand(case.k, case.n, case.orders[1])
+
+    def in_numpy(self) -> np.ndarray:
+        if self.case.semiring == "plus_times":
+            return self.a @ self.b
+        if self.case.semiring != "pixelwise":
+            return semiring_product(self.a, self.b, self.case.semiring)
+        qa, qb, qc = QUANTS
+        x = (self.a.astype(np.int32) - qa.zero_point).astype(np.float32) * qa.scale
+        y = (self.b.astype(np.int32) - qb.zero_point).astype(np.float32) * qb.scale
+        return np.clip(np.rint(x * y / qc.scale + qc.zero_point), 0, 255).astype(np.uint8)
+
+    def verify(self, result: np.ndarray, epsilon: float | None = None) -> float:
+        """The relative error of a result that passes."""
+        if np.isnan(result.max()):
+            raise WrongResult("its result holds NaN")
+        rows, exact = self._exact
+        difference = result[rows] - exact
+        allowed = 0.0
+        if result.dtype.kind == "f":
+            allowed = 16 * (epsilon or float(np.finfo(result.dtype).eps)) * (self.case.k + 8)
+        worst = max(difference.max(), -difference.min())
+        if not worst <= allowed:
+            raise WrongResult(f"its result is wrong, by up to {worst:.3g}")
+        return float(np.linalg.norm(difference) / (np.linalg.norm(exact) or 1))
+
+    @cached_property
+    def _exact(self) -> tuple[Any, np.ndarray]:
+        case = self.case
+        if case.semiring == "plus_times":
+            exact = self.a.astype(np.float64) @ self.b.astype(np.float64)
+            return ..., np.minimum(exact, 1) if case.dtype == "bool" else exact
+        if case.operations <= 2 * _FULL_COMPARISON:
+            return ..., self.in_numpy().astype(np.float64)
+        rows = np.linspace(0, case.m - 1, 131).astype(int)
+        return rows, semiring_product(self.a[rows], self.b, case.semiring).astype(np.float64)

@@ -1,0 +1,157 @@
+"""The roofline: a machine's own limits on arithmetic and on reading, and each rung beneath them.
+
+A rung's intensity counts the bytes that its source asks for, whether or not a cache serves them.
+So there are two sloping roofs, one for main memory and one for the nearest cache.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from labkit import hardware
+from labkit.bench.harness import benchmark
+from labkit.bench.results import Results, figure
+from labkit.cpu.host import Host, aligned
+from labkit.cpu.rungs import tile_width
+from labkit.kernel import Kernel, Params, whole_number
+from labkit.ladder import LADDER
+from labkit.opencl.device import Device, seconds
+from labkit.opencl.discovery import is_gpu
+from labkit.reshape import machine_for
+
+_FLOAT = np.dtype(np.float32)
+_BEYOND_CACHES = 1 << 29  # bytes
+
+
+class Point(NamedTuple):
+    kernel: str
+    gflops: float
+    intensity: float  #: operations for each byte
+    reason: str  #: where the intensity comes from
+
+
+@dataclass
+class Roofline:
+    machine: str
+    n: int
+    peak: float  #: GFLOP/s in float32
+    memory: float  #: GB/s from main memory
+    cache: float  #: GB/s from the nearest cache
+    points: list[Point]
+    recorded: bool = False
+
+    @classmethod
+    def stored_in(cls, results: Results) -> "Roofline":
+        if "roofline" not in results.extras:
+            raise ValueError("these results hold no roofline. A suite's do, and so do recordings")
+        stored = results.extras["roofline"]
+        points = [Point(*point) for point in stored["points"]]
+        return cls(**stored | {"points": points, "recorded": results.recorded})
+
+    def __repr__(self) -> str:
+        head = (
+            f"{self.machine}: {figure(self.peak)} GFLOP/s at most; reads {figure(self.memory)} "
+            f"GB/s from memory and {figure(self.cache)} GB/s from cache"
+        )
+        rows = (f"{p.kernel:14} {p.intensity:6.3g} per byte: {p.reason}" for p in self.points)
+        return "\n".join([head, *rows])
+
+
+def roofline(
+    backend: str = "cpu",
+    n: int = 512,
+    *,
+    threads: int = 1,
+    device: Any = None,
+    budget: float = 4.0,
+) -> Roofline:
+    """Measure the limits of the CPU on `threads` threads, or of a device, and time each rung."""
+    machine, n = machine_for(backend, device), whole_number("n", n, 1)
+    rungs = [rung for rung in LADDER if rung.backend == backend and rung.traffic]
+    results = benchmark(
+        [rung.name for rung in rungs], n, threads=threads, device=device, budget=budget
+    )
+    x = np.broadcast_to(np.float32(0), (n, n))
+    points = [
+        Point(rung.name, gflops, *intensity(rung, rung.candidates(machine, x, x)[0]))
+        for rung in rungs
+        if (gflops := results.find(rung.name).gflops)
+    ]
+    if backend == "opencl":
+        return Roofline(machine.name, n, *_device_limits(machine), points)
+    name = f"{machine.name}, {threads} thread{'s' * (threads > 1)}"
+    return Roofline(name, n, *_cpu_limits(machine, threads), points)
+
+
+def intensity(rung: Kernel, settings: Params) -> tuple[float, str]:
+    """Operations per byte in float32, and the working."""
+    elements = eval(rung.traffic, {}, settings)
+    used = [f"{name} = {size}" for name, size in settings.items() if name in rung.traffic]
+    reason = f"{rung.traffic} elements for each multiply-add"
+    return 2 / (4 * elements), f"{reason}, with {' and '.join(used)}" if used else reason
+
+
+def _cpu_limits(host: Host, threads: int) -> tuple[float, float, float]:
+    lanes = tile_width(4)
+
+    def rate(function: str, shape: tuple[int, int], count: int, work: int) -> float:
+        blocks = [aligned(shape, _FLOAT) for _ in range(threads)]
+        for block in blocks:
+            block[:] = 0
+        kernel = host.compile(f"roof.{function}", blocks[0], count, LANES=lanes)
+
+        def clock() -> float:
+            start = time.perf_counter()
+            host.parallel(kernel, [(block, count) for block in blocks])
+            return time.perf_counter() - start
+
+        return _best(threads * count * work, clock)
+
+    def reading(size: int, passes: int) -> float:
+        length = size // 16 // lanes * lanes
+        return rate("reading", (4, length), passes, 16 * length)
+
+    peak = rate("arithmetic", (7, lanes), 1 << 22, 12 * lanes)
+    return peak, reading(_BEYOND_CACHES // threads, 1), reading(hardware.caches().l1 // 2, 1 << 17)
+
+
+def _device_limits(device: Device) -> tuple[float, float, float]:
+    gpu, units = is_gpu(device.info), device.info.max_compute_units
+    lanes = 4 if gpu else max(4, device.info.native_vector_width_float)
+    group = min(256, device.info.max_work_group_size) if gpu else 1
+    items = group << (units * 16).bit_length()
+    size = min(_BEYOND_CACHES, 1 << device.info.max_mem_alloc_size.bit_length() - 1)
+    data = device.upload("zeros", np.zeros(size // 4, _FLOAT))
+    out = device.empty("sums", (items * lanes,), _FLOAT)
+    options: dict[str, Any] = {
+        "dtype": _FLOAT,
+        "VECTOR": f"float{lanes}",
+        "CHAINS": 4 if gpu else 12,
+    }
+
+    def rate(function: str, work: int, *args: Any) -> float:
+        def clock() -> float:
+            device.run(f"roof.{function}", (items,), (group,), *args, **options)
+            return seconds(device.kernels[-1:])
+
+        return _best(items * work, clock)
+
+    def reading(span: int, reads: int, step: int) -> float:
+        # On a GPU neighbouring items read neighbouring vectors. On a CPU each reads its own run.
+        walk = (1, step) if gpu else (reads, 1)
+        return rate("reading", reads * 4 * lanes, reads, *walk, span // 4 // lanes - 1, data, out)
+
+    steps = 1 << (11 if gpu else 17)
+    return (
+        rate("arithmetic", 2 * options["CHAINS"] * lanes * steps, steps, data),
+        reading(size, max(4, size // 4 // lanes // items), items),
+        reading(1 << 14, steps if gpu else 8 * steps, 32),
+    )
+
+
+def _best(work: int, clock: Callable[[], float]) -> float:
+    """Billions a second. A limit is the best that was seen, not the usual."""
+    return work / min(clock() for _ in range(7)) / 1e9

@@ -1,0 +1,143 @@
+"""The `labkit` command."""
+
+import argparse
+import json
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from labkit import course, doctor, storage
+from labkit.bench.harness import benchmark
+from labkit.bench.suites import SUITES, run_suite
+from labkit.bench.tuning import TUNABLE, tune
+from labkit.checking.files import check_file
+from labkit.checking.spec import SPECS
+from labkit.opencl.discovery import devices
+from labkit.semiring import SEMIRINGS
+
+CHECK_FORMAT = 1
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    try:
+        if argv[:1] == ["lab"] and not {"-h", "--help"} & set(argv):
+            # Only the first word can be ours. All the others are Jupyter's, values included.
+            named = len(argv) > 1 and not argv[1].startswith("-")
+            return course.open_lab(Path(argv[1] if named else course.FOLDER), argv[1 + named :])
+        options = _parser().parse_args(argv)
+        options.typed = shlex.join(["labkit", *argv])
+        return int(options.run(options) or 0)
+    except (ValueError, TypeError, OSError) as error:
+        print(f"labkit: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "labkit", description="How matrix multiplication becomes fast."
+    )
+    commands = parser.add_subparsers(required=True, metavar="command")
+
+    def command(name: str, run: Any, text: str) -> Any:
+        sub = commands.add_parser(name, help=text, description=text)
+        sub.set_defaults(run=run)
+        return sub.add_argument
+
+    add = command("lab", None, "copy the lessons to a folder, and open them in JupyterLab")
+    add("folder", nargs="?", help=f"default: {course.FOLDER}. No file there is ever overwritten")
+    add("jupyter options", nargs="*", help="such as --no-browser or --port 8890")
+    command("doctor", lambda _: print(doctor.report()), "show the hardware, and what is missing")
+
+    bench = command("bench", _bench, "time kernels beside NumPy")
+    bench(
+        "kernels",
+        nargs="*",
+        help="rungs, auto, clblast, cublas or cublas.tf32 (default: every rung)",
+    )
+    bench("--sizes", nargs="+", type=size, default=[512], metavar="N|MxNxK")
+    bench("--semiring", choices=SEMIRINGS, default="plus_times")
+    bench("--order", default="C", help="C, F, or a letter for each operand")
+    bench("--suite", choices=SUITES, help="a fixed set of problems, in place of the above")
+    bench("--json", type=Path, metavar="FILE")
+    bench("--plot", type=Path, metavar="FILE", help="a .png, .svg or .pdf")
+
+    tuner = command("tune", _tune, "search tile sizes, and store the winners for this machine")
+    tuner("kernels", nargs="*", help=f"from {', '.join(TUNABLE)} (default: the top three)")
+    tuner("--size", type=size, default=1024, metavar="N|MxNxK")
+    tuner("--dry-run", action="store_true", help="store nothing")
+    for add, seconds in ((bench, 20), (tuner, 60)):
+        add("--dtype", default="float32")
+        add("--threads", type=int)
+        add("--budget", type=float, default=seconds, metavar="SECONDS", help=f"default: {seconds}")
+
+    checker = command("check", _check, "check kernels in .py and .cl files")
+    checker("files", nargs="+", type=Path, metavar="FILE")
+    checker("--spec", choices=SPECS, default="plus_times", help="what they must compute")
+    checker("--function", help="in a .py file (default: matmul, or else the last)")
+    checker("--json", type=Path, metavar="FILE")
+    for add in (bench, tuner, checker):
+        add("--device", help="a number, or part of a name, from `labkit doctor`")
+    return parser
+
+
+def size(text: str) -> Any:
+    sizes = tuple(map(int, text.lower().replace("×", "x").split("x")))
+    return sizes[0] if len(sizes) == 1 else sizes
+
+
+def _bench(o: argparse.Namespace) -> None:
+    if o.plot and o.plot.suffix not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"--plot takes a .png, .svg or .pdf file, not {o.plot}")
+    if o.suite and o.kernels:
+        raise ValueError("a suite picks its own kernels")
+    if o.suite:
+        results = run_suite(o.suite, o.device)
+    else:
+        names = ("dtype", "semiring", "order", "threads", "device", "budget")
+        results = benchmark(o.kernels or None, o.sizes, **{x: getattr(o, x) for x in names})
+    results.command = f"labkit bench --suite {o.suite}" if o.suite else o.typed
+    print(results)
+    if o.json:
+        results.save(o.json)
+    if o.plot:
+        from labkit.views.speed import chart
+
+        o.plot.parent.mkdir(parents=True, exist_ok=True)
+        chart(results).savefig(o.plot, dpi=150)
+
+
+def _tune(o: argparse.Namespace) -> None:
+    kernels = o.kernels or ["cpu.packed", *["cl.register", "cl.pipelined"] * bool(devices())]
+    for kernel in kernels:
+        device = o.device if kernel.startswith("cl.") else None
+        options = {"dtype": o.dtype, "threads": o.threads, "budget": o.budget / len(kernels)}
+        landscape = tune(kernel, o.size, device=device, **options)
+        print(landscape)
+        if not o.dry_run and (path := landscape.store()):
+            print(f"Stored in {path}")
+
+
+def _check(o: argparse.Namespace) -> int:
+    """Exits with 1 if a kernel fails, and with 2 if a file could not be checked at all."""
+    rows: list[dict[str, Any]] = []
+    for path in o.files:
+        try:
+            row = check_file(path, o.spec, o.function, o.device).as_json()
+        except (ValueError, TypeError, OSError) as error:  # the rest of the class still counts
+            row = {
+                "ok": False,
+                "problem": "unchecked",
+                "message": f"{path} was not checked: {error}",
+            }
+        print(row["message"], end="\n\n")
+        rows.append({"file": str(path)} | row)
+    print(f"{sum(row['ok'] for row in rows)} of {len(rows)} passed.")
+    if o.json:
+        storage.write_atomically(
+            o.json, json.dumps({"format": CHECK_FORMAT, "files": rows}, indent=1)
+        )
+    return max(0 if row["ok"] else 2 if row["problem"] == "unchecked" else 1 for row in rows)
