@@ -9,6 +9,7 @@ from labkit.cpu.rungs import can_unroll
 from labkit.kernel import Kernel, Order, Params
 from labkit.ladder import RUNGS
 from labkit.opencl.device import Device
+from labkit.opencl.discovery import is_gpu
 from labkit.operands import Product
 from labkit.semiring import PLUS_TIMES, SEMIRINGS, Semiring
 
@@ -55,6 +56,8 @@ def fastest(product: Product, device: Device | None) -> Kernel:
         return RUNGS["cpu.naive" if m * n * k <= TINY else "cpu.packed"]
     if min(m, n) < 16 and max(m, n) < 128:
         return RUNGS["cl.tiled"]
+    if floats and product.semiring is PLUS_TIMES and not is_gpu(device.info):
+        return RUNGS["cl.reshaped"]  # a CPU has caches, so tiles and barriers only cost it time
     roomy = device.info.max_work_group_size >= 64 and device.info.local_mem_size >= 16 << 10
     if floats and roomy and product.semiring in SEMIRINGS.values():
         return RUNGS["cl.pipelined"]

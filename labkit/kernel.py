@@ -1,5 +1,6 @@
 """What a rung is: source text, and a function that launches it."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -99,8 +100,10 @@ class Kernel:
         """The tuned settings, if there are any, and then the defaults."""
         candidates = list(self.defaults(machine, a, b))
         if self.choices and (winner := storage.tuned(machine.name, self.name, a.dtype.name)):
-            known = {name: size for name, size in winner.items() if name in self.choices}
-            candidates.insert(0, candidates[0] | known)
+            try:
+                candidates.insert(0, candidates[0] | self.check_params(winner))
+            except (TypeError, ValueError) as error:
+                warnings.warn(f"ignoring the tuned settings: {error}", stacklevel=2)
         return candidates
 
     def run(self, machine: Any, a: Any, b: Any, c: Any, asked: Params) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from labkit import classic
-from labkit.cpu import build, unrolled
+from labkit.cpu import build, partition, unrolled
 from labkit.cpu import rungs as cpu
 from labkit.cpu.learner import from_function
 from labkit.kernel import Kernel
@@ -60,12 +60,14 @@ LADDER = (
     _cpu("cpu.simd", "a tile of C in vector registers", cpu.simd, "simd",
          choices={"width": _WIDTHS}, defaults=cpu.simd_defaults, small={"width": 4},
          traffic="1/6 + 1/width"),
-    _cpu("cpu.packed", "packed panels, cache blocks and threads", cpu.packed, "packed", "matvec",
-         strided=True, semirings=True, defaults=cpu.packed_defaults, traffic="1/6 + 1/width",
+    _cpu("cpu.packed", "packed panels, cache blocks and threads", partition.packed,
+         "packed", "matvec", strided=True, semirings=True, defaults=partition.defaults,
+         traffic="1/6 + 1/width",
          choices={"block_k": (64, 128, 192, 256, 384, 512, 768),
                   "block_n": (64, 128, 192, 256, 384, 512, 1024),
-                  "block_m": (96, 384, 1026, 2052, 4098), "width": _WIDTHS},
-         small={"width": 4, "block_m": 12, "block_n": 8, "block_k": 8}),
+                  "block_m": (96, 384, 1026, 2052, 4098), "width": _WIDTHS,
+                  "narrow": (0, 128, 512, 2048)},
+         small={"width": 4, "block_m": 12, "block_n": 8, "block_k": 8, "narrow": 0}),
     _cl("cl.naive", "one work-item per element", cl.naive, "naive", semirings=True,
         traffic="2", **_WARPS),
     _cl("cl.coalesced", "neighbouring items read neighbouring elements", cl.coalesced, "coalesced",

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from labkit import dispatch, operands, quick, resident
-from labkit.cpu.host import MOST_THREADS, Host
+from labkit.cpu.crew import MOST_THREADS
+from labkit.cpu.host import Host
 from labkit.errors import Unsupported
 from labkit.kernel import Params, whole_number
 from labkit.ladder import find_kernel

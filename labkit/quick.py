@@ -1,17 +1,21 @@
-"""A short cut for `matmul`, on products that take less time than checking their operands.
+"""A short cut for `matmul` on plain matrices, which remembers the launch for each shape.
 
-It runs the kernels that kernel="auto" would pick, and remembers the choice for each shape.
+Checking operands and planning blocks takes longer than a small product does. The kernels are
+the ones that kernel="auto" picks on the general path.
 """
 
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from labkit.cpu import rungs
-from labkit.cpu.host import MOST_THREADS, Host
+from labkit import hardware, storage
+from labkit.cpu import partition
+from labkit.cpu.crew import MOST_THREADS
+from labkit.cpu.host import Host
 from labkit.dispatch import TINY
+from labkit.ladder import RUNGS
+from labkit.operands import order_of
 
 
 def attempt(a: Any, b: Any, out: Any, threads: Any) -> Any:
@@ -20,40 +24,43 @@ def attempt(a: Any, b: Any, out: Any, threads: Any) -> Any:
         return None
     if threads is not None and not (type(threads) is int and 0 < threads <= MOST_THREADS):
         return None
-    run = _short_cut(a.shape, b.shape, a.strides, b.strides, a.dtype, b.dtype)
-    return run(a, b) if run and a.flags.aligned and b.flags.aligned else None
+    slot = _slot(a.shape, b.shape, a.strides, b.strides, a.dtype, b.dtype)
+    if slot is None or not (a.flags.aligned and b.flags.aligned):
+        return None
+    if len(a) * b.nbytes >= 2 * partition.MATVEC_BYTES_PER_THREAD:
+        threads = threads or hardware.default_threads()
+    key = threads, storage.stores
+    if key not in slot:
+        slot[key] = _prepare(a, b, threads)
+    return slot[key](a, b)
 
 
 @lru_cache(maxsize=1024)
-def _short_cut(
+def _slot(
     a_shape: Any, b_shape: Any, a_strides: Any, b_strides: Any, dtype: Any, b_dtype: Any
-) -> Callable[[Any, Any], Any] | None:
-    if len(a_shape) != 2 or len(b_shape) != 2 or a_shape[1] != b_shape[0]:
-        return None
-    (m, k), n, size = a_shape, b_shape[1], dtype.itemsize
-    if dtype != b_dtype or dtype not in (np.float32, np.float64) or not m * n * k:
-        return None
-    if a_strides != (k * size, size) or b_strides != (n * size, size):
-        return None
+) -> dict[Any, Any] | None:
+    """Room for the launches of such operands, or None if they are not plain."""
+    matrices = len(a_shape) == len(b_shape) == 2 and a_shape[1] == b_shape[0]
+    floats = dtype == b_dtype and dtype in (np.float32, np.float64)
+    return {} if matrices and floats and 0 not in a_shape + b_shape else None
 
-    def compiled(name: str, **constants: int) -> Any:
-        return Host().compile(name, *[np.empty((1, 1), dtype)] * 3, strided=True, **constants)
 
-    if m * n * k <= TINY:
-        kernel = compiled("naive")
-    elif 1 not in (m, n) or m * n * k * size >= 2 * rungs.MATVEC_BYTES_PER_THREAD:
-        return None
+def _prepare(a: np.ndarray, b: np.ndarray, threads: int | None) -> Any:
+    host, order, shape, dtype = Host(threads=threads), order_of(a, b), (len(a), b.shape[1]), a.dtype
+    c, tiny = np.empty(shape, dtype, order), len(a) * b.size <= TINY
+    swapped = order == "F" and not tiny
+    if tiny:
+        launch = host.compile("naive", a, b, c, strided=True)
     else:
-        name = "matvec.matrix_vector" if n == 1 else "matvec.vector_matrix"
-        kernel = compiled(name, LANES=rungs.matvec_lanes(size))
-    turned = n == 1 and m * k > TINY
+        x, y, z = (b.T, a.T, c.T) if swapped else (a, b, c)
+        launch = partition.prepare(host, x, y, z, **RUNGS["cpu.packed"].candidates(host, x, y)[0])
 
-    def run(a: Any, b: Any) -> Any:
-        c = np.empty((m, n), dtype)
-        if turned:
-            kernel(a, b.T, c.T)
+    def run(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        c = np.empty(shape, dtype, order)
+        if swapped:
+            launch(b.T, a.T, c.T)
         else:
-            kernel(a, b, c)
+            launch(a, b, c)
         return c
 
     return run

@@ -11,6 +11,7 @@ from typing import Any
 import platformdirs
 
 SETTINGS_FORMAT = 1
+stores = 0  #: how often this process has stored settings, for those who remember launches
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -39,7 +40,8 @@ def tuned(device: str, rung: str, dtype: str) -> dict[str, int]:
 
 
 def store_tuned(device: str, rung: str, dtype: str, params: dict[str, int]) -> Path:
-    path = settings_path()
+    global stores
+    path, stores = settings_path(), stores + 1
     _read_settings.cache_clear()
     winners = _read_settings()
     if path.exists() and not winners:  # it could not be read, but it is still the user's
@@ -65,8 +67,8 @@ def _read_settings() -> dict[tuple[str, str, str], dict[str, int]]:
     path = settings_path()
     try:
         rows = read_versioned(path, SETTINGS_FORMAT)["winners"]
-        if not all(type(size) is int and size > 0 for r in rows for size in r["params"].values()):
-            raise ValueError("a size is not a positive whole number")
+        if not all(type(size) is int and size >= 0 for r in rows for size in r["params"].values()):
+            raise ValueError("a size is not a whole number")
         return {(row["device"], row["rung"], row["dtype"]): row["params"] for row in rows}
     except FileNotFoundError:
         return {}

@@ -35,7 +35,7 @@ def usable(rung, dtype="float32"):
 
 def python(code, *before, **env):
     """Run `code` in a fresh interpreter, and return what it printed."""
-    path = os.pathsep.join([str(ROOT), str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
+    path = os.pathsep.join(sys.path)
     done = subprocess.run(
         [*before, sys.executable, "-c", code],
         env=os.environ | {"PYTHONPATH": path} | env,

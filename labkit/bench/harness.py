@@ -26,6 +26,7 @@ from labkit.semiring import SEMIRINGS
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 21
 SAMPLE = 0.02  # seconds. A quicker kernel is repeated, to rise above the clock's own noise
+_THREADED = ("numpy", "auto", "cpu.packed", "cpu.threaded", "cpu.classic")
 
 
 class Entry(NamedTuple):
@@ -175,7 +176,7 @@ def _measure(
                 # Taking turns spreads any drift in the machine's speed evenly over everyone.
                 for label, runner in runners.items():
                     runner.take_turn()
-                    if label == "numpy":
+                    if case.threads > 1 and label.startswith(_THREADED):
                         _settle()
                 spent = (time.perf_counter() - start) / (0.7 * budget)
                 yield done + 0.5 + min(1, max(spent, round_ / MOST_ROUNDS)) / 2
@@ -200,7 +201,7 @@ def prepare(entry: Entry, problem: Problem, device: Any, allowance: float) -> Ru
         except Unsupported:
             break
         # A short run is mostly overhead, and says little about a long one.
-        if took > min(0.004, allowance / 8) and took * scale > allowance:
+        if took > allowance / 8 and took * scale > allowance:
             raise Unsupported(
                 f"too slow for the time budget (about {duration(took * scale)} a run)"
             )
@@ -239,7 +240,7 @@ def _summarise(label: str, runner: Runner, problem: Problem) -> Timing:
 
 
 def _settle() -> None:
-    """BLAS's threads spin for a while after a call. Wait, or they would slow the next contender."""
+    """BLAS's threads and ours spin for a while after a call, and would slow the next contender."""
     for _ in range(25):
         before = time.process_time()
         time.sleep(0.011)  # longer than the tick by which other threads' time is counted

@@ -98,14 +98,13 @@ def _cpu_limits(host: Host, threads: int) -> tuple[float, float, float]:
     lanes = tile_width(4)
 
     def rate(function: str, shape: tuple[int, int], count: int, work: int) -> float:
-        blocks = [aligned(shape, _FLOAT) for _ in range(threads)]
-        for block in blocks:
-            block[:] = 0
-        kernel = host.compile(f"roof.{function}", blocks[0], count, LANES=lanes)
+        blocks = aligned((threads, *shape), _FLOAT)
+        blocks[:] = 0
+        kernel = host.parallel(f"roof.{function}", blocks, count, threads, LANES=lanes)
 
         def clock() -> float:
             start = time.perf_counter()
-            host.parallel(kernel, [(block, count) for block in blocks])
+            kernel(blocks, count, threads)
             return time.perf_counter() - start
 
         return _best(threads * count * work, clock)

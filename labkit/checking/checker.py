@@ -77,14 +77,14 @@ class _Trial:
         name, traced = self.rung.name, sizes or [size for size in SIZES if self.takes(size)]
         if self.is_compiled:
             yield Report(name, size=traced[0])
-            if failure := self.compile(traced[0]):
+            if (failure := self.compile(traced[0])) is not None:
                 yield failure
                 return
 
         symptoms: list[Report] = []
         for size in traced if self.rung.name != "cl.tensor" else ():
             yield Report(name, size=size)
-            if failure := self.judge(size):
+            if (failure := self.judge(size)) is not None:
                 if failure.problem not in SYMPTOMS:
                     yield self.with_variables(failure)
                     return
@@ -99,14 +99,14 @@ class _Trial:
         real = [*traced, *large] if self.is_compiled else []
         for size in real:
             yield Report(name, size=size)
-            if failure := self.run_for_real(size):
+            if (failure := self.run_for_real(size)) is not None:
                 yield failure
                 return
 
         report = Report(name, message=f"It is right on all {len(real or traced)} sizes tried.")
         if budget:
             yield Report(name, size=budget.size)
-            if failure := self.judge(budget.size):
+            if (failure := self.judge(budget.size)) is not None:
                 yield failure
                 return
             trace = self.trace(budget.size, watch=True)
@@ -268,7 +268,7 @@ class _Trial:
         got = machine.download(c)
         if not slips.wrong_cells(got, expected).any():
             return None
-        if math.prod(size) <= LARGEST_SIZE and (cause := self.judge(size)):
+        if math.prod(size) <= LARGEST_SIZE and (cause := self.judge(size)) is not None:
             return self.most_telling([cause]) if cause.problem in SYMPTOMS else cause
         said = slips.describe(got, expected)
         report = Report(self.rung.name, "wrong_value", said, size=size, got=got, expected=expected)

@@ -41,6 +41,17 @@ def {0}_stack(a, b, c):
         {0}(a[product], b[product], c[product])
 """
 
+_CREW = """
+
+from labkit.cpu import handoff
+
+
+@compiled
+def {0}_crew(board, {1}):
+    function, arguments = handoff.describe({0}, ({1}))
+    handoff.lead(board, function, arguments, workers)
+"""
+
 
 class Variant(NamedTuple):
     """One function of one kernel file, with everything that is fixed before it is compiled."""
@@ -72,6 +83,11 @@ class Variant(NamedTuple):
             text += _ALGEBRA.format(*self.semiring.python(self.dtype), decorator=decorator)
         if self.function.endswith("_stack"):
             text += _STACK.format(self.function.removesuffix("_stack"))
+        if self.function.endswith("_crew"):
+            name = self.function.removesuffix("_crew")
+            (kernel,) = (f for f in ast.parse(source).body if getattr(f, "name", "") == name)
+            shared = [argument.arg for argument in kernel.args.args[:-1]]  # type: ignore[attr-defined]
+            text += _CREW.format(name, ", ".join(shared))
         return text
 
     def _edit(self, node: ast.stmt, values: dict[str, str]) -> str | None:
@@ -146,5 +162,9 @@ def _signature(function: Any, kinds: tuple[Any, ...]) -> tuple[Any, ...]:
 
 @cache
 def _helpers_digest() -> str:
-    files = [_FOLDER / "vector.py", *sorted((_FOLDER / "kernels").glob("*.py"))]
+    files = [
+        _FOLDER / "vector.py",
+        _FOLDER / "handoff.py",
+        *sorted((_FOLDER / "kernels").glob("*.py")),
+    ]
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

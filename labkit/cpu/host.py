@@ -1,33 +1,18 @@
 """The CPU as a rung's launch sees it: something that runs kernels, lends memory and has threads."""
 
 import math
-import os
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from labkit import hardware
-from labkit.cpu import build
+from labkit.cpu import build, crew
 from labkit.semiring import PLUS_TIMES, Semiring
 
-MOST_THREADS = 1024
-_scratch = threading.local()
-
-
-def _start_pool() -> None:
-    # Numba's own `parallel=True` can abort the process when two Python threads enter it.
-    # Kernels that release the GIL, on an ordinary pool, cannot. Threads start on demand.
-    global _pool
-    _pool = ThreadPoolExecutor(MOST_THREADS, "labkit")
-
-
-_pool: ThreadPoolExecutor
-_start_pool()
-if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of its threads
-    os.register_at_fork(after_in_child=_start_pool)
+_scratch: Any = threading.local()
 
 
 class Host:
@@ -52,6 +37,15 @@ class Host:
         """
         return build.compile_for(self.variant(name, args, constants), kinds_of(args, strided))
 
+    def parallel(self, name: str, *args: Any, strided: bool = False, **constants: Any) -> Any:
+        """As `compile`, for a kernel whose last two parameters are `workers` and `worker`.
+
+        The result takes all but `worker`, and runs the kernel for every worker at once.
+        """
+        variant, board = self.variant(name, args, constants), (np.dtype(np.int64), 2, "C")
+        variant = variant._replace(function=f"{variant.function}_crew")
+        return partial(crew.together, build.compile_for(variant, (board, *kinds_of(args, strided))))
+
     def variant(self, name: str, args: Any, constants: dict[str, Any]) -> build.Variant:
         file, _, function = name.partition(".")
         constant = tuple(constants.items())
@@ -71,27 +65,13 @@ class Host:
     def download(self, array: Any) -> Any:
         return array
 
-    def scratch(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-        """This thread's working memory. It is kept for the next call,
+    def scratch(self, name: str, workers: int, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        """An array for each worker. The calling thread keeps the memory for its next call,
         because fresh memory costs a page fault every 4 KB."""
-        size = math.prod(shape) * dtype.itemsize
-        memory = getattr(_scratch, name, None)
-        if memory is None or memory.size < size:
-            memory = aligned((size,), np.dtype(np.uint8))
-            setattr(_scratch, name, memory)
-        return np.ndarray(shape, dtype, memory)
-
-    def parallel(self, work: Callable[..., None], shares: Sequence[tuple[Any, ...]]) -> None:
-        """work(*share) for every share at once. The calling thread takes the first."""
-        if len(shares) == 1:
-            return work(*shares[0])
-        others = [_pool.submit(work, *share) for share in shares[1:]]
-        try:
-            work(*shares[0])
-        finally:
-            wait(others)
-        for other in others:
-            other.result()
+        size, kept = workers * math.prod(shape) * dtype.itemsize, _scratch.__dict__
+        if name not in kept or kept[name].size < size:
+            kept[name] = aligned((size,), np.dtype(np.uint8))
+        return np.ndarray((workers, *shape), dtype, kept[name])
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -111,11 +91,3 @@ def kinds_of(args: tuple[Any, ...], strided: bool) -> tuple[Any, ...]:
             layout = "C" if arg.flags.c_contiguous else "F" if arg.flags.f_contiguous else "A"
             kinds.append((arg.dtype, arg.ndim, layout))
     return tuple(kinds)
-
-
-def split(length: int, parts: int, step: int = 1) -> list[slice]:
-    """At most `parts` even ranges that cover `length`, cut at multiples of `step`."""
-    steps = -(-length // step)
-    parts = min(parts, steps)
-    cuts = [steps * part // parts * step for part in range(parts + 1)]
-    return list(map(slice, cuts, cuts[1:]))

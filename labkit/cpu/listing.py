@@ -17,10 +17,14 @@ def assembly(kernel: str, dtype: Any = "float32", **params: Any) -> str:
         raise Unsupported(f"{rung.name} has no machine code of its own. Try cpu.naive or cpu.simd")
 
     class Listing(Host):
-        def run(self, name: str, *args: Any, strided: bool = False, **constants: Any) -> None:
+        def compile(self, name: str, *args: Any, strided: bool = False, **constants: Any) -> Any:
             texts.append(
                 build.assembly(self.variant(name, args, constants), kinds_of(args, strided))
             )
+            return lambda *args: None
+
+        def parallel(self, name: str, *args: Any, **options: Any) -> Any:
+            return self.compile(name, *args, 0, **options)
 
     a, b = np.zeros((6, 6), dtype), np.zeros((6, 256), dtype)
     host = Listing(threads=1)

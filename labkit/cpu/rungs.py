@@ -6,18 +6,14 @@ import numpy as np
 
 from labkit import hardware
 from labkit.cpu import unrolled as generator
-from labkit.cpu.host import Host, split
+from labkit.cpu.host import Host
 from labkit.errors import Unsupported
-from labkit.kernel import Params, pieces, round_up
+from labkit.kernel import Params
 from labkit.semiring import PLUS_TIMES, Semiring
 
-ROWS = 6  # of the micro-kernel's tile
 WIDEST = 256
 #: Multiply-adds that keep the interpreter busy for about a minute.
 INTERPRETED_LIMIT = 200_000_000
-#: Waking a thread takes tens of microseconds. This much work repays it.
-STEPS_PER_THREAD = 1 << 21
-MATVEC_BYTES_PER_THREAD = 1 << 21
 
 
 def interpreted(host: Host, a: Any, b: Any, c: Any) -> None:
@@ -74,8 +70,7 @@ def unrolled_limit(m: int, n: int, k: int, semiring: Semiring) -> None:
 
 def threaded(host: Host, a: Any, b: Any, c: Any) -> None:
     workers = host.workers(len(c))
-    shares = [("threaded", a, b, c, worker, workers) for worker in range(workers)]
-    host.parallel(host.run, shares)
+    host.parallel("threaded", a, b, c, workers)(a, b, c, workers)
 
 
 def blocked(host: Host, a: Any, b: Any, c: Any, tile: int) -> None:
@@ -89,7 +84,7 @@ def blocked_defaults(host: Host, a: Any, b: Any) -> list[Params]:
 
 
 def simd(host: Host, a: Any, b: Any, c: Any, width: int) -> None:
-    host.run("simd", a, b, c, WIDTH=_checked(width))
+    host.run("simd", a, b, c, WIDTH=checked_width(width))
 
 
 def simd_defaults(host: Host, a: Any, b: Any) -> list[Params]:
@@ -102,84 +97,7 @@ def tile_width(itemsize: int) -> int:
     return unit.registers // 8 * unit.bytes // itemsize
 
 
-def packed(
-    host: Host, a: Any, b: Any, c: Any, width: int, block_m: int, block_n: int, block_k: int
-) -> None:
-    def work(a: Any, b: Any, c: Any) -> None:
-        depth = _even_block(k, block_k, 1)
-        a_count = _even_block(c.shape[0], block_m, ROWS) // ROWS
-        b_count = _even_block(c.shape[1], block_n, width) // width
-        a_panels = host.scratch("A panels", (a_count * depth, ROWS), a.dtype)
-        b_panels = host.scratch("B panels", (b_count * depth, width), a.dtype)
-        host.run("packed", a, b, c, a_panels, b_panels, depth, strided=True, **constants)
-
-    (m, n), k = c.shape, len(b)
-    constants = {"WIDTH": _checked(width), "LINE": 64 // a.itemsize}
-    if 1 in (m, n) and _matvec(host, a, b, c, width):
-        return
-    workers = host.workers(m * n * k // STEPS_PER_THREAD)
-    down, across = _thread_grid(m, n, width, workers)
-    rectangles = [(i, j) for i in split(m, down, ROWS) for j in split(n, across, width)]
-    host.parallel(work, [(a[i], b[:, j], c[i, j]) for i, j in rectangles])
-
-
-def packed_defaults(host: Host, a: Any, b: Any) -> list[Params]:
-    width = tile_width(a.itemsize)
-    while width >= 2 * b.shape[1] > 2 and width * a.itemsize > hardware.vector_unit().bytes:
-        width //= 2  # a narrow C would leave whole registers multiplying padding
-    block_k = 1536 // max(a.itemsize, 4)
-    # B's block takes half of L2, which leaves room for what streams through.
-    block_n = min(hardware.caches().l2, 2 << 20) // 2 // (block_k * a.itemsize)
-    return [{"width": width, "block_m": 2052, "block_n": block_n, "block_k": block_k}]
-
-
-def matvec_lanes(itemsize: int) -> int:
-    return 2 * hardware.vector_unit().bytes // itemsize
-
-
-def _matvec(host: Host, a: Any, b: Any, c: Any, width: int) -> bool:
-    """Run a product with M or N of 1, unless the matrix is contiguous along neither axis."""
-    # With the matrix as `lines`, the product is lines @ vector or vector @ lines.
-    lines, vector, result = (a, b.T, c.T) if c.shape[1] == 1 else (b.T, a, c)
-    dots = lines.strides[1] == lines.itemsize
-    if host.semiring.transposed() is not host.semiring:
-        return False  # a learner's combine may care which operand comes first
-    if not dots and lines.strides[0] != lines.itemsize:
-        return False
-    if vector.strides[1] != vector.itemsize:
-        vector = vector.copy()
-    lanes = min(width, matvec_lanes(a.itemsize))
-
-    def work(part: slice) -> None:
-        if dots:
-            name, operands = "matvec.matrix_vector", (lines[part], vector)
-        else:
-            name, operands = "matvec.vector_matrix", (vector, lines[part].T)
-        host.run(name, *operands, result[:, part], strided=True, LANES=lanes)
-
-    workers = host.workers(lines.size * lines.itemsize // MATVEC_BYTES_PER_THREAD)
-    host.parallel(work, [(part,) for part in split(len(lines), workers, 64)])
-    return True
-
-
-def _thread_grid(m: int, n: int, width: int, workers: int) -> tuple[int, int]:
-    """The cut of C whose largest rectangle is done soonest. Each packs its own rows and
-    columns, so squarer is cheaper."""
-
-    def cost(down: int) -> int:
-        rows, cols = round_up(pieces(m, down), ROWS), round_up(pieces(n, workers // down), width)
-        return rows * cols + width * (2 * rows + cols)
-
-    down = min(range(1, workers + 1), key=cost)
-    return down, workers // down
-
-
-def _even_block(length: int, block: int, step: int) -> int:
-    """About `block`, adjusted so that the last block is no sliver."""
-    return round_up(pieces(length, pieces(length, block)), step)
-
-
-def _checked(width: int) -> int:
+def checked_width(width: int) -> int:
     if width > WIDEST:
         raise Unsupported(f"width is limited to {WIDEST} lanes, and {width} were asked for")
     return width

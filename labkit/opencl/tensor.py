@@ -9,7 +9,7 @@ from labkit.kernel import pieces, round_up
 from labkit.opencl.device import Device
 
 GROUP = 128  # rows and columns of C for one work-group
-RUN = 2  # steps of 16 along K that the tensor core sums by itself
+RUN = 8  # steps of 16 along K that the tensor core sums by itself
 SHARE = 64  # elements of a line that one item measures
 #: The power of two that takes a line's largest element, given as bits, to just under 2^15.
 _SHIFT = {"SHIFT(bits)": "(141 - ((bits) >> 23))"}
@@ -39,16 +39,16 @@ def tensor(device: Device, a: Any, b: Any, c: Any) -> None:
 def split(
     device: Device, name: str, x: Any, lines: int, k: int, line_stride: int, k_stride: int
 ) -> tuple[Any, Any]:
-    """Each line's largest size, and the fragments: [fragment, step, high or low, lane, 8]."""
-    fragments, steps = round_up(lines, GROUP) // 16, round_up(k, 16 * RUN) // 16
+    """Each line's largest size, and the fragments: [warp, step, fragment, half, lane, 8]."""
+    fragments, steps = round_up(lines, GROUP) // 16, pieces(k, 16)
     largest = device.empty(f"sizes of {name}", (lines,), np.float32)
-    packed = device.empty(f"split {name}", (fragments, steps, 2, 32, 8), np.float16)
+    packed = device.empty(f"split {name}", (fragments // 4, steps, 4, 2, 32, 8), np.float16)
     shape = (lines, k, line_stride, k_stride)
     options: dict[str, Any] = {"dtype": np.float32, "SHARE": SHARE, **_SHIFT}
 
     device.run("split.clear", (lines,), None, lines, largest, **options)
     grid = (pieces(k, 32 * SHARE) * 32, lines) if k_stride == 1 else (lines, pieces(k, SHARE))
     device.run("split.measure", grid, None, *shape, x, largest, **options)
-    arguments = (*shape, steps, fragments, x, largest, packed)
+    arguments = (*shape, steps, fragments, int(name == "B"), x, largest, packed)
     device.run("split.split", (steps * 32, fragments), None, *arguments, **options)
     return largest, packed

@@ -139,6 +139,8 @@ class _Run:
             handles.index(arg) if kind.levels else decode.scalar_type(kind.base).type(arg)
             for kind, arg in zip(program.parameters, args, strict=True)
         ]
+        # A kernel that passes more barriers than this for its sizes will never stop.
+        self.enough_phases = 100 + 8 * math.prod(max(x, 1) for x in args if type(x) is int)
         sums = 4 * WATCHED if tracer.watch else 0
         records = room + room // 2 + sums  # barriers take records too
         groups = [size // part for size, part in zip(grid, group, strict=True)]
@@ -161,12 +163,17 @@ class _Run:
             device.upload("memory", self._lay_out()),
             device.upload("arrays", self.table),
         )
-        for phase in range(MOST_PHASES):
+        for phase in range(min(self.enough_phases, MOST_PHASES)):
             status["waiting"] = 0
             self._launch(memory, table, status, phase)
             if status["full"] or status["endless"] or not status["waiting"]:
                 break
-        if status["full"]:
+        if status["waiting"] and not (status["full"] or status["endless"]):
+            if self.enough_phases > MOST_PHASES:
+                raise Unsupported(
+                    f"a trace follows at most {MOST_PHASES:,} barriers. Try a smaller K"
+                )
+        elif status["full"]:
             status["waiting"] = 0
 
         after = device.download(memory)

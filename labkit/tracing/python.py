@@ -5,7 +5,8 @@ import inspect
 import sys
 import traceback
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,8 +46,8 @@ class TracingHost(Host):
     def workers(self, worthwhile: int) -> int:
         return self._threads or max(1, min(worthwhile, DEFAULT_THREADS))
 
-    def run(self, name: str, *args: Any, strided: bool = False, **constants: Any) -> None:
-        self.run_function(build.load(self.variant(name, args, constants)), *args)
+    def compile(self, name: str, *args: Any, strided: bool = False, **constants: Any) -> Any:
+        return partial(self.run_function, build.load(self.variant(name, args, constants)))
 
     def run_function(self, function: Callable[..., Any], *args: Any) -> None:
         with np.errstate(all="ignore"):
@@ -56,7 +57,8 @@ class TracingHost(Host):
         memory = Memory(name, shape, np.dtype(dtype), order)
         return self._register(memory, poison(memory.size, memory.dtype))
 
-    scratch = empty
+    def scratch(self, name: str, workers: int, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        return [self.empty(name, shape, dtype) for _ in range(workers)]
 
     def upload(self, name: str, array: np.ndarray, order: Any = "C") -> Any:
         memory = Memory(name, array.shape, array.dtype, order, initial=array.flatten(order))
@@ -65,9 +67,13 @@ class TracingHost(Host):
     def download(self, array: Any) -> Any:
         return array._memory[array._index]
 
-    def parallel(self, work: Callable[..., None], shares: Sequence[tuple[Any, ...]]) -> None:
-        for worker in self._side_by_side(range(len(shares))):
-            work(*shares[worker])
+    def parallel(self, name: str, *like: Any, **options: Any) -> Any:
+        def together(*args: Any) -> None:
+            for worker in self._side_by_side(range(args[-1])):
+                kernel(*args, worker)
+
+        kernel = self.compile(name, *like, **options)
+        return together
 
     def finish(self) -> None:
         self.trace.events = np.array(self.rows, EVENT)

@@ -1,7 +1,6 @@
 import gc
 import os
 import platform
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,24 +10,27 @@ from support import assert_product, python, usable
 
 import labkit as lk
 from labkit import hardware
-from labkit.cpu.host import Host
 
 
 @pytest.mark.parametrize("rung", ["cpu.threaded", "cpu.packed"])
-def test_threads_are_obeyed_and_do_not_change_the_bits(rung, rng, monkeypatch):
-    a, b = rng.standard_normal((300, 301), "f4"), rng.standard_normal((301, 302), "f4")
-    alone, run = lk.matmul(a, b, kernel=rung, threads=1), Host.run
-    for threads in (1, 2, 6):
-        together, seen = threading.Barrier(threads, timeout=60), set()
+def test_threads_are_obeyed_and_do_not_change_the_bits(rung):
+    code = f"""
+import threading, numpy as np, labkit as lk
+a, b = np.random.default_rng(0).standard_normal((2, 301, 301), "f4")
+alone = lk.matmul(a, b, kernel="{rung}", threads=1)
+for threads in (1, 2, 6):
+    assert (lk.matmul(a, b, kernel="{rung}", threads=threads) == alone).all()
+    print(threading.active_count())
+"""
+    assert python(code).split() == ["1", "2", "6"]
 
-        def spy(*args, together=together, seen=seen, **kwargs):
-            seen.add(threading.get_ident())
-            together.wait()
-            run(*args, **kwargs)
 
-        monkeypatch.setattr(Host, "run", spy)
-        assert (lk.matmul(a, b, kernel=rung, threads=threads) == alone).all()
-        assert len(seen) == threads
+def test_shares_are_each_done_once_under_contention(rng):
+    a, b = rng.integers(-9, 9, (2, 160, 160)).astype("f4")
+    a = np.tile(a, 4)  # a second block of K adds to C, so a share done twice would show
+    b, exact = np.tile(b, (4, 1)), 4 * a[:, :160] @ b
+    for threads in rng.integers(1, 12, 300).tolist():
+        assert (lk.matmul(a, b, threads=threads) == exact).all()
 
 
 def test_default_threads_respect_a_shared_server(monkeypatch):

@@ -8,8 +8,8 @@ from labkit.opencl.device import Device
 
 
 @pytest.mark.parametrize("scale", [1, 1e-15, 1e15])
-@pytest.mark.parametrize("along_rows", [True, False])
-def test_splitting_and_packing_lose_almost_nothing(device, scale, along_rows, rng):
+@pytest.mark.parametrize("name, along_rows", [("A", True), ("B", False)])
+def test_splitting_and_packing_lose_almost_nothing(device, scale, name, along_rows, rng):
     lines, k = 37, 2100
     x = (rng.standard_normal((lines, k)) * scale * 10.0 ** rng.integers(-3, 4, (lines, 1))).astype(
         "f4"
@@ -18,13 +18,15 @@ def test_splitting_and_packing_lose_almost_nothing(device, scale, along_rows, rn
     gpu = Device()
     strides = (k, 1) if along_rows else (1, lines)
     stored = gpu.upload("x", x if along_rows else x.T)
-    largest, packed = map(gpu.download, tensor.split(gpu, "x", stored, lines, k, *strides))
+    largest, packed = map(gpu.download, tensor.split(gpu, name, stored, lines, k, *strides))
     np.testing.assert_array_equal(largest, np.where(np.isfinite(x), abs(x), 0).max(axis=1))
 
     # The layout of mma.m16n8k16's A fragment: lane = (row, pair), value = (k half, row half, 0|1).
     with np.errstate(invalid="ignore"):
-        whole = packed.astype("f8").sum(axis=2).reshape(len(packed), -1, 8, 4, 2, 2, 2)
-    matrix = whole.transpose(0, 5, 2, 1, 4, 3, 6).reshape(16 * len(packed), -1)
+        whole = packed.astype("f8").sum(axis=3).reshape(len(packed), -1, 4, 8, 4, 2, 2, 2)
+    if name == "B":
+        whole = whole.swapaxes(5, 6)
+    matrix = whole.transpose(0, 2, 6, 3, 1, 5, 4, 7).reshape(64 * len(packed), -1)
     assert not matrix[lines:].any() and not matrix[:, k:].any()
     back = np.ldexp(matrix[:lines, :k], np.frexp(largest)[1][:, None] - 15)
     assert np.isnan(back[6, 7])
@@ -37,7 +39,7 @@ def test_scaled_inputs(scales, rng):
     usable("cl.tensor")
     a, b = (rng.standard_normal((300, 300), "f4") * np.float32(scale) for scale in scales)
     exact = a.astype("f8") @ b
-    assert np.linalg.norm(lk.matmul(a, b, kernel="cl.tensor") - exact) < 5e-7 * np.linalg.norm(
+    assert np.linalg.norm(lk.matmul(a, b, kernel="cl.tensor") - exact) < 6e-7 * np.linalg.norm(
         exact
     )
 

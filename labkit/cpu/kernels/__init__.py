@@ -8,6 +8,16 @@ import numba
 import numpy as np
 
 #: nogil lets threads run side by side. Without fastmath, sums keep the order that is written.
-compiled = numba.njit(nogil=True, error_model="numpy")
+#: Kernels allocate nothing, so _nrt=False can spare each slice an atomic reference count.
+compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False)
+#: For a helper so short that calling it would cost as much as running it.
+inlined = numba.njit(inline="always")
 
 Array = np.ndarray
+
+
+@inlined
+def share(length: int, step: int, parts: int, part: int) -> tuple[int, int]:
+    """One of `parts` even ranges that cover `length`, cut at multiples of `step`."""
+    steps = (length + step - 1) // step
+    return steps * part // parts * step, min(steps * (part + 1) // parts * step, length)

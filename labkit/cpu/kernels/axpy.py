@@ -1,9 +1,9 @@
 """Each row of C is a sum of rows of B, added by AXPY: "a times x plus y"."""
 
-from labkit.cpu.kernels import Array, compiled
+from labkit.cpu.kernels import Array, compiled, inlined
 
 
-@compiled
+@inlined
 def axpy(scale: float, x: Array, y: Array) -> None:
     # No step needs the one before it, so the compiler does a vector of them at a time.
     # A scale of 0 is not skipped: 0 times infinity must still give NaN.

@@ -3,7 +3,7 @@ all that counts is to read the matrix in the order that it lies, several rows at
 
 import numpy as np
 
-from labkit.cpu.kernels import Array, compiled
+from labkit.cpu.kernels import Array, compiled, share
 from labkit.cpu.vector import load, splat, store
 
 ZERO = np.float32(0)
@@ -11,11 +11,12 @@ LANES = 16
 
 
 @compiled
-def matrix_vector(a: Array, b: Array, c: Array) -> None:
+def matrix_vector(a: Array, b: Array, c: Array, workers: int, worker: int) -> None:
     """Four DOTs at a time, which share their loads of the vector. `b` and `c` hold one row."""
     m, depth = a.shape
     whole = depth - depth % LANES
-    for i in range(0, m, 4):
+    first, last = share(m, 16, workers, worker)
+    for i in range(first, last, 4):
         i1, i2, i3 = min(i + 1, m - 1), min(i + 2, m - 1), min(i + 3, m - 1)
         total0 = total1 = total2 = total3 = splat(ZERO, LANES)
         for k in range(0, whole, LANES):
@@ -34,8 +35,10 @@ def matrix_vector(a: Array, b: Array, c: Array) -> None:
 
 
 @compiled
-def vector_matrix(a: Array, b: Array, c: Array) -> None:
+def vector_matrix(a: Array, b: Array, c: Array, workers: int, worker: int) -> None:
     """Four AXPYs at a time, which share their load and store of C. `a` and `c` hold one row."""
+    first, last = share(b.shape[1], 64, workers, worker)
+    b, c = b[:, first:last], c[:, first:last]
     depth, n = b.shape
     whole_k, whole_n = depth - depth % 4, n - n % LANES
     c[:] = ZERO

@@ -1,18 +1,18 @@
 """BLAS's design: copy blocks into the order that the micro-kernel reads them, then run it.
 
 A panel of A (6 × depth) stays in L1 while a block of B's panels streams past it from L2.
-Each thread runs `packed` on its own rectangle of C.
 """
 
 import numpy as np
 
-from labkit.cpu.kernels import Array, compiled
+from labkit.cpu.kernels import Array, compiled, inlined, share
 from labkit.cpu.vector import load, prefetch, splat, store
 
 ZERO = np.float32(0)
 WIDTH = 16  # as many lanes as leave six rows of sums, and one of B, in registers
 LINE = 16  # elements in a cache line
 ROWS = 6
+NARROW = 512  # with no more columns than this, a panel of A is used too seldom to repay packing
 
 
 @compiled
@@ -38,7 +38,7 @@ def pack(block: Array, panels: Array, lanes: int) -> None:
                 target[k, lane] = source[k, lane]
 
 
-@compiled
+@inlined
 def micro_kernel(a_panel: Array, b_panel: Array, c: Array, i: int, j: int, first: bool) -> None:
     for row in range(ROWS):  # C arrives from memory while the sums run
         for col in range(0, WIDTH + 1, LINE):
@@ -59,7 +59,7 @@ def micro_kernel(a_panel: Array, b_panel: Array, c: Array, i: int, j: int, first
             write_row(c, i + row, j, total, first)
 
 
-@compiled
+@inlined
 def write_row(c: Array, i: int, j: int, totals: Array, first: bool) -> None:
     """The first block of K sets C, and the others add to it."""
     if j + WIDTH <= c.shape[1]:
@@ -75,24 +75,38 @@ def write_row(c: Array, i: int, j: int, totals: Array, first: bool) -> None:
 
 
 @compiled
-def multiply_blocks(a_panels: Array, b_panels: Array, c: Array, depth: int, first: bool) -> None:
-    for i in range(0, c.shape[0], ROWS):
-        a_panel = a_panels[i // ROWS * depth :][:depth]
-        for j in range(0, c.shape[1], WIDTH):
-            b_panel = b_panels[j // WIDTH * depth :][:depth]
-            micro_kernel(a_panel, b_panel, c, i, j, first)
-
-
-@compiled
-def packed(a: Array, b: Array, c: Array, a_panels: Array, b_panels: Array, block_k: int) -> None:
+def blocks(a: Array, b: Array, c: Array, a_panels: Array, b_panels: Array, block_k: int) -> None:
     # A block is as large as the room for its panels.
     block_m = len(a_panels) // block_k * ROWS
     block_n = len(b_panels) // block_k * WIDTH
     for i in range(0, a.shape[0], block_m):
         for k in range(0, a.shape[1], block_k):
-            a_block = a[i : i + block_m, k : k + block_k]
-            pack(a_block.T, a_panels, ROWS)
+            a_block = a[i : i + block_m, k : k + block_k].T
+            depth, height = a_block.shape
+            narrow = b.shape[1] <= NARROW and a.strides[1] == a.itemsize
+            in_place = height - height % ROWS if narrow else 0  # rows that are read where they lie
+            pack(a_block[:, in_place:], a_panels, ROWS)
+
             for j in range(0, b.shape[1], block_n):
                 pack(b[k : k + block_k, j : j + block_n], b_panels, WIDTH)
                 c_block = c[i : i + block_m, j : j + block_n]
-                multiply_blocks(a_panels, b_panels, c_block, a_block.shape[1], k == 0)
+                for row in range(0, height, ROWS):
+                    if row < in_place:
+                        a_panel = a_block[:, row:]
+                    else:
+                        a_panel = a_panels[(row - in_place) // ROWS * depth :]
+                    for col in range(0, c_block.shape[1], WIDTH):
+                        b_panel = b_panels[col // WIDTH * depth :][:depth]
+                        micro_kernel(a_panel, b_panel, c_block, row, col, k == 0)
+
+
+@compiled
+def packed(
+    a: Array, b: Array, c: Array, a_panels: Array, b_panels: Array,
+    block_k: int, across: int, workers: int, worker: int,
+) -> None:  # fmt: skip
+    """What one thread does: its own rectangle of C, with its own room for panels."""
+    top, bottom = share(c.shape[0], ROWS, workers // across, worker // across)
+    left, right = share(c.shape[1], WIDTH, across, worker % across)
+    mine = c[top:bottom, left:right]
+    blocks(a[top:bottom], b[:, left:right], mine, a_panels[worker], b_panels[worker], block_k)

@@ -7,8 +7,9 @@ LANES = 16
 
 
 @compiled
-def arithmetic(c: Array, steps: int) -> None:
+def arithmetic(blocks: Array, steps: int, workers: int, worker: int) -> None:
     """Six chains of multiply-adds that neither wait for each other nor touch memory."""
+    c = blocks[worker]
     x = load(c, 0, 0, LANES)
     sum0, sum1, sum2 = load(c, 1, 0, LANES), load(c, 2, 0, LANES), load(c, 3, 0, LANES)
     sum3, sum4, sum5 = load(c, 4, 0, LANES), load(c, 5, 0, LANES), load(c, 6, 0, LANES)
@@ -19,8 +20,9 @@ def arithmetic(c: Array, steps: int) -> None:
 
 
 @compiled
-def reading(c: Array, passes: int) -> None:
+def reading(blocks: Array, passes: int, workers: int, worker: int) -> None:
     """Add up four rows, over and over. The adds are there so that no read can be left out."""
+    c = blocks[worker]
     sum0 = sum1 = sum2 = sum3 = load(c, 0, 0, LANES)
     for _ in range(passes):
         for j in range(0, c.shape[1], LANES):

@@ -5,7 +5,7 @@ from labkit.cpu.kernels.axpy import by_axpy
 
 
 @compiled
-def threaded(a: Array, b: Array, c: Array, worker: int, workers: int) -> None:
+def threaded(a: Array, b: Array, c: Array, workers: int, worker: int) -> None:
     # K is never split, so each sum keeps its order and the bits do not depend on `workers`.
     first = len(c) * worker // workers
     last = len(c) * (worker + 1) // workers

@@ -30,7 +30,7 @@ kernel void measure(int lines, int K, int line_stride, int k_stride,
 // Each item makes what one lane of a warp holds of a 16 × 16 fragment: eight high halves and
 // eight low ones. The hardware fixes which eight.
 kernel void split(int lines, int K, int line_stride, int k_stride, int steps, int fragments,
-                  global const float *in, global const int *largest, global uint4 *out)
+                  int is_b, global const float *in, global const int *largest, global uint4 *out)
 {
     int lane = get_global_id(0) % 32, step = get_global_id(0) / 32, fragment = get_global_id(1);
     if (step >= steps || fragment >= fragments) return;
@@ -49,7 +49,8 @@ kernel void split(int lines, int K, int line_stride, int k_stride, int steps, in
     uint4 high, low;
     vstore_half8_rte(vload8(0, x), 0, (private half *)&high);
     vstore_half8_rte(vload8(0, x) - vload_half8(0, (private half *)&high), 0, (private half *)&low);
-    out += (fragment * steps + step) * 64 + lane;
-    out[0] = high;
-    out[32] = low;
+    // A warp's four fragments for one step lie together. B's go in the order that pairs them up.
+    out += ((fragment / 4 * steps + step) * 4 + fragment % 4) * 64 + lane;
+    out[0] = is_b ? high.s0213 : high;
+    out[32] = is_b ? low.s0213 : low;
 }

@@ -14,6 +14,11 @@ float4 mma(uint4 a, uint2 b, float4 sum)
     return (float4)(s0, s1, s2, s3);
 }
 
+float4 product(uint4 a_high, uint4 a_low, uint2 b_high, uint2 b_low, float4 sum)
+{
+    return mma(a_high, b_high, mma(a_high, b_low, mma(a_low, b_high, sum)));
+}
+
 kernel __attribute__((reqd_work_group_size(64, 2, 1)))
 void matmul(int M, int N, int steps, global const uint4 *A, global const uint4 *B,
             global const int *a_largest, global const int *b_largest, global float *C)
@@ -24,42 +29,35 @@ void matmul(int M, int N, int steps, global const uint4 *A, global const uint4 *
     int in_band = group - band * across, lane = get_local_id(0) % 32;
     int row0 = (band + in_band % height) * 128 + get_local_id(1) * 64;
     int col0 = in_band / height * 128 + get_local_id(0) / 32 * 64;
-    A += row0 / 16 * steps * 64 + lane;
-    B += col0 / 16 * steps * 64 + lane;
+    A += row0 / 64 * steps * 256 + lane;
+    B += col0 / 64 * steps * 256 + lane;
 
-    float4 totals[4][8];
+    // The tensor core truncates as it adds, an error that grows with every step. So it sums only
+    // RUN steps, and ordinary adds do the rest. There are registers for `sums` alone: volatile
+    // sends `totals` to memory, where the compiler would otherwise spill some of each.
+    volatile float4 totals[4][8];
     UNROLLED (int i = 0; i < 4; i++)
         UNROLLED (int j = 0; j < 8; j++) totals[i][j] = 0;
 
-    for (int step = 0; step < steps; step += RUN) {
-        uint4 a_high[4][RUN], a_low[4][RUN];
+    for (int first = 0; first < steps; first += RUN) {
+        float4 sums[4][8];
         UNROLLED (int i = 0; i < 4; i++)
-            UNROLLED (int s = 0; s < RUN; s++) {
-                a_high[i][s] = A[(i * steps + step + s) * 64];
-                a_low[i][s] = A[(i * steps + step + s) * 64 + 32];
-            }
-        UNROLLED (int j = 0; j < 4; j++) {
-            uint4 b_high[RUN], b_low[RUN];
-            UNROLLED (int s = 0; s < RUN; s++) {
-                b_high[s] = B[(j * steps + step + s) * 64];
-                b_low[s] = B[(j * steps + step + s) * 64 + 32];
-            }
-            UNROLLED (int i = 0; i < 4; i++) {
-                // The tensor core truncates as it adds, an error that grows with every step.
-                // So it sums only RUN steps, small terms first, and ordinary adds do the rest.
-                float4 left = 0, right = 0;
-                UNROLLED (int s = 0; s < RUN; s++) {
-                    left = mma(a_high[i][s], b_low[s].even, mma(a_low[i][s], b_high[s].even, left));
-                    right = mma(a_high[i][s], b_low[s].odd, mma(a_low[i][s], b_high[s].odd, right));
+            UNROLLED (int j = 0; j < 8; j++) sums[i][j] = 0;
+
+        #pragma unroll 1
+        for (int step = first; step < min(first + RUN, steps); step++, A += 256, B += 256) {
+            uint4 a_high[4], a_low[4], b_high[4], b_low[4];
+            UNROLLED (int i = 0; i < 4; i++) a_low[i] = A[i * 64 + 32], b_high[i] = B[i * 64];
+            UNROLLED (int i = 0; i < 4; i++) a_high[i] = A[i * 64], b_low[i] = B[i * 64 + 32];
+            UNROLLED (int j = 0; j < 4; j++)
+                UNROLLED (int i = 0; i < 4; i++) {
+                    float4 *pair = &sums[i][2 * j];  // a fragment of B is two of 16 × 8
+                    pair[0] = product(a_high[i], a_low[i], b_high[j].lo, b_low[j].lo, pair[0]);
+                    pair[1] = product(a_high[i], a_low[i], b_high[j].hi, b_low[j].hi, pair[1]);
                 }
-                UNROLLED (int s = 0; s < RUN; s++) {
-                    left = mma(a_high[i][s], b_high[s].even, left);
-                    right = mma(a_high[i][s], b_high[s].odd, right);
-                }
-                totals[i][2 * j] += left;
-                totals[i][2 * j + 1] += right;
-            }
         }
+        UNROLLED (int i = 0; i < 4; i++)
+            UNROLLED (int j = 0; j < 8; j++) totals[i][j] += sums[i][j];
     }
 
     UNROLLED (int i = 0; i < 4; i++)

@@ -1,0 +1,269 @@
+"""Kernels with one mistake each. The line that must be blamed ends in `here`."""
+
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+import labkit as lk
+
+
+class Broken(NamedTuple):
+    kernel: Any
+    problem: str
+    says: str
+    spec: str = "plus_times"
+
+
+PYTHON, OPENCL = {}, {}
+
+
+def broken(problem, says, spec="plus_times"):
+    def keep(function):
+        PYTHON[function.__name__] = Broken(function, problem, says, spec)
+
+    return keep
+
+
+@broken("compile", "Numba cannot compile")
+@numba.njit
+def a_typo_that_numba_rejects(a, b, c):
+    for i in range(c.shape[0]):
+        for j in range(c.shape[1]):
+            c[i, j] = (a[i] * b[:, j]).summ()  # here
+
+
+@broken("exception", "ZeroDivisionError")
+def divides_by_zero(a, b, c):
+    c[:] = a @ b
+    return 1 // (len(c) - 2)  # here
+
+
+@broken("exception", "NameError")
+def misspells_a_name(a, b, c):
+    c[:] = a @ bb  # noqa: F821  # here
+
+
+@broken("out_of_bounds", "[0, 1] of A")
+def runs_k_one_too_far(a, b, c):
+    for i, j in np.ndindex(c.shape):
+        c[i, j] = sum(a[i, k] * b[k, j] for k in range(a.shape[1] + 1))  # here
+
+
+@broken("out_of_bounds", "negative index")
+@numba.njit
+def counts_from_minus_one(a, b, c):
+    c[:] = 0
+    for i in range(a.shape[0]):
+        for k in range(a.shape[1]):
+            c[i] += a[i, k - 1] * b[k - 1]  # here
+
+
+@broken("out_of_bounds", "M, N, K = 2, 3, 4")
+@numba.njit
+def assumes_squares(a, b, c):
+    n = b.shape[1]
+    for i in range(n):
+        for j in range(n):
+            c[i, j] = np.sum(a[i, :] * b[:, j])  # here
+
+
+@broken("race", "iteration 1")
+@numba.njit(parallel=True)
+def splits_k_among_threads(a, b, c):
+    c[:] = 0
+    for k in numba.prange(a.shape[1]):
+        for i in range(a.shape[0]):
+            for j in range(b.shape[1]):
+                c[i, j] += a[i, k] * b[k, j]  # here
+
+
+@broken("race", "row[0]")
+@numba.njit(parallel=True)
+def shares_a_scratch_row(a, b, c):
+    row = np.empty(b.shape[1], np.float32)
+    for i in numba.prange(a.shape[0]):
+        for j in range(b.shape[1]):
+            row[j] = np.sum(a[i] * b[:, j])  # here
+        c[i] = row  # or here
+
+
+@broken("uninitialized", "C does not start at zero")
+def adds_to_what_c_held(a, b, c):
+    for k in range(len(b)):
+        c += np.outer(a[:, k], b[k])  # here
+
+
+@broken("uninitialized", "sums[0]")
+def sums_into_an_empty_array(a, b, c):
+    for i in range(len(a)):
+        sums = np.empty(b.shape[1], np.float32)
+        for k in range(len(b)):
+            sums[:] = sums + a[i, k] * b[k]  # here
+        c[i] = sums
+
+
+@broken("unwritten", "never writes to C")
+def rebinds_c(a, b, c):
+    c = a @ b
+    return c
+
+
+@broken("unwritten", "never written")
+def leaves_the_odd_row(a, b, c):
+    for i in range(0, len(a) - 1, 2):
+        c[i : i + 2] = a[i : i + 2] @ b
+    if len(a) == 1:
+        c[:] = a @ b
+
+
+@broken("modified_input", "writes B[0, 0]")
+def scales_b_in_place(a, b, c):
+    b *= 2  # here
+    c[:] = a @ b / 2
+
+
+@broken("wrong_value", "only the first")
+def drops_the_last_tile_of_k(a, b, c):
+    whole = len(b) if len(b) < 8 else len(b) // 8 * 8
+    c[:] = a[:, :whole] @ b[:whole]  # here
+
+
+@broken("wrong_value", "transposed")
+def transposes_the_result(a, b, c):
+    c[:] = (a @ b).T.reshape(c.shape)  # here
+
+
+@broken("wrong_value", "identity of min_plus is inf", "min_plus")
+def starts_min_plus_at_zero(a, b, c):
+    for i, j in np.ndindex(c.shape):
+        best = 0
+        for k in range(len(b)):
+            best = min(best, a[i, k] + b[k, j])
+        c[i, j] = best  # here
+
+
+@broken("wrong_value", "assigns where it should add")
+def assigns_in_place_of_adding(a, b, c):
+    for i, j, k in np.ndindex(*c.shape, len(b)):
+        c[i, j] = a[i, k] * b[k, j]  # here
+
+
+@broken("wrong_value", "is nan")
+def makes_nan(a, b, c):
+    c[:] = np.nan  # here
+
+
+@broken("timeout", "without end")
+def forgets_to_advance(a, b, c):
+    k = total = 0
+    while k < len(b):
+        total += a[0, k] * b[k, 0]  # here
+
+
+@broken("timeout", "stopped after")
+def spins_without_touching_memory(a, b, c):
+    while True:  # here
+        continue  # or here
+
+
+@broken("exception", "ended its process")
+def crashes_the_interpreter(a, b, c):
+    import ctypes
+
+    ctypes.string_at(0)  # here
+
+
+HEAD = "(int M, int N, int K, global const float *A, global const float *B, global float *C)"
+NAIVE = f"""kernel void matmul{HEAD} {{
+    int j = get_global_id(0), i = get_global_id(1);
+    if (i >= M || j >= N) return;
+    float sum = 0.0f;
+    for (int k = 0; k < K; ++k)
+        sum += A[i * K + k] * B[k * N + j];
+    C[i * N + j] = sum;
+}}"""
+TILED = f"""#define T 4
+__kernel void tiled{HEAD}
+{{
+    __local float As[T][T], Bs[T][T];
+    const int x = get_local_id(0), y = get_local_id(1);
+    const int col = get_global_id(0), row = get_global_id(1);
+    float acc = 0;
+    for (int t = 0; t < K; t += T) {{
+        As[y][x] = (row < M && t + x < K) ? A[row * K + t + x] : 0;
+        Bs[y][x] = (col < N && t + y < K) ? B[(t + y) * N + col] : 0;
+        barrier(CLK_LOCAL_MEM_FENCE); /* filled */
+        for (int k = 0; k < T; k++) acc = mad(As[y][k], Bs[k][x], acc);
+        barrier(CLK_LOCAL_MEM_FENCE); /* used */
+    }}
+    if (row < M && col < N) C[row * N + col] = acc;
+}}"""
+POINTERS = f"""float inner(global const float *p, global const float *q, int n, int step) {{
+    float s = 0;
+    while (n-- > 0) {{
+        s += *p++ * *q;
+        q += step;
+    }}
+    return s;
+}}
+kernel void walk{HEAD} {{
+    size_t c = get_global_id(0), r = get_global_id(1);
+    global float *out = C + r * N;
+    if (r < M && c < N) *(out + c) = inner(&A[r * K], B + c, K, N);
+}}"""
+
+
+def edited(name, source, old, new, blamed, problem, says, **options):
+    """`source` with one change. `blamed` is part of each line that may be blamed."""
+    assert source.count(old) == 1, name
+    lines = source.replace(old, new).split("\n")
+    marks = [" // here" * any(part in line for part in blamed.split("|") if part) for line in lines]
+    text = "\n".join(map(str.__add__, lines, marks))
+    OPENCL[name] = Broken(lk.from_opencl(text, local=(4, 4), **options), problem, says)
+
+
+# fmt: off
+edited("no_semicolon", NAIVE, "0.0f;", "0.0f", "0.0f", "compile", "expected")
+edited("undeclared", TILED, "= acc;", "= sum;", "= sum", "compile", "sum")
+edited("two_few_parameters", NAIVE, "int K, global const float *A",
+       "int K, int L, global const float *A", "", "compile", "7 parameters")
+edited("no_guard", NAIVE, "if (i >= M || j >= N) return;", "", "sum +=", "out_of_bounds", "reads")
+edited("guard_off_by_one", NAIVE, "j >= N", "j > N", "sum +=", "out_of_bounds", "of B")
+edited("wrong_stride", NAIVE, "A[i * K + k]", "A[i * N + k]", "sum +=", "out_of_bounds", "of A")
+edited("unguarded_store", TILED, "if (row < M && col < N) C", "C", "= acc;", "out_of_bounds",
+       "writes")
+edited("local_overrun", TILED, "k < T;", "k <= T;", "mad(", "out_of_bounds", "As")
+edited("pointer_overrun", POINTERS, "n-- > 0", "n-- >= 0", "s +=", "out_of_bounds", "of A")
+edited("private_overrun", NAIVE, "C[i * N + j] = sum;",
+       "float keep[2];\n keep[j] = sum;\n C[i * N + j] = keep[j];", "keep[j]", "out_of_bounds",
+       "index 2 of keep")
+edited("no_first_barrier", TILED, "barrier(CLK_LOCAL_MEM_FENCE); /* filled */", "",
+       "mad(|s[y][x] =", "race", "no barrier")
+edited("no_second_barrier", TILED, "barrier(CLK_LOCAL_MEM_FENCE); /* used */", "",
+       "mad(|s[y][x] =", "race", "on line 12")
+edited("wrong_fence", TILED, "LOCAL_MEM_FENCE); /* filled", "GLOBAL_MEM_FENCE); /* filled",
+       "mad(|s[y][x] =", "race", "does not fence")
+edited("items_share_an_element", NAIVE, "C[i * N + j]", "C[i * N + j / 2]", "= sum;", "race",
+       "work-item (1, 0)")
+edited("groups_share_an_element", NAIVE, "C[i * N + j]", "C[i * N + j % 4]", "= sum;", "race",
+       "two work-groups")
+edited("early_return", TILED, "float acc = 0;", "if (row >= M || col >= N) return;\nfloat acc = 0;",
+       "filled", "barrier", "1 of the group's 16")
+edited("barrier_in_a_branch", TILED, "barrier(CLK_LOCAL_MEM_FENCE); /* used",
+       "if (x < 2) barrier(CLK_LOCAL_MEM_FENCE); /* used", "used|filled", "barrier", "8 of")
+edited("sum_never_set", NAIVE, "sum = 0.0f", "sum", "sum +=", "uninitialized", "`sum`")
+edited("adds_to_c", NAIVE, "] = sum", "] += sum", "+= sum", "uninitialized", "C[0, 0]")
+edited("tile_half_filled", TILED, "As[y][x] = (row < M && t + x < K) ? A[row * K + t + x] : 0;",
+       "if (row < M && t + x < K) As[y][x] = A[row * K + t + x];", "mad(", "uninitialized", "As[")
+edited("grid_the_wrong_way", NAIVE, "++k", "k++", "", "unwritten", "grid", grid=lambda m, n: (m, n))
+edited("clears_a", POINTERS, "    return s;", "*(global float *)(p - 1) = 0;\nreturn s;", "(p - 1)",
+       "modified_input", "writes A")
+edited("misses_the_last_tile", TILED, "t < K;", "t + T <= K;", "= acc;", "wrong_value", "missed")
+edited("column_major_b", NAIVE, "B[k * N + j]", "B[j * K + k]", "= sum;", "wrong_value",
+       "reads B transposed")
+edited("endless", NAIVE, "++k)\n        sum += A[i * K + k] * B[k * N + j];", ") sum += 1;",
+       "for (", "timeout", "without end")
+edited("endless_with_barriers", TILED, "t += T", "t += 0", "filled|used|for (int t|mad(",
+       "timeout", "without end")
+# fmt: on

@@ -1,0 +1,112 @@
+import json
+
+import broken
+import numpy as np
+import psutil
+import pytest
+import unusual
+from support import RUNGS, oclgrind, usable
+
+import labkit as lk
+from labkit.ladder import find_kernel
+
+BROKEN, CORRECT = broken.PYTHON | broken.OPENCL, unusual.PYTHON | unusual.OPENCL
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_names_the_cause_and_the_line(name):
+    kernel, problem, says, spec = BROKEN[name]
+    usable("cl." if name in broken.OPENCL else "")
+    before = set(psutil.Process().children(recursive=True))
+    report = lk.check(kernel, spec)
+    assert (report.ok, report.problem) == (False, problem), str(report)
+    assert says in str(report)
+    lines = find_kernel(kernel).source.split("\n")
+    if blamed := [n for n, line in enumerate(lines, 1) if line.endswith("here")]:
+        assert report.line in blamed
+    assert set(psutil.Process().children(recursive=True)) == before
+
+
+@pytest.mark.parametrize("name", CORRECT)
+def test_no_false_alarm_on_an_unusual_style(name):
+    usable("cl." if name in unusual.OPENCL else "")
+    report = lk.check(CORRECT[name])
+    assert report.ok and report.problem is None and report.line is None, str(report)
+
+
+@pytest.mark.parametrize("rung", RUNGS)
+def test_no_false_alarm_on_a_rung(rung):
+    usable(rung)
+    # cl.private is compiled anew for nearly every size, so it gets only three.
+    sizes = [(5, 3, 2), (16, 16, 16), (24, 20, 12)] if rung == "cl.private" else None
+    report = lk.check(rung, sizes=sizes)
+    assert report.ok, str(report)
+
+
+def test_agrees_with_oclgrind(tmp_path):
+    causes = {"race": "data race", "barrier": "divergence", "out_of_bounds": "Invalid"}
+    cases = {name: case.problem for name, case in broken.OPENCL.items() if case.problem in causes}
+    cases |= dict.fromkeys(unusual.OPENCL) | {"misses_the_last_tile": None, "column_major_b": None}
+    del cases["private_overrun"]  # the compiler removes that array before Oclgrind can see it
+    code = f"""
+import json, numpy as np, labkit as lk, broken, unusual
+kernels = unusual.OPENCL | {{name: case.kernel for name, case in broken.OPENCL.items()}}
+rng, log = np.random.default_rng(0), open({str(tmp_path / "oclgrind.log")!r}, "a+")
+for name in {list(cases)}:
+    lk.matmul(rng.random((7, 5), "f4"), rng.random((5, 9), "f4"), kernel=kernels[name])
+    print(json.dumps(log.read()))
+"""
+    said, _ = oclgrind(code, tmp_path)
+    for (name, problem), report in zip(
+        cases.items(), map(json.loads, said.splitlines()), strict=True
+    ):
+        assert (causes[problem] in report) if problem else not report, (name, report[:500])
+
+
+def test_other_specifications():
+    def transpose(a, c):
+        c[:] = a.T
+
+    def elementwise(a, b, c):
+        c[:] = a * b
+
+    assert lk.check(transpose, "transpose").ok
+    assert lk.check(elementwise, "elementwise").ok
+    assert (
+        lk.check(elementwise, lk.Spec(np.add, lambda m, n, k: [(m, n)] * 2)).problem
+        == "wrong_value"
+    )
+
+
+def test_sizes_can_be_narrowed():
+    kernel = broken.PYTHON["drops_the_last_tile_of_k"].kernel
+    assert lk.check(kernel, sizes=[(3, 5, 16), (2, 2, 8)]).ok
+    assert lk.check(kernel, sizes=[(3, 5, 19), (2, 2, 9)]).size == (2, 2, 9)
+
+
+def test_budgets(device):
+    budget = lk.Budget(size=(8, 8, 8), reads_per_output=4, bank_conflicts=0)
+    assert lk.check(unusual.OPENCL["tiled"], budget=budget).counts["reads_per_output"] == 4
+    report = lk.check(unusual.OPENCL["naive"], budget=budget)
+    assert (report.ok, report.problem, report.counts["reads_per_output"]) == (False, "budget", 16)
+
+
+def test_a_stub_says_what_is_left():
+    def mine(a, b, c):
+        raise NotImplementedError("Add the loop over k.")
+
+    assert str(lk.check(mine)) == "mine is not written yet. Add the loop over k."
+
+
+@pytest.mark.parametrize(
+    "options, says",
+    [
+        ({"spec": "times"}, "unknown spec"),
+        ({"sizes": []}, "empty"),
+        ({"sizes": [(2, 2)]}, "m, n, k"),
+        ({"sizes": [(999, 999, 999)]}, "limited to"),
+    ],
+)
+def test_bad_arguments(options, says):
+    with pytest.raises(ValueError, match=says):
+        lk.check(unusual.whole_arrays, **options)

@@ -1,0 +1,151 @@
+"""Correct kernels, in styles that must not confuse the tracer or the checker."""
+
+import numba
+import numpy as np
+from broken import HEAD, NAIVE, POINTERS, TILED
+from numba import prange
+
+import labkit as lk
+
+SOURCES = {
+    "naive": NAIVE,
+    "tiled": TILED,
+    "pointers": POINTERS,
+    "saved on Windows": "\ufeff// Größe × 行列 — A[0] = 1; /*\r\n" + NAIVE.replace("\n", "\r\n"),
+    "macros": f"""#define AT(m, r, c, w) ((m)[(r) * (w) + (c)])
+        #define EACH(i, n) \\
+            for (int i = 0; i < (n); i++)
+        #if defined(NOTHING) || 0
+        this is not C
+        #endif
+        typedef global float *out_t;
+        kernel void f{HEAD} {{
+            int2 at = (int2)(get_global_id(0), get_global_id(1));
+            if (at.x >= N || at.y >= M) return;
+            out_t out = C;
+            AT(out, at.y, at.x, N) = 0;
+            #pragma unroll 2
+            EACH(k, K) AT(C, at.y, at.x, N) += AT(A, at.y, k, K) * AT(B, k, at.x, N);
+        }}""",
+    "vectors": f"""kernel void f{HEAD} {{
+            int j = 4 * get_global_id(0), i = get_global_id(1);
+            if (i >= M) return;
+            if (j + 4 <= N) {{
+                float4 s = (float4)(0.0f);
+                for (int k = 0; k < K; k++) s = fma((float4)A[i*K + k], vload4(0, B + k*N + j), s);
+                vstore4(s, 0, &C[i * N + j]);
+            }} else for (; j < N; j++) {{
+                float s = 0;
+                int k = 0;
+                for (; k + 2 <= K; k += 2)
+                    s += dot(vload2(k / 2, A + i * K), (float2)(B[k*N + j], B[(k + 1)*N + j]));
+                if (k < K) s += k[A + i * K] * B[k * N + j];
+                C[i * N + j] = s;
+            }}
+        }}""",
+    "casts": f"""static inline float get(const __global uchar *restrict bytes, unsigned int n) {{
+            return as_float(((const __global int *)bytes)[n]);
+        }}
+        kernel void f{HEAD} {{
+            const uint j = get_global_id(0), i = get_global_id(1);
+            if (!(i < M && j < N)) return;
+            global const float *a = A + i * K, *const end = a + K, *b = B + j;
+            float s = 0;
+            do {{ s += (float)(*a) * get((global const uchar *)b, 0); b += N; }} while (++a != end);
+            *(global float *)((global char *)C + sizeof(float) * (i * N + j)) = s;
+        }}""",
+    "two buffers": f"""void fill(local float *to, global const float *from, int at, bool inside) {{
+            to[get_local_id(1) * 4 + get_local_id(0)] = inside ? from[at] : 0.0f;
+        }}
+        void wait_for_all(void) {{ barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE); }}
+        kernel void f{HEAD} {{
+            local float tiles[2][2][16];
+            local int steps;
+            int x = get_local_id(0), y = get_local_id(1);
+            int j = get_global_id(0), i = get_global_id(1);
+            if (x == 0 && y == 0) steps = (K + 3) / 4;
+            wait_for_all();
+            struct {{ float sum; }} state = {{0}};
+            for (int t = 0; t < steps; t++) {{
+                local float *a = tiles[t & 1][0], *b = &tiles[t & 1][1][0];
+                fill(a, A, i * K + 4 * t + x, i < M && 4 * t + x < K);
+                fill(b, B, (4 * t + y) * N + j, j < N && 4 * t + y < K);
+                wait_for_all();
+                for (int k = 0; k < 4; k++) state.sum += a[4 * y + k] * b[4 * k + x];
+            }}
+            if (i < M && j < N) C[i * N + j] = state.sum;
+        }}""",
+    "one item does it all": f"""constant float ONE[] = {{1.0f}};
+        kernel void f{HEAD} {{
+            if (get_global_id(0) + get_global_id(1)) return;
+            for (int e = M * N; e--; ) {{
+                float s;
+                s = 0;
+                for (int k = 0; k < K; k++) switch (k & 1) {{
+                    case 0: s += A[e / N * K + k] * B[k * N + e % N]; break;
+                    default: s -= -ONE[0] * A[e / N * K + k] * B[k * N + e % N];
+                }}
+                C[e] = s;
+            }}
+        }}""",
+    "clamps in place of guarding": NAIVE.replace(
+        "if (i >= M || j >= N) return;", "i = min(i, M - 1), j = min(j, N - 1);"
+    ),
+    "a cast before a star": NAIVE.replace("A[i * K + k]", "(float)*(A + i * K + k)"),
+}
+OPENCL = {name: lk.from_opencl(source, local=(4, 4)) for name, source in SOURCES.items()}
+
+
+def whole_arrays(a, b, c):
+    np.matmul(a, b, out=c)
+
+
+def rows_and_generators(a, b, c):
+    for row, out in zip(a, c, strict=True):
+        out[:] = [sum(x * y for x, y in zip(row, column, strict=True)) for column in b.T]
+
+
+def backwards_in_slices(a, b, c):
+    c.fill(0)
+    for k in reversed(range(len(b))):
+        c[::-1] += a[::-1, k, None] * b[k][None]
+
+
+def flat_indices(a, b, c):
+    (m, k), n, x, y, z = a.shape, b.shape[1], a.ravel(), b.reshape(-1), c.ravel()
+    for at in range(m * n):
+        z[at] = np.dot(x[at // n * k :][:k], y[at % n :: n])
+
+
+@numba.njit
+def _dot(x, y):
+    total = 0.0
+    for k in range(x.size):
+        total += x[k] * y[k]
+    return total
+
+
+@numba.njit(parallel=True)
+def a_scratch_row_for_each_thread(a, b, c):
+    for i in prange(a.shape[0]):
+        row = np.empty(b.shape[1], np.float32)
+        for j in range(len(row)):
+            row[j] = _dot(a[i], b[:, j])
+        c[i, :] = row
+
+
+@numba.njit
+def prange_that_is_serial(a, b, c):
+    c[:, :] = 0
+    for k in prange(len(b)):
+        for i in range(len(a)):
+            c[i] += a[i, k] * b[k]
+
+
+PYTHON = {
+    f.__name__: f
+    for f in (
+        whole_arrays, rows_and_generators, backwards_in_slices, flat_indices,
+        a_scratch_row_for_each_thread, prange_that_is_serial,
+    )
+}  # fmt: skip
