@@ -14,11 +14,12 @@ from labkit.checking.checker import check
 from labkit.checking.spec import Spec
 from labkit.classic import choose
 from labkit.cpu.listing import assembly
+from labkit.doctor import machine
 from labkit.errors import CompileError, Unsupported
 from labkit.ladder import kernels
 from labkit.magic import load_ipython_extension
 from labkit.multiply import gemm, matmul
-from labkit.opencl.discovery import devices
+from labkit.opencl.discovery import devices, have_opencl
 from labkit.opencl.learner import from_opencl
 from labkit.paths import NegativeCycle, closure
 from labkit.quantized.fixed import fixed_gemm, from_fixed, to_fixed
@@ -30,9 +31,9 @@ from labkit.tracing.tracer import trace
 __all__ = [
     "Budget", "CompileError", "NegativeCycle", "Quant", "Semiring", "Spec", "Unsupported",
     "assembly", "benchmark", "check", "choose", "closure", "devices", "fixed_gemm", "from_fixed",
-    "from_opencl", "gemm", "interleave_4x4", "kernels", "load_results", "matmul", "pixelwise_mul",
-    "pixelwise_mul_quantized", "recording", "roofline", "to_fixed", "trace", "transpose_1xw",
-    "tune",
+    "from_opencl", "gemm", "have_opencl", "interleave_4x4", "kernels", "load_results", "machine",
+    "matmul", "pixelwise_mul", "pixelwise_mul_quantized", "recording", "roofline", "to_fixed",
+    "trace", "transpose_1xw", "tune",
 ]  # fmt: skip
 
 if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):

@@ -2,8 +2,9 @@
 
 import ctypes.util
 import os
+import textwrap
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 from labkit import hardware
 from labkit.bench.results import describe_blas
@@ -12,7 +13,26 @@ from labkit.opencl import discovery
 _PACKAGES = ("numba", "jupyterlab", "ipywidgets", "anywidget", "matplotlib", "scipy", "sklearn")
 
 
-def facts() -> list[tuple[str, str]]:
+class Machine(NamedTuple):
+    """The CPU's figures, in bytes. Printed, it is the whole of `labkit doctor`."""
+
+    cores: int
+    vector_bytes: int
+    vector_registers: int
+    l1: int
+    l2: int
+    l3: int
+    line: int
+
+    def __repr__(self) -> str:
+        return report()
+
+
+def machine() -> Machine:
+    return Machine(hardware.default_threads(), *hardware.vector_unit()[1:], *hardware.caches()[:4])
+
+
+def report() -> str:
     unit, caches = hardware.vector_unit(), hardware.caches()
     levels = ", ".join(f"L{n} {size >> 10:,} KiB" for n, size in enumerate(caches[:3], 1) if size)
     rows = [
@@ -28,11 +48,6 @@ def facts() -> list[tuple[str, str]]:
     rows += [(f"OpenCL {n}", _describe(device)) for n, device in enumerate(discovery.devices())]
     if not discovery.devices():
         rows.append(("OpenCL", f"No device. The CPU rungs need none. {discovery.INSTALL_HINT}"))
-    return rows
-
-
-def report() -> str:
-    rows = facts()
     if discovery.devices() and not any(map(discovery.is_gpu, discovery.devices())):
         hint = "Install its maker's driver, and with conda on Linux `ocl-icd-system`."
         rows.append(("GPU", f"None found, and the course needs none. If you have one: {hint}"))
@@ -41,7 +56,8 @@ def report() -> str:
         rows.append(("CLBlast", f"Not found. Only `labkit bench clblast` uses it: {hint}."))
     if missing := [name.replace("sk", "scikit-") for name in _PACKAGES if not find_spec(name)]:
         rows.append(("Missing", f"The lessons need: pip install {' '.join(missing)}"))
-    return "\n".join(f"{label:9} {text}" for label, text in rows)
+    lines = (f"{label:9} {text}" for label, text in rows)
+    return "\n".join(textwrap.fill(line, 96, subsequent_indent=" " * 10) for line in lines)
 
 
 def _describe(device: Any) -> str:

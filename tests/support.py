@@ -50,7 +50,7 @@ def python(code, *before, **env):
 def oclgrind(code, folder):
     """Run `code` with the simulator as its only device. Returns its output and the reports."""
     program, log = need(shutil.which("oclgrind"), "Oclgrind"), folder / "oclgrind.log"
-    options = ["--data-races", "--uniform-writes", "--log", str(log)]
+    options = ["--data-races", "--uniform-writes", "--max-errors", "99999", "--log", str(log)]
     said = python(code, program, *options, PYOPENCL_NO_CACHE="1")
     return said, log.read_text()
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import labkit as lk
-from labkit.cpu.host import Host
+from labkit.cpu import build
 from labkit.opencl.device import Device
 from labkit.opencl.rungs import private_block
 
@@ -23,7 +23,9 @@ CASES = [
 @pytest.mark.parametrize(("m", "n", "dtype", "row_major", "column_major"), CASES)
 def test_choose_names_what_runs(m, n, dtype, row_major, column_major, monkeypatch):
     ran = []
-    monkeypatch.setattr(Host, "run", lambda self, name, *a, **k: ran.append(name.split(".")[0]))
+    monkeypatch.setattr(
+        build, "compile_for", lambda variant, _: ran.append(variant.file) or (lambda *_: None)
+    )
     for order, name in (("C", row_major), ("F", column_major)):
         choice = lk.choose(m, n, dtype, order)
         assert choice.name == f"cpu.{name}" and "major" in choice.reason

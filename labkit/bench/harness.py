@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -84,6 +85,9 @@ def entries_for(kernels: Any) -> list[Entry]:
     entries: dict[str, Entry] = {}
     if isinstance(kernels, str) or not isinstance(kernels, Iterable):
         kernels = [kernels]
+    kernels = list(kernels)
+    if "cl.tensor" in kernels and "cublas" in kernels:  # its fair rival among tensor-core kernels
+        kernels.append("cublas.tf32")
     for given in [*kernels, "numpy"]:
         kernel, params = given if isinstance(given, tuple) else (given, {})
         name = kernel
@@ -132,11 +136,14 @@ def run(entries: list[Entry], cases: Sequence[Case], device: Any, budget: float)
     return Results(timings, describe_hardware(info if on_device else None))
 
 
-def progress_bar(what: str, total: float) -> Any:
+@contextmanager
+def progress_bar(what: str, total: float) -> Iterator[Any]:
     """It appears only once the work has gone on for a while, and leaves nothing behind."""
     quiet = True if os.environ.get("LABKIT_QUIET") else None  # None: only where someone can see it
     style = {"delay": 2, "leave": False, "bar_format": "{l_bar}{bar}| {elapsed}"}
-    return tqdm(desc=what, total=total, disable=quiet, **style)
+    with tqdm(desc=what, total=total, disable=quiet, **style) as bar:
+        yield bar
+        bar.n = total  # a notebook keeps an unfinished bar, in red
 
 
 @dataclass

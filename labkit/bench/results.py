@@ -82,6 +82,19 @@ class Results:
     def kernels(self) -> list[str]:
         return list(dict.fromkeys(timing.kernel for timing in self.timings))
 
+    @property
+    def caveat(self) -> str:
+        """What a fair comparison of cl.tensor with cuBLAS has to say, if there is one here."""
+        names = ("cl.tensor", "cublas", "cublas.tf32")
+        timings = [self.find(name) for name in names] if self.timings else []
+        if not (timings and timings[0].seconds and timings[1].seconds):
+            return ""
+        errors = ", ".join(f"{t.kernel} {t.error:.1e}" for t in timings if t.seconds)
+        return (
+            "cl.tensor and cublas.tf32 use tensor cores, and cuBLAS's float32 does not. "
+            f"Relative errors at n = {self.cases[-1].n}: {errors}."
+        )
+
     def find(self, kernel: str, case: Case | None = None) -> Timing:
         """A contender's timing on `case`, by default the last. Blank if it did not take part."""
         case = case or self.cases[-1]
@@ -124,7 +137,7 @@ class Results:
                 f"{'kernel':{width}}   GFLOP/s   × NumPy     median  spread   transfer     error",
             ]
             lines += [f"{t.kernel:{width}} {self._row(t)}" for t in self.timings if t.case == case]
-        return "\n".join(lines)
+        return "\n".join([*lines, "", self.caveat]).rstrip()
 
     def _row(self, t: Timing) -> str:
         if not (t.seconds and t.low and t.high):

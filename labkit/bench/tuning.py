@@ -46,13 +46,15 @@ class Landscape:
         tried = sum(not isinstance(cell, str) for cell in self.cells.values())
         head = f"{self.kernel} on {self.machine}, {self.case.label}"
         head += f": timed {tried} of {len(self.cells)} settings"
+        return f"{head}.\n{self.verdict}"
+
+    @property
+    def verdict(self) -> str:
+        present = f"the present settings, at {figure(self.present)} GFLOP/s"
         if not self.best:
-            return f"{head}.\nNone beats the present settings, at {figure(self.present)} GFLOP/s."
+            return f"In a play-off none clearly beats {present}."
         settings = ", ".join(f"{name}={size}" for name, size in self.best.items())
-        return (
-            f"{head}.\nThe best is {settings}, at {figure(self.gflops)} GFLOP/s. "
-            f"The present settings give {figure(self.present)}."
-        )
+        return f"In a play-off {settings}, at {figure(self.gflops)}, beats {present}."
 
 
 def tune(

@@ -39,8 +39,8 @@ def prepare(
 ) -> Launch:  # fmt: skip
     """A launch that serves all operands with these shapes and strides."""
     (m, n), k, dtype, width = c.shape, len(b), a.dtype, checked_width(width)
-    if 1 in (m, n) and (launch := _matvec(host, a, b, c, width)):
-        return launch
+    if 1 in (m, n) and (matvec := _matvec(host, a, b, c, width)):
+        return matvec
     down, across = _thread_grid(m, n, width, host.workers(m * n * k // STEPS_PER_THREAD))
     depth, workers = _even_block(k, block_k, 1), down * across
     a_shape = (_even_block(pieces(m, down), block_m, ROWS) // ROWS * depth, ROWS)

@@ -209,7 +209,9 @@ def _kernel(context: Any, device: Any, source: Source, function: str) -> tuple[A
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
     try:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            program = cl.Program(context, source.complete()).build(options, [device])
+            program = cl.Program(context, f"{source.prelude()}{source.text}\n").build(
+                options, [device]
+            )
     except cl.Error as error:
         raise _compile_error(source, str(error)) from None
     names = [name for name in program.kernel_names.split(";") if name]
@@ -223,10 +225,11 @@ def _kernel(context: Any, device: Any, source: Source, function: str) -> tuple[A
 
 def _compile_error(source: Source, log: str) -> CompileError:
     """The compiler's errors, each under the line that it is about."""
-    lines = source.text.split("\n")
+    lines, before = source.text.split("\n"), source.prelude().count("\n")
     # Drivers write either "file:3:7: error: text" or "error: file:3:7: text".
     pattern = r"^(?=.*error)[^\n]*?:(\d+):\d+(?: <[^>]*>)?: (?:(?:fatal )?error: )?(.*)$"
-    found = [(min(int(n), len(lines)), text) for n, text in re.findall(pattern, log, re.MULTILINE)]
+    errors = re.findall(pattern, log, re.MULTILINE)
+    found = [(max(1, min(int(n) - before, len(lines))), text) for n, text in errors]
     if not found:
         return CompileError(f"{source.name} did not compile:\n{log}")
     said = [f"line {n}: {text}\n    {lines[n - 1].strip()}" for n, text in found[:5]]

@@ -18,6 +18,15 @@ def devices() -> list[Any]:
     return list(_find())
 
 
+def have_opencl(what: str) -> bool:
+    """Whether there is a device. If not, it says that `what` is skipped."""
+    if not _find():
+        print(
+            f"Skipped for want of an OpenCL device: {what}. `labkit doctor` says what to install."
+        )
+    return bool(_find())
+
+
 def find_device(device: Any = None) -> Any:
     """The device meant by None (the first), a position in devices(), part of a name, or itself."""
     found = _find()

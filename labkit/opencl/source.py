@@ -23,12 +23,9 @@ class Source(NamedTuple):
     macros: tuple[tuple[str, Any], ...] = ()
 
     def prelude(self) -> str:
-        return "".join(f"#define {name} {value}\n" for name, value in self.macros)
-
-    def complete(self) -> str:
-        """What the compiler gets. Its messages count lines from the start of `text`."""
+        """What the compiler gets before `text`. Some ignore #line, so messages count it too."""
         doubles = "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif\n"
-        return f"{doubles}{self.prelude()}#line 1\n{self.text}\n"
+        return doubles + "".join(f"#define {name} {value}\n" for name, value in self.macros)
 
 
 @cache

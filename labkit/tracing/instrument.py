@@ -18,6 +18,7 @@ from labkit.tracing.c_types import Scopes, Type, part, text_of, unwrap
 from labkit.tracing.preprocess import CONSTANT, GLOBAL, KERNEL, LOCAL, preprocess
 
 _RESTORED = {GLOBAL: "global", LOCAL: "global", CONSTANT: "global", KERNEL: ""}
+_BEFORE = Source("", "").prelude().count("\n")  # lines that compiler messages are moved back by
 _LVALUES = ("identifier", "subscript_expression", "pointer_expression", "field_expression")
 _COMPONENTS = dict(zip("xyzw", range(4), strict=True)) | {f"s{i:x}": i for i in range(16)}
 _VECTOR_CALL = re.compile(r"v(load|store)(a?_half)?(\d*)(_rt[enpz])?")
@@ -91,7 +92,7 @@ class _Rewriter:
             return self.access(node, read=True)
         text = getattr(self, node.type, self.children)(node)
         is_statement = node.type.endswith("statement") or node.type == "declaration"
-        return f"\n#line {_line(node)}\n{text}" if is_statement else text
+        return f"\n#line {_line(node) + _BEFORE}\n{text}" if is_statement else text
 
     def children(self, node: Any, **replaced: str) -> str:
         if not node.children or node.type.endswith("literal"):

@@ -196,13 +196,13 @@ class TracingHost(Host):
         """The numbers and vectors of this call and its callers. An inner name hides an outer."""
         if frame is None or frame.f_code not in self.places:
             return {}
-        found = self._variables(frame.f_back)
+        found: dict[str, Any] = {}
         for name, value in frame.f_locals.items():
             if isinstance(value, int | float):
                 found[name] = value
             elif isinstance(value, np.generic | np.ndarray) and value.size <= 64:
                 found[name] = value.tolist()
-        return found
+        return found | self._variables(frame.f_back) | found  # the inner ones come first
 
 
 class _Module:

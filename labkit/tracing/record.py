@@ -51,6 +51,11 @@ class Memory:
     def size(self) -> int:
         return int(np.prod(self.shape))
 
+    def as_matrix(self, flat: np.ndarray) -> np.ndarray:
+        """A value for each place in memory, in this array's rows and columns."""
+        shaped = flat.reshape(self.shape, order="C" if self.order == "C" else "F")
+        return shaped.reshape(-1, *self.shape[-1:] or (1,))
+
     def element(self, index: int) -> str:
         """How the element at this place in memory is written: A[1, 2]."""
         if not 0 <= index < self.size:
@@ -113,7 +118,7 @@ class Trace:
         """What an input held at the start."""
         memory = self.arrays[self.ids(name)[0]]
         assert memory.initial is not None
-        return memory.initial.reshape(memory.shape, order="C" if memory.order == "C" else "F")
+        return memory.as_matrix(memory.initial)
 
     def ids(self, name: str | None = None, space: str | None = None) -> list[int]:
         """Positions in `arrays`. Several share a name where each thread has its own."""

@@ -45,16 +45,12 @@ def trace(
         raise ValueError(f'order is "C" (row-major) or "F" (column-major), not {order!r}')
     if threads is not None:
         whole_number("threads", threads, 1, 64)
-    name = (
-        kernel.__name__
-        if getattr(kernel, "__module__", "").startswith("labkit.") and callable(kernel)
-        else kernel
-    )
+    name = name_of_other(kernel)
     # No rung makes more than four accesses for a multiply-add, save for padding.
-    expected = (4 * k + 1) * m * n if name not in OTHERS or name == "fixed_gemm" else 3 * m * n
+    expected = (4 * k + 1) * m * n if name in (None, "fixed_gemm") else 3 * m * n
     if expected > LIMIT:
         raise _too_long((m, n, k), expected)
-    if name in OTHERS:
+    if name:
         found = _trace_other(name, m, n, k, dtype, device, params)
     else:
         rung, ring = find_kernel(kernel), find_semiring(semiring)
@@ -76,6 +72,13 @@ def trace(
         if fault.problem in ("exception", "timeout"):
             raise RuntimeError(f"{found.kernel}, {where}{fault.message}")
     return found
+
+
+def name_of_other(kernel: Any) -> str | None:
+    """Where `kernel` is one of labkit's functions that is no product, or is its name."""
+    ours = callable(kernel) and getattr(kernel, "__module__", "").startswith("labkit.")
+    name = kernel.__name__ if ours else kernel
+    return name if name in OTHERS else None
 
 
 def record(

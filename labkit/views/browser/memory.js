@@ -1,0 +1,73 @@
+// Draws a step's arrays: each as a grid, and under it the same elements as they lie in memory.
+
+const THREADS = ["#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#B8A900", "#7B5EA7", "#888888", "#8C510A"];
+
+// Where each array goes. Of several with one name, one for each thread, the latest in use shows.
+function arrange(replay, memory, width) {
+  const shown = new Map();
+  replay.arrays.forEach((array, id) => {
+    if (!shown.has(array.name) || memory[id].latest > memory[shown.get(array.name)].latest) shown.set(array.name, id);
+  });
+  const third = Math.floor((width - 32) / 3);
+  let [x, y, height] = [2, 0, 0];
+  const ids = [...new Set([..."ABC", ...shown.keys()])].filter((name) => shown.has(name)).map((name) => shown.get(name));
+  const boxes = ids.map((id) => {
+    const array = replay.arrays[id], size = array.initial.length;
+    const cols = array.shape[array.shape.length - 1] || 1, rows = size / cols;
+    const wide = !"ABC".includes(array.name) && cols * 14 > third;
+    const room = wide ? Math.min(width - 4, Math.max(third, cols * 20)) : third;
+    const cell = Math.max(1, Math.floor(Math.min(26, room / cols, Math.max(190 / rows, Math.min(14, 420 / rows)))));
+    // Memory comes in runs: a cache line, a sector, or one word in each of the 32 banks.
+    const run = array.local ? Math.max(1, 128 / array.itemsize) : array.perLine;
+    const thin = Math.max(1, Math.min(size <= 64 ? 12 : size <= 256 ? 7 : 3, Math.floor((room - 4) / run)));
+    const perRow = array.local ? 1 : Math.max(1, Math.floor((room + 4) / (run * thin + 4)));
+    const tall = size <= 256 ? 14 : size <= 2048 ? 7 : 3;
+    if (x + room > width) [x, y] = [2, height + 6];
+    const box = { id, array, x, y, rows, cols, cell, run, thin, perRow, tall, room, below: y + 38 + rows * cell };
+    height = Math.max(height, box.below + Math.ceil(size / run / perRow) * tall + 2);
+    x += room + 14;
+    return box;
+  });
+  return [boxes, height];
+}
+
+function drawMemory(board, replay, [first, last], { memory, cached }) {
+  const e = replay.e, [boxes, height] = arrange(replay, memory, board.width);
+  const threads = !replay.opencl && replay.workers > 1;
+  board.begin(height);
+  for (const { id, array, x, y, rows, cols, cell, run, thin, perRow, tall, room, below } of boxes) {
+    const { values, touched, writer } = memory[id];
+    const now = new Set(id === e.array[first] ? e.index.subarray(first, last + 1) : []);
+    const pointed = board.pointed && board.pointed[0] === id ? board.pointed[1] : -1;
+    const runs = array.local ? "32 banks to a row" : replay.opencl ? "32-byte sectors" : `${replay.cache[1]}-byte lines`;
+    board.text(`${array.name}  ${array.shape.join(" × ")}${array.local ? ", local" : ""}`, x, y + 9, { bold: true, room });
+    board.text(`in memory: ${runs}`, x, below - 8, { size: 10, room });
+    const corner = (n) => [x + (n % perRow) * (run * thin + 4), below + Math.floor(n / perRow) * tall];
+
+    for (let index = 0; index < values.length; index++) {
+      const [row, col] = array.columnMajor ? [index % rows, Math.floor(index / rows)] : [Math.floor(index / cols), index % cols];
+      const byThread = threads && array.name === "C" && writer[index] >= 0;
+      const colour = byThread ? THREADS[writer[index] % THREADS.length] : array.colour;
+      const outline = now.has(index), n = Math.floor(index / run), [left, top] = corner(n);
+      // Colour fades with the time since the last use, which leaves a trail.
+      const trail = touched[index] < 0 ? 0.1 : 0.28 + 0.4 * Math.exp((touched[index] - last) / (8 * (last - first + 3)));
+      const strength = outline ? 0.8 : byThread ? Math.max(trail, 0.5) : trail;
+      const blank = Number.isNaN(values[index]) && !outline;
+      const [across, down] = [x + col * cell, y + 20 + row * cell], along = left + (index % run) * thin;
+      board.cell([id, index], across, down, cell, cell, { colour: blank ? null : colour, strength, outline, label: cell >= 14 ? short(values[index], 2) : "" });
+      const held = replay.opencl ? outline : cached.has(array.firstLine + n);
+      board.cell([id, index], along, top, thin, tall - (tall > 3 ? 3 : 0), { colour: array.colour, strength: held ? 0.95 : 0.22, outline: outline && tall > 7 });
+      if (index === pointed) {
+        board.outline(across - 1, down - 1, cell + 1, cell + 1, board.ink, true);
+        board.outline(along - 2, top - 2, thin + 3, tall, board.ink, true);
+      }
+    }
+    if (!array.local) {
+      for (const n of new Set([...now].filter((i) => i >= 0 && i < values.length).map((i) => Math.floor(i / run)))) {
+        const [left, top] = corner(n);
+        board.outline(left - 1, top - 1, Math.min(run, values.length - n * run) * thin + 1, tall - 2);
+      }
+    }
+  }
+  board.end();
+}

@@ -1,0 +1,32 @@
+"""The base of the two views that draw in the browser."""
+
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import traitlets
+
+from labkit.views.plot import Plot, as_bundle
+
+
+def read(*names: str) -> str:
+    """These files of browser/, end to end. A widget's script is one module, with no imports."""
+    folder = Path(__file__).parent / "browser"
+    return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
+
+
+class Canvas(anywidget.AnyWidget):
+    _css = read("style.css")
+    scene = traitlets.Dict().tag(sync=True)
+
+    def still(self) -> Plot:
+        """The picture that a saved notebook shows."""
+        raise NotImplementedError
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        live, _ = super()._repr_mimebundle_(**options) or ({}, {})
+        picture, metadata = as_bundle(self.still().png())
+        return live | picture | {"text/plain": repr(self)}, metadata
+
+    def __repr__(self) -> str:
+        return "<interactive view: run this cell to use it>"

@@ -1,0 +1,173 @@
+"""One trace, packed up for the browser to play."""
+
+from typing import Any
+
+import numpy as np
+
+from labkit.errors import Unsupported
+from labkit.kernel import pieces
+from labkit.tracing import analysis
+from labkit.tracing.record import WATCHED, Memory, Trace
+from labkit.views.canvas import Canvas, read
+from labkit.views.plot import COLOURS, Plot, as_text, colour_of, grid
+
+#: Size, line and ways. So small that a problem one can follow by eye already overflows it.
+CACHE = (256, 32, 8)
+_MOST_CELLS = 1 << 16
+
+
+class Player(Canvas):
+    _esm = read("board.js", "replay.js", "memory.js", "stepper.js")
+
+    def __init__(self, trace: Trace, step: int = 0, cache: tuple[int, int, int] = CACHE) -> None:
+        if not can_play(trace):
+            cells = sum(memory.size for memory in trace.arrays)
+            raise Unsupported(
+                f"the stepper shows up to {WATCHED:,} accesses to {_MOST_CELLS:,} elements, and "
+                f"this trace has {len(trace):,} to {cells:,}. Use smaller sizes"
+            )
+        self.recorded, self.step = trace, step
+        super().__init__(scene=_scene(trace, step, cache))
+
+    def still(self) -> Plot:
+        figure = Plot(3.7)
+        self.sketch(figure, figure.add_gridspec()[0])
+        return figure
+
+    def sketch(self, figure: Plot, area: Any, columns: int = 104) -> None:
+        """The source and the arrays at the opening step, or else a third of the way through."""
+        trace, events = self.recorded, self.recorded.events
+        if not len(events):
+            return
+        step = min(self.step, len(events) - 1) or len(events) // 3
+        now, ids = events[step], [trace.ids(name)[0] for name in _names(trace)][: columns // 20]
+        cells = area.subgridspec(2, len(ids), height_ratios=[1, 1.5])
+        ax = figure.add_subplot(cells[0, :], frameon=False, xticks=[], yticks=[], ylim=(6.5, -0.5))
+        ax.set_title(
+            as_text(f"{trace.kernel}, access {step + 1:,} of {len(events):,}"), size=10, loc="left"
+        )
+        lines, first = trace.sources[now["source"]].text.split("\n"), max(0, now["line"] - 5)
+        for row, text in enumerate(lines[first : first + 7]):
+            shown = as_text(f"{first + row + 1:3} {text[: columns - 4]}")
+            ax.text(
+                0,
+                row,
+                shown,
+                family="monospace",
+                size=8.5,
+                va="center",
+                clip_on=True,
+                in_layout=False,
+            )
+        ax.axhspan(
+            now["line"] - first - 1.5, now["line"] - first - 0.5, color="#F0E442", alpha=0.4, lw=0
+        )
+        for column, number in enumerate(ids):
+            memory = trace.arrays[number]
+            mine = (events["array"] == number) & ~events["outside"]
+            mine &= (events["group"] == now["group"]) | (memory.space != "local")
+            past, values = events[: step + 1][mine[: step + 1]], _initial(memory)
+            values[past["index"][past["write"]]] = past["value"][past["write"]]
+            lit = np.isin(
+                np.arange(memory.size),
+                events["index"][mine & (events["request"] == now["request"])],
+            )
+            shade = np.where(
+                lit, 0.8, np.where(np.isin(np.arange(memory.size), past["index"]), 0.35, 0.08)
+            )
+            values, shade, lit = (memory.as_matrix(x) for x in (values, shade, lit))
+            grid(figure.add_subplot(cells[1, column]), values, memory.name, shade=shade, lit=lit)
+
+
+def can_play(trace: Trace) -> bool:
+    return len(trace) <= WATCHED and sum(memory.size for memory in trace.arrays) <= _MOST_CELLS
+
+
+def _names(trace: Trace) -> list[str]:
+    return list(dict.fromkeys(memory.name for memory in trace.arrays if memory.size))
+
+
+def _scene(trace: Trace, step: int, cache: tuple[int, int, int]) -> dict[str, Any]:
+    opencl = any(launch.grid for launch in trace.launches)
+    in_cache = np.isin(trace.events["array"], trace.ids(space="global")) & ~trace.events["outside"]
+    hit = np.zeros(len(trace), bool)
+    hit[in_cache] = trace.cache(*cache).hit
+
+    # A warp's request is one step, so its accesses gather where the last of them was made.
+    latest = np.zeros(trace.events["request"].max(initial=0) + 1, int)
+    latest[trace.events["request"]] = np.arange(len(trace))
+    order = np.argsort(latest[trace.events["request"]], kind="stable")
+    events, costs = trace.events[order], np.zeros_like(latest)
+    if opencl:
+        far = trace.accesses(space="global")
+        for requests, cost in (
+            analysis.sectors(far["request"], trace.addresses(far)),
+            trace.conflicts_by_request(),
+        ):
+            costs[requests] = cost
+
+    columns = {name: events[name] for name in events.dtype.names or () if name != "epoch"}
+    columns |= {
+        "hit": hit[order],
+        "cost": costs[events["request"]] * (np.diff(events["request"], prepend=-1) != 0),
+    }
+    scopes, variables = _variables(trace)
+    columns |= scopes | {"scope": scopes["scope"][order]}
+
+    line, first_line, arrays = analysis.SECTOR if opencl else cache[1], 0, []
+    for memory in trace.arrays:
+        arrays.append({
+            "name": memory.name, "shape": memory.shape, "columnMajor": memory.order == "F",
+            "itemsize": memory.dtype.itemsize, "local": memory.space == "local",
+            "colour": colour_of(memory.name), "initial": _column(_initial(memory)),
+            "firstLine": first_line, "perLine": max(1, line // memory.dtype.itemsize),
+        })  # fmt: skip
+        first_line += pieces(memory.size * memory.dtype.itemsize, line)
+    names = _names(trace)
+    return {
+        "columns": {name: _column(values) for name, values in columns.items()},
+        "arrays": arrays,
+        "variables": variables,
+        "sources": [source.text.rstrip() for source in trace.sources],
+        "launches": [
+            {"group": x.group, "groups": list(map(pieces, x.grid, x.group))} for x in trace.launches
+        ],
+        "colours": {name: COLOURS[name] for name in "ABC" if name in names},
+        "result": trace.ids("C" if "C" in names else names[-1])[0],
+        "workers": int(events["worker"].max(initial=0)) + 1,
+        "start": int(np.argmax(order == min(step, len(order) - 1))) if len(order) else 0,
+        "opencl": opencl, "cache": cache, "lines": first_line, "remark": trace.remark,
+    }  # fmt: skip
+
+
+def _variables(trace: Trace) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Each distinct "name = value" once, and for each access a run of positions in that list."""
+    texts: dict[tuple[str, Any], int] = {}
+    scope, starts, entries, previous = np.zeros(len(trace), int), [0, 0], [], None
+    for step, variables in enumerate(trace.variables[: len(trace)]):
+        if variables is not previous:
+            pairs = ((name, str(x) if isinstance(x, list) else x) for name, x in variables.items())
+            entries += [texts.setdefault(pair, len(texts)) for pair in pairs]
+            starts.append(len(entries))
+        scope[step], previous = len(starts) - 2, variables
+    shown = [
+        f"{name} = {x:.7g}"
+        if isinstance(x, float)
+        else f"{name} = {str(x).replace('.0,', ',').replace('.0]', ']')}"
+        for name, x in texts
+    ]
+    return {
+        "scope": scope,
+        "scopeStarts": np.array(starts),
+        "scopeEntries": np.array(entries, int),
+    }, shown
+
+
+def _initial(memory: Memory) -> np.ndarray:
+    return np.full(memory.size, np.nan) if memory.initial is None else memory.initial.astype(float)
+
+
+def _column(values: np.ndarray) -> dict[str, Any]:
+    if values.dtype.kind == "f":
+        return {"kind": "Float64Array", "bytes": values.astype("<f8").tobytes()}
+    return {"kind": "Int32Array", "bytes": values.astype("<i4").tobytes()}

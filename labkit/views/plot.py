@@ -1,0 +1,125 @@
+"""What all the pictures share: their colours, their frame, and a matrix drawn as a grid."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from PIL import Image
+
+#: From Okabe and Ito's palette, which stays distinct under the common colour blindnesses.
+COLOURS = {"A": "#0072B2", "B": "#E69F00", "C": "#009E73", "other": "#CC79A7", "wrong": "#D55E00"}
+WIDTH = 8.2  # inches: a notebook's width on a 1280-pixel screen
+_FROM_A, _FROM_B = ("a", "interleaved"), ("b", "bt", "bs", "transposed")
+
+
+class Plot(Figure):
+    """A figure that shows itself in a notebook. Its white ground reads in either theme."""
+
+    def __init__(self, height: float = 3.2) -> None:
+        super().__init__((WIDTH, height), layout="constrained", facecolor="white")
+
+    def png(self) -> bytes:
+        full, small = io.BytesIO(), io.BytesIO()
+        self.savefig(full, format="png", dpi=130, pil_kwargs={"compress_level": 1})
+        # A palette makes the file a third of the size.
+        picture = Image.open(full).convert("RGB")
+        picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+            small, "png"
+        )
+        return small.getvalue()
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        return as_bundle(self.png())
+
+    def __repr__(self) -> str:
+        return "<plot>"
+
+
+def as_bundle(png: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
+    return {"image/png": base64.b64encode(png).decode()}, {"image/png": {"width": int(100 * WIDTH)}}
+
+
+def subplots(rows: int = 1, cols: int = 1, height: float = 3.2, **options: Any) -> tuple[Plot, Any]:
+    """As pyplot.subplots, at a notebook's width. End a cell with the figure to show it."""
+    figure = Plot(height)
+    axes = figure.subplots(rows, cols, **options)
+    for ax in figure.axes:
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def colour_of(name: str) -> str:
+    """A copy of an operand, such as a_tile or "B panels", keeps that operand's colour."""
+    words = set(name.lower().replace("_", " ").split())
+    if name == "As" or words & set(_FROM_A):
+        return COLOURS["A"]
+    return COLOURS["B" if words & set(_FROM_B) else "C" if "c" in words else "other"]
+
+
+def as_text(label: str) -> str:
+    """Keeps matplotlib from reading a user's text as mathematics."""
+    return label.replace("$", r"\$")
+
+
+def plain_ticks(axis: Any) -> None:
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def grid(
+    ax: Any,
+    values: Any,
+    name: str = "",
+    *,
+    shade: Any = 0.25,
+    lit: Any = None,
+    title: str | None = None,
+) -> None:
+    """Draw a matrix in `name`'s colour. NaN is left blank. `shade`, from 0 to 1, is how strong
+    each cell's colour is, and the cells where `lit` is true get an outline."""
+    values = np.atleast_2d(np.asarray(values, float))
+    strength = np.broadcast_to(shade, values.shape)[..., None]
+    tint = np.array(to_rgb(COLOURS.get(name) or colour_of(name)))
+    ax.imshow(1 - strength * (1 - tint), interpolation="nearest")
+    (rows, cols), box = values.shape, ax.get_position(original=True)
+    inches = np.array([box.width, box.height]) * ax.figure.get_size_inches()
+    cell = 72 * min(inches[0] / cols, inches[1] / rows)
+    labels = {at: f"{value:.4g}" for at, value in np.ndenumerate(values) if value == value}
+    size = min(10, 0.8 * cell, 1.45 * cell / max(map(len, labels.values()), default=1))
+    for (row, col), label in labels.items() if size >= 4 else ():
+        ink = "white" if (1 - strength[row, col] * (1 - tint)).mean() < 0.5 else "black"
+        ax.text(
+            col,
+            row,
+            label,
+            ha="center",
+            va="center_baseline",
+            size=size,
+            color=ink,
+            in_layout=False,
+        )
+    if cell >= 4:
+        ax.hlines(np.arange(rows + 1) - 0.5, -0.5, cols - 0.5, "0.75", lw=0.5, clip_on=False)
+        ax.vlines(np.arange(cols + 1) - 0.5, -0.5, rows - 0.5, "0.75", lw=0.5, clip_on=False)
+    for row, col in np.argwhere(lit) if lit is not None else ():
+        ax.add_patch(
+            Rectangle(
+                (col - 0.5, row - 0.5),
+                1,
+                1,
+                fill=False,
+                lw=min(2, cell / 6),
+                zorder=3,
+                clip_on=False,
+            )
+        )
+    ax.set_title(as_text(name if title is None else title), size=10)
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0, labelsize=7, labelcolor="0.4")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))

@@ -1,0 +1,161 @@
+"""The stepper with its controls, and two kernels side by side."""
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+import ipywidgets as widgets
+
+from labkit.ladder import LADDER, find_kernel
+from labkit.opencl.discovery import devices
+from labkit.tracing.record import Trace
+from labkit.tracing.tracer import name_of_other, trace
+from labkit.views.panel import Panel, explore
+from labkit.views.player import CACHE, Player
+from labkit.views.plot import Plot
+from labkit.views.source import diff
+
+ORDERS = {"row-major": "C", "column-major": "F"}
+#: Up to 16 × 16 × 16, every rung's trace fits the stepper.
+SIZES = range(1, 17)
+_TILES = (2, 4, 8, 16)
+
+
+def stepper(
+    kernel: Any = "cpu.naive",
+    m: int = 4,
+    n: int = 4,
+    k: int = 4,
+    *,
+    kernels: Sequence[Any] | None = None,
+    order: str = "C",
+    cache: tuple[int, int, int] = CACHE,
+    step: int = 0,
+    **options: Any,
+) -> Any:
+    """Step through a kernel's real source, or through a trace that you already have.
+
+    `kernels` fills the menu, by default with every rung. `cache` is (size, line, ways) in bytes.
+    `options` go to `lk.trace`.
+    """
+    if isinstance(kernel, Trace):
+        return Player(kernel, step, cache)
+    if name := name_of_other(kernel):
+        sizes = _sizes(m, n, k if name == "fixed_gemm" else None)
+        return explore(lambda **size: Player(trace(name, **size, **options), step, cache), **sizes)
+
+    if kernels is None:
+        backends = ("cpu", "opencl") if devices() else ("cpu",)
+        kernels = [x.name for x in LADDER if x.backend in backends and x.name != "cl.tensor"]
+    menu = {rung.name: rung for rung in map(find_kernel, kernels)}
+    first = find_kernel(kernel)
+    menu[first.name] = first
+    settings = {name for rung in menu.values() for name in rung.choices}
+    controls = {"kernel": (menu, first), "order": (ORDERS, order)}
+    if "loops" in settings:
+        controls["loops"] = (
+            find_kernel("cpu.reordered").choices["loops"],
+            options.pop("loops", "ikj"),
+        )
+    if "tile" in settings:
+        controls["tile"] = _TILES, options.pop("tile", first.small.get("tile", 4))
+    if "threads" in options:
+        controls["threads"] = range(1, 9), options.pop("threads")
+
+    def draw(kernel: Any, **chosen: Any) -> Player:
+        given = {
+            x: v for x, v in (options | chosen).items() if x in kernel.choices or x not in settings
+        }
+        return Player(trace(kernel, **given), step, cache)
+
+    def hide_unused(_: Any = None) -> None:
+        for name in settings & set(controls):
+            used = name in panel.controls["kernel"].value.choices
+            panel.controls[name].layout.display = None if used else "none"
+
+    panel = explore(draw, **_sizes(m, n, k), **controls)
+    panel.controls["kernel"].observe(hide_unused, "value")
+    hide_unused()
+    return panel
+
+
+class _Pair(widgets.HBox):
+    def __init__(self, players: list[Player]) -> None:
+        self.players, halves = players, []
+        for player in players:
+            title = widgets.HTML(f"<b>{html.escape(player.recorded.kernel)}</b>")
+            halves.append(widgets.VBox([title, player], layout={"width": "50%"}))
+        super().__init__(halves)
+
+    def still(self) -> Plot:
+        figure = Plot(3.0)
+        halves = figure.add_gridspec(1, 2)
+        for side, player in enumerate(self.players):
+            player.sketch(figure, halves[side], columns=60)
+        return figure
+
+
+def compare(
+    first: Any,
+    second: Any,
+    m: int = 8,
+    n: int = 8,
+    k: int = 8,
+    *,
+    order: str = "C",
+    cache: tuple[int, int, int] = CACHE,
+    **options: Any,
+) -> Panel:
+    """Two kernels on one problem, with their counts and the diff. Each may be a pair of a
+    kernel and its settings."""
+    pair = [with_settings(first), with_settings(second)]
+    changes = widgets.Accordion([widgets.HTML(_coloured(diff(pair[0][0], pair[1][0]).text))])
+    changes.set_title(0, "The difference between their sources")
+
+    def draw(**chosen: Any) -> list[Any]:
+        traces = [labelled_trace(*each, **chosen, **options) for each in pair]
+        return [_counts(traces, cache), _Pair([Player(t, 0, cache) for t in traces])]
+
+    panel = explore(draw, **_sizes(m, n, k), order=(ORDERS, order))
+    panel.children += (changes,)
+    return panel
+
+
+def with_settings(given: Any) -> tuple[Any, dict[str, Any]]:
+    return given if isinstance(given, tuple) else (given, {})
+
+
+def labelled_trace(kernel: Any, settings: dict[str, Any], /, *sizes: int, **options: Any) -> Trace:
+    found = trace(kernel, *sizes, **options | settings)
+    found.kernel = " ".join([found.kernel, *(f"{name}={x}" for name, x in settings.items())])
+    return found
+
+
+def _sizes(m: int, n: int, k: int | None) -> dict[str, Any]:
+    return {
+        name: (SIZES, size) for name, size in zip("mnk", (m, n, k), strict=True) if size is not None
+    }
+
+
+def _counts(traces: list[Trace], cache: tuple[int, int, int]) -> str:
+    rows: dict[str, Any] = {"reads": Trace.reads, "writes": Trace.writes}
+    if any(t.launches[0].grid for t in traces):
+        rows |= {"sectors": Trace.sectors, "bank conflicts": Trace.bank_conflicts}
+    if not all(t.launches[0].grid for t in traces):
+        rows["cache misses"] = lambda t: t.cache(*cache).misses
+    width = max(len(t.kernel) for t in traces)
+    lines = [" " * width + "".join(f"{name:>16}" for name in rows)]
+    lines += [
+        f"{t.kernel:{width}}" + "".join(f"{count(t):16,}" for count in rows.values())
+        for t in traces
+    ]
+    return "\n".join(lines)
+
+
+def _coloured(changes: str) -> str:
+    tints = {"+": "rgb(0 158 115 / 22%)", "-": "rgb(213 94 0 / 22%)"}
+    lines = (
+        f'<div style="background: {tints.get(line[:1], "none")}">{html.escape(line)}</div>'
+        for line in changes.split("\n")
+    )
+    return f'<pre style="font: 12px/17px monospace">{"".join(lines)}</pre>'
