@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from labkit.cpu.partition import is_stack
 from labkit.cpu.rungs import can_unroll
 from labkit.kernel import Kernel, Order, Params
 from labkit.ladder import RUNGS
@@ -26,7 +27,7 @@ class Plan(NamedTuple):
 
     def run(self, machine: Any, a: Any, b: Any, c: Any) -> None:
         if self.swapped:
-            a, b, c = b.T, a.T, c.T
+            a, b, c = (x.T if len(x.shape) == 2 else x.swapaxes(1, 2) for x in (b, a, c))
         self.rung.run(machine, a, b, c, self.params)
 
 
@@ -51,6 +52,8 @@ def fastest(product: Product, device: Device | None) -> Kernel:
     m, n, k = product.sizes
     floats = product.work.kind == "f"
     if device is None:
+        if product.batch and is_stack(product.batch[-1], m, n, k):
+            return RUNGS["cpu.packed"]
         if floats and product.semiring is PLUS_TIMES and can_unroll(m, n) and m * n * k <= TINY:
             return RUNGS["cpu.unrolled" if product.batch else "cpu.naive"]
         return RUNGS["cpu.naive" if m * n * k <= TINY else "cpu.packed"]

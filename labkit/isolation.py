@@ -5,7 +5,9 @@ This guards against mistakes: a crash, or a loop without end. It is no sandbox.
 
 import contextlib
 import faulthandler
+import io
 import linecache
+import marshal
 import os
 import pickle
 import re
@@ -15,6 +17,8 @@ import sys
 import tempfile
 import threading
 import traceback
+import types
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -46,7 +50,7 @@ def stream(
     """What generator(*args) yields there. Each item must come within `patience` seconds."""
     # A notebook cell is no file, so its text has to travel with the functions from it.
     cells = {name: entry for name, entry in linecache.cache.items() if entry[1:2] == (None,)}
-    job = cloudpickle.dumps((cells, generator, args))
+    job = _dumps((cells, generator, args))
     command = [sys.executable, "-c", f"import {__name__} as i; i.serve({patience})"]
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONUNBUFFERED": "1"}
     with tempfile.TemporaryFile() as printed:
@@ -80,7 +84,7 @@ def serve(patience: float) -> None:
     os.dup2(2, 1)  # what the kernel prints must not mix with the answers
 
     def send(kind: str, value: Any) -> None:
-        answers.write(cloudpickle.dumps((kind, value)))
+        answers.write(_dumps((kind, value)))
         answers.flush()
         # This timer needs no GIL, says where the code was stuck, and works if the parent is gone.
         faulthandler.dump_traceback_later(patience, exit=True)
@@ -96,6 +100,20 @@ def serve(patience: float) -> None:
     except Exception as error:
         error.add_note("".join(traceback.format_tb(error.__traceback__)[-2:]).rstrip())
         send("error", error)
+
+
+class _Pickler(cloudpickle.Pickler):
+    """cloudpickle may drop a function's file name, which is how its source is found."""
+
+    dispatch_table = ChainMap(
+        {types.CodeType: lambda code: (marshal.loads, (marshal.dumps(code),))},
+        cloudpickle.Pickler.dispatch_table,
+    )
+
+
+def _dumps(value: Any) -> bytes:
+    _Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
 
 
 def _receive(child: Any, patience: float) -> tuple[str, Any]:

@@ -32,8 +32,8 @@ def matmul(
     `from_opencl` returns. `params` are that rung's settings, such as tile=16. `threads` is the
     most CPU threads to use. `device` is one of `devices()`, its position, or part of its name.
     """
-    if kernel == "auto" and semiring == "plus_times" and device is None and not params:
-        result = quick.attempt(a, b, out, threads)
+    if kernel in quick.KERNELS and semiring == "plus_times" and device is None and not params:
+        result = quick.attempt(a, b, out, threads, kernel)
         if result is not None:
             return result
     product = operands.describe(a, b, find_semiring(semiring))

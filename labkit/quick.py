@@ -1,7 +1,7 @@
 """A short cut for `matmul` on plain matrices, which remembers the launch for each shape.
 
 Checking operands and planning blocks takes longer than a small product does. The kernels are
-the ones that kernel="auto" picks on the general path.
+the ones that the general path would run.
 """
 
 from functools import lru_cache
@@ -17,8 +17,10 @@ from labkit.dispatch import TINY
 from labkit.ladder import RUNGS
 from labkit.operands import order_of
 
+KERNELS = ("auto", "cpu.packed")
 
-def attempt(a: Any, b: Any, out: Any, threads: Any) -> Any:
+
+def attempt(a: Any, b: Any, out: Any, threads: Any, kernel: str) -> Any:
     """a @ b, or None if these operands need the general path."""
     if type(a) is not np.ndarray or type(b) is not np.ndarray or out is not None:
         return None
@@ -29,9 +31,9 @@ def attempt(a: Any, b: Any, out: Any, threads: Any) -> Any:
         return None
     if len(a) * b.nbytes >= 2 * partition.MATVEC_BYTES_PER_THREAD:
         threads = threads or hardware.default_threads()
-    key = threads, storage.stores
+    key = threads, kernel, storage.stores
     if key not in slot:
-        slot[key] = _prepare(a, b, threads)
+        slot[key] = _prepare(a, b, threads, kernel)
     return slot[key](a, b)
 
 
@@ -45,9 +47,9 @@ def _slot(
     return {} if matrices and floats and 0 not in a_shape + b_shape else None
 
 
-def _prepare(a: np.ndarray, b: np.ndarray, threads: int | None) -> Any:
+def _prepare(a: np.ndarray, b: np.ndarray, threads: int | None, kernel: str) -> Any:
     host, order, shape, dtype = Host(threads=threads), order_of(a, b), (len(a), b.shape[1]), a.dtype
-    c, tiny = np.empty(shape, dtype, order), len(a) * b.size <= TINY
+    c, tiny = np.empty(shape, dtype, order), kernel == "auto" and len(a) * b.size <= TINY
     swapped = order == "F" and not tiny
     if tiny:
         launch = host.compile("naive", a, b, c, strided=True)

@@ -218,3 +218,21 @@ def test_device_views_out_and_gemm(to_device, rng):
 def test_import_is_light():
     code = "import sys, labkit; print({'numba', 'pyopencl', 'matplotlib'} & set(sys.modules))"
     assert python(code).strip() == "set()"
+
+
+@pytest.mark.parametrize("turn", [lambda x: x, lambda x: x.swapaxes(1, 2), lambda x: x[:, ::-1]])
+def test_a_large_stack_of_tiny_products(turn, rng):
+    a, b = (turn(rng.integers(-9, 9, (5001, 3, 3)).astype("f8")) for _ in range(2))
+    np.testing.assert_array_equal(lk.matmul(a, b, threads=2), a @ b)
+    np.testing.assert_array_equal(lk.matmul(a[0], b), a[0] @ b)
+    np.testing.assert_array_equal(lk.matmul(a, b[0, :, ::-1]), a @ b[0, :, ::-1])
+
+
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+@pytest.mark.parametrize("shape", [(1, 700, 600), (700, 1, 600), (61, 1100, 801), (3, 4, 5)])
+def test_the_remembered_launch_follows_the_operands(shape, orders, rng):
+    m, n, k = shape
+    for _ in range(2):
+        a = rng.integers(-9, 9, (m, k)).astype("f4", orders[0])
+        b = rng.integers(-9, 9, (k, n)).astype("f4", orders[1])
+        np.testing.assert_array_equal(lk.matmul(a, b, threads=2), a @ b)

@@ -27,6 +27,7 @@ from labkit.semiring import SEMIRINGS
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 21
 SAMPLE = 0.02  # seconds. A quicker kernel is repeated, to rise above the clock's own noise
+_BLAS_TYPES = ("float32", "float64")
 _THREADED = ("numpy", "auto", "cpu.packed", "cpu.threaded", "cpu.classic")
 
 
@@ -120,20 +121,35 @@ def run(entries: list[Entry], cases: Sequence[Case], device: Any, budget: float)
             report = check(entry.kernel, cases[0].semiring, device=device)
             if not report.ok:
                 refused[entry.label] = f"it fails its check ({report.problem}). See lk.check"
-    job = (entries, cases, discovery.portable(device), budget / len(cases), refused)
-    if len(refused) < len(learners):
-        steps = isolation.stream(_measure, *job, patience=isolation.PATIENCE + budget / len(cases))
-    else:
-        steps = _measure(*job)
-
     timings: list[Timing] = []
+    job = (entries, cases, discovery.portable(device), budget / len(cases))
     with progress_bar("Timing", len(cases)) as bar:
-        for step in steps:
+        for step in _guarded(job, [entry.label for entry in learners], refused):
             if isinstance(step, Timing):
                 timings.append(step)
-            else:
-                bar.update(step - bar.n)
+            elif isinstance(step, float):
+                bar.update(max(0, step - bar.n))
     return Results(timings, describe_hardware(info if on_device else None))
+
+
+def _guarded(job: Any, learners: list[str], refused: dict[str, str]) -> Iterator[Any]:
+    """With a learner's kernel, measure in a process that can be stopped. If it has to be, go on
+    without the kernel that was running."""
+    entries, cases, device, budget = job
+    running, done = "", 0
+    while not set(learners) <= set(refused):
+        rest = (entries, cases[done // len(entries) :], device, budget, refused)
+        try:
+            for step in isolation.stream(_measure, *rest, patience=isolation.PATIENCE + budget):
+                running = step if isinstance(step, str) else running
+                done += isinstance(step, Timing)
+                yield step
+            return
+        except isolation.Stopped as stop:
+            # A stray write may bring the process down only later, under another's name.
+            blamed = [running] if running in learners else learners
+            refused = dict.fromkeys(blamed, str(stop)) | refused
+    yield from _measure(entries, cases[done // len(entries) :], device, budget, refused)
 
 
 @contextmanager
@@ -163,13 +179,14 @@ class Runner:
 
 def _measure(
     entries: list[Entry], cases: Sequence[Case], device: Any, budget: float, refused: dict[str, str]
-) -> Iterator[Timing | float]:
-    """Timings, and between them how many cases are done."""
+) -> Iterator[Timing | float | str]:
+    """Timings, and between them how many cases are done and who is about to run."""
     for done, case in enumerate(cases):
         problem, notes, runners = Problem(case), dict(refused), {}
         allowance = budget / len(entries) / FEWEST_ROUNDS * 2
         with threadpool_limits(case.threads, "blas"):
             for position, entry in enumerate(entries):
+                yield entry.label
                 try:
                     if entry.label not in notes:
                         runners[entry.label] = prepare(entry, problem, device, allowance)
@@ -182,6 +199,7 @@ def _measure(
             for round_ in range(1, MOST_ROUNDS + 1):
                 # Taking turns spreads any drift in the machine's speed evenly over everyone.
                 for label, runner in runners.items():
+                    yield label
                     runner.take_turn()
                     if case.threads > 1 and label.startswith(_THREADED):
                         _settle()
@@ -199,7 +217,11 @@ def _measure(
 
 def prepare(entry: Entry, problem: Problem, device: Any, allowance: float) -> Runner:
     """Compile it and verify it, unless smaller sizes show that it would take too long."""
-    for small in _smaller(problem.case):
+    case = problem.case  # BLAS is the yardstick, so it always runs
+    is_blas = (
+        entry.kernel == "numpy" and case.semiring == "plus_times" and case.dtype in _BLAS_TYPES
+    )
+    for small in () if is_blas else _smaller(case):
         try:
             probe = contenders.set_up(entry.kernel, entry.params, Problem(small), device)
             took, scale = probe.clock(1), problem.case.operations / small.operations

@@ -63,6 +63,8 @@ def check(
         problem = "timeout" if stop.timed_out else "exception"
         report = replace(report, problem=problem, message=f"{str(stop).capitalize()}.")
         _place(report, rung.function, stop.stack)
+    if not report.ok and rung.learners and (todo := re.search(r"// *TODO: *(.*)", rung.source)):
+        report.todo = todo[1]
     return report
 
 
@@ -103,7 +105,8 @@ class _Trial:
                 yield failure
                 return
 
-        report = Report(name, message=f"It is right on all {len(real or traced)} sizes tried.")
+        tried = f"all {len(real or traced)} sizes" if len(real or traced) > 1 else "the one size"
+        report = Report(name, message=f"It is right on {tried} tried.")
         if budget:
             yield Report(name, size=budget.size)
             if (failure := self.judge(budget.size)) is not None:

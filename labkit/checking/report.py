@@ -36,6 +36,7 @@ class Report:
     got: np.ndarray | None = None
     expected: np.ndarray | None = None
     counts: dict[str, float] = field(default_factory=dict)  #: what the budget asked to be counted
+    todo: str = ""  #: from a `// TODO:` comment that is still in a failing OpenCL source
 
     @property
     def ok(self) -> bool:
@@ -47,7 +48,7 @@ class Report:
     @property
     def unfinished(self) -> bool:
         """Whether this is an exercise's stub, as yet untouched."""
-        return self.problem == "exception" and self.message.startswith("NotImplementedError")
+        return self.message.startswith("NotImplementedError")
 
     def __str__(self) -> str:
         if self.problem is None:
@@ -56,9 +57,11 @@ class Report:
             return f"{self.kernel} is not written yet. {self.message.partition(': ')[2]}".strip()
         size = " with M, N, K = {}, {}, {}".format(*self.size) if self.size else ""
         where = [f"Line {self.line}: {self.code}".rstrip(": ")] if self.line else []
-        if self.problem == "compile":
-            return self.message
-        return "\n".join([f"{self.kernel} {HEADLINES[self.problem]}{size}.", *where, self.message])
+        head = [f"{self.kernel} {HEADLINES[self.problem]}{size}.", *where]
+        todo = (
+            [f"{self.kernel} is not written yet. {self.todo}", "As it stands:"] if self.todo else []
+        )
+        return "\n".join([*todo, *head * (self.problem != "compile"), self.message])
 
     __repr__ = __str__
 

@@ -18,17 +18,30 @@ Launch = Callable[[Any, Any, Any], None]
 
 
 def packed(host: Host, a: Any, b: Any, c: Any, **settings: int) -> None:
-    prepare(host, a, b, c, **settings)(a, b, c)
+    if c.ndim == 2:
+        return prepare(host, a, b, c, **settings)(a, b, c)
+    if is_stack(len(c), *c.shape[1:], b.shape[1]) and b.strides[2] == b.itemsize:
+        workers = host.workers(8 * c.size * b.shape[1] // STEPS_PER_THREAD)
+        sizes = {"N": c.shape[2], "K": b.shape[1]}
+        return host.parallel("stack", a, b, c, workers, strided=True, **sizes)(a, b, c, workers)
+    launch = prepare(host, a[0], b[0], c[0], **settings)
+    for operands in zip(a, b, c, strict=True):
+        launch(*operands)
+
+
+def is_stack(count: int, m: int, n: int, k: int) -> bool:
+    """Whether these products are so many and so small as to repay code for their very shape."""
+    return count >= 256 and max(m, n, k) <= 16
 
 
 def defaults(host: Host, a: Any, b: Any) -> list[Params]:
     width = tile_width(a.itemsize)
-    while width >= 2 * b.shape[1] > 2 and width * a.itemsize > hardware.vector_unit().bytes:
+    while width >= 2 * b.shape[-1] > 2 and width * a.itemsize > hardware.vector_unit().bytes:
         width //= 2  # a narrow C would leave whole registers multiplying padding
     # The deeper a block, the fewer times C is read and written. B's block takes half of L2,
     # which leaves room for what streams through.
     block_k = (384 if a.itemsize == 8 else 512) * (3 if hardware.caches().l2 >> 20 else 2) // 2
-    block_n = min(hardware.caches().l2, 2 << 20) // 2 // (min(block_k, len(b)) * a.itemsize)
+    block_n = min(hardware.caches().l2, 2 << 20) // 2 // (min(block_k, b.shape[-2]) * a.itemsize)
     blocks = {"block_m": 2052, "block_n": block_n, "block_k": block_k}
     return [{"width": width, "narrow": 512, **blocks}]
 

@@ -10,6 +10,7 @@ from labkit.kernel import Params, pieces, round_up
 from labkit.opencl.device import Device
 from labkit.opencl.discovery import is_gpu
 from labkit.opencl.source import C_TYPES, vector_macros
+from labkit.semiring import PLUS_TIMES
 
 #: More sums than this do not fit any GPU's registers, and take minutes to compile.
 MOST_SUMS = 256
@@ -150,7 +151,8 @@ def pipelined(
     _check_sums(item_m * item_n)
     items = tile_m // item_m * (tile_n // item_n)
     device.check_group((items,))
-    if tile_m * depth % (4 * items) or tile_n * depth % (4 * items):
+    fetch = 4 * items  # elements at a time, which must be whole rows and divide each tile
+    if fetch % depth or fetch % tile_n or tile_m * depth % fetch or tile_n * depth % fetch:
         raise DoesNotFit(
             f"tiles of {tile_m} × {depth} and {depth} × {tile_n} do not share out evenly, in "
             f"vectors of 4, among {items} items"
@@ -186,7 +188,8 @@ def pipelined_defaults(device: Device, a: Any, b: Any) -> list[Params]:
     elif a.dtype.itemsize == 4:
         # The largest tile is fastest, as long as its last wave of groups leaves few units idle.
         waves = _groups(a, b, 128, 128) / (2 * device.info.max_compute_units)
-        full = waves / math.ceil(waves) > 0.9
+        # Other semirings take two instructions a step, and do better with fewer sums per item.
+        full = waves / math.ceil(waves) > 0.9 and device.semiring is PLUS_TIMES
         shapes[:0] = [(128, 128, 8, 16, 16)] if full else [(64, 128, 8, 8, 16)] if waves > 1 else []
         shapes.insert(len(shapes) - 3, (64, 64, 8, 8, 16))
     return [dict(zip(names, shape, strict=True)) for shape in shapes]

@@ -7,6 +7,7 @@ import traceback
 import types
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -154,7 +155,7 @@ class TracingHost(Host):
         module = function.__module__ or ""
         if module.startswith(("labkit_", "labkit.")):
             name = module.split("_")[1] if module.startswith("labkit_") else module.split(".")[-1]
-            return self.trace.add_source(f"{name}.py", inspect.getsource(sys.modules[module])), 0
+            return self.trace.add_source(f"{name}.py", inspect.getsource(import_module(module))), 0
         text, before = source_of(function)
         name = (
             Path(function.__code__.co_filename).name if module == WHOLE_FILE else function.__name__

@@ -7,8 +7,9 @@ import numpy as np
 
 from labkit.tracing.record import Trace
 from labkit.views.plot import Plot, as_text, colour_of, grid, plain_ticks, subplots
+from labkit.views.source import with_settings
 from labkit.views.speed import line_style
-from labkit.views.stepper import labelled_trace, with_settings
+from labkit.views.stepper import labelled_trace
 
 _MOST_POINTS = 20_000
 

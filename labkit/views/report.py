@@ -13,7 +13,7 @@ from labkit.views.plot import Plot, grid, subplots
 
 def show_report(report: Report) -> None:
     print(*(textwrap.fill(line, 100) for line in str(report).split("\n")), sep="\n")
-    if report.ok or report.unfinished:
+    if report.ok or report.unfinished or (report.todo and report.problem == "unwritten"):
         return
     got, expected = report.got, report.expected
     if got is not None and expected is not None and (wrong := wrong_cells(got, expected)).any():

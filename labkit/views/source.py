@@ -52,12 +52,18 @@ def source(kernel: Any, *functions: str) -> Listing:
 
 
 def diff(first: Any, second: Any) -> Listing:
-    """What changes from one kernel's source to another's."""
-    old, new = find_kernel(first), find_kernel(second)
-    lines = difflib.unified_diff(
-        old.source.splitlines(), new.source.splitlines(), old.name, new.name, lineterm=""
-    )
+    """What changes from one kernel's source to another's. Each may be (kernel, settings)."""
+    names, texts = [], []
+    for kernel, settings in map(with_settings, (first, second)):
+        loops = [settings["loops"]] if "loops" in settings else []  # one file holds all six
+        names.append(find_kernel(kernel).name)
+        texts.append(source(kernel, *loops).text.splitlines())
+    lines = difflib.unified_diff(texts[0], texts[1], names[0], names[1], lineterm="")
     return Listing("\n".join(lines) or "The two have the same source.", "diff")
+
+
+def with_settings(given: Any) -> tuple[Any, dict[str, Any]]:
+    return given if isinstance(given, tuple) else (given, {})
 
 
 def _python_functions(text: str) -> dict[str, str]:

@@ -13,7 +13,7 @@ from labkit.tracing.tracer import name_of_other, trace
 from labkit.views.panel import Panel, explore
 from labkit.views.player import CACHE, Player
 from labkit.views.plot import Plot
-from labkit.views.source import diff
+from labkit.views.source import diff, with_settings
 
 ORDERS = {"row-major": "C", "column-major": "F"}
 #: Up to 16 × 16 × 16, every rung's trace fits the stepper.
@@ -109,7 +109,7 @@ def compare(
     """Two kernels on one problem, with their counts and the diff. Each may be a pair of a
     kernel and its settings."""
     pair = [with_settings(first), with_settings(second)]
-    changes = widgets.Accordion([widgets.HTML(_coloured(diff(pair[0][0], pair[1][0]).text))])
+    changes = widgets.Accordion([widgets.HTML(_coloured(diff(first, second).text))])
     changes.set_title(0, "The difference between their sources")
 
     def draw(**chosen: Any) -> list[Any]:
@@ -119,10 +119,6 @@ def compare(
     panel = explore(draw, **_sizes(m, n, k), order=(ORDERS, order))
     panel.children += (changes,)
     return panel
-
-
-def with_settings(given: Any) -> tuple[Any, dict[str, Any]]:
-    return given if isinstance(given, tuple) else (given, {})
 
 
 def labelled_trace(kernel: Any, settings: dict[str, Any], /, *sizes: int, **options: Any) -> Trace:

@@ -20,15 +20,18 @@ def pack(block: Array, panels: Array, lanes: int) -> None:
     """Cut `block` into panels of `lanes` columns, laid one under the other."""
     depth, width = block.shape
     whole = width // lanes
+    # Both ways take eight rows of memory at a time: more would fight over the cache's sets.
     if block.strides[1] == block.itemsize:  # rows are contiguous: copy along them, in vectors
-        for k in range(depth):
+        for k0 in range(0, depth, 8):
             for panel in range(whole):
-                store(panels, panel * depth + k, 0, load(block, k, panel * lanes, lanes))
+                for k in range(k0, min(k0 + 8, depth)):
+                    store(panels, panel * depth + k, 0, load(block, k, panel * lanes, lanes))
     else:
-        for panel in range(whole):
-            source, target = block[:, panel * lanes :], panels[panel * depth :]
+        group = 8 if lanes % 8 == 0 else lanes
+        for col in range(0, whole * lanes, group):
+            source, target = block[:, col:], panels[col // lanes * depth :, col % lanes :]
             for k in range(depth):
-                for lane in range(lanes):
+                for lane in range(group):
                     target[k, lane] = source[k, lane]
     if whole * lanes < width:  # padding spares the micro-kernel any test for the edge
         source, target = block[:, whole * lanes :], panels[whole * depth :]

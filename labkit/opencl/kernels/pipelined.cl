@@ -27,6 +27,10 @@ void matmul(int M, int N, int K, int B_WIDTH, global const T4 *A, global const T
     UNROLLED (int i = 0; i < ITEM_M; i++)
         UNROLLED (int j = 0; j < ITEM_N / 4; j++) totals[i][j] = ZERO;
 
+    // The items share out the fetching of a tile: each takes the same place in every few rows.
+    A += item / (DEPTH / 4) * (K / 4) + item % (DEPTH / 4);
+    B += item / (TILE_N / 4) * (B_WIDTH / 4) + item % (TILE_N / 4);
+
     // Step s fetches tile s and multiplies tile s - 1.
     int steps = K / DEPTH;
     for (int step = 0; step <= steps; step++) {
@@ -34,14 +38,10 @@ void matmul(int M, int N, int K, int B_WIDTH, global const T4 *A, global const T
         int k0 = min(step, steps - 1) * DEPTH;
 
         // These loads only start here. Nothing waits for them until the multiplying is done.
-        UNROLLED (int f = 0; f < A_FETCHES; f++) {
-            uint at = item + f * ITEMS;
-            next_a[f] = A[at / (DEPTH / 4) * (K / 4) + k0 / 4 + at % (DEPTH / 4)];
-        }
-        UNROLLED (int f = 0; f < B_FETCHES; f++) {
-            uint at = item + f * ITEMS;
-            next_b[f] = B[(k0 + at / (TILE_N / 4)) * (B_WIDTH / 4) + at % (TILE_N / 4)];
-        }
+        UNROLLED (int f = 0; f < A_FETCHES; f++)
+            next_a[f] = A[f * (ITEMS / (DEPTH / 4)) * (K / 4) + k0 / 4];
+        UNROLLED (int f = 0; f < B_FETCHES; f++)
+            next_b[f] = B[(k0 + f * (ITEMS / (TILE_N / 4))) * (B_WIDTH / 4)];
 
         if (step > 0) UNROLLED (int k = 0; k < DEPTH; k++) {
             T a[ITEM_M];

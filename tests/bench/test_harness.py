@@ -1,0 +1,137 @@
+import json
+import time
+
+import numpy as np
+import pytest
+from support import usable
+
+import labkit as lk
+from labkit.bench import contenders, harness
+from labkit.bench.problem import Problem, WrongResult
+from labkit.bench.results import Case
+
+
+def test_a_table_with_medians_and_ratios():
+    results = lk.benchmark(["cpu.axpy", ("cpu.blocked", {"tile": 8})], (9, 17, 5), budget=0.2)
+    assert results.kernels == ["cpu.axpy", "cpu.blocked tile=8", "numpy"]
+    for timing in results.timings:
+        assert timing.low <= timing.seconds <= timing.high and timing.rounds >= 3
+        assert timing.gflops == 2 * 9 * 17 * 5 / timing.seconds / 1e9 and timing.error < 1e-6
+    assert results.ratio("numpy") == 1 and "× NumPy" in repr(results) and "core" in repr(results)
+
+
+def test_opencl_has_its_transfers_apart(device):
+    timing = lk.benchmark("cl.naive", 20, budget=5).find("cl.naive")
+    assert timing.seconds > 0 and timing.transfer > 0
+
+
+def test_clblast_is_verified_like_the_rest():
+    usable("cl.naive")
+    timing = lk.benchmark("clblast", (9, 17, 5), budget=5).find("clblast")
+    if "not installed" in timing.note:
+        pytest.skip("needs CLBlast")
+    assert timing.error < 1e-6
+
+
+@pytest.mark.parametrize("spoil", [np.nan, np.inf, 99])
+def test_a_wrong_result_is_never_timed(spoil, monkeypatch):
+    def spoiled(a, b, out=None, **options):
+        result = a @ b
+        result[-1, -1] = spoil
+        return result
+
+    monkeypatch.setattr(contenders, "matmul", spoiled)
+    timing = lk.benchmark("cpu.axpy", 8, budget=0.1).find("cpu.axpy")
+    assert timing.seconds is None and "its result" in timing.note
+
+
+def test_a_semiring_is_verified_too():
+    problem = Problem(Case(5, 6, 7, semiring="min_plus"))
+    assert problem.verify(lk.matmul(problem.a, problem.b, semiring="min_plus")) == 0
+    with pytest.raises(WrongResult):
+        problem.verify(problem.a @ problem.b)
+
+
+def test_contenders_take_turns_and_the_first_run_is_not_timed(monkeypatch):
+    turns = []
+
+    class Scripted(contenders.Trial):
+        def clock(self, repeats):
+            super().clock(1)
+            time.sleep(0.03)  # long enough that no run is repeated
+            turns.append(self)
+            return 1.0 if turns.count(self) > 1 else 99.0
+
+    monkeypatch.setattr(
+        contenders, "set_up", lambda kernel, params, p, device: Scripted(p.in_numpy)
+    )
+    results = lk.benchmark("cpu.axpy", 4, budget=0.1)
+    assert turns[:8] == turns[:2] * 4 and {t.high for t in results.timings} == {1.0}
+
+
+def test_what_is_too_slow_or_unsupported_is_marked():
+    results = lk.benchmark(["python.naive", "cpu.unrolled"], 500, budget=0.3)
+    assert "too slow" in results.find("python.naive").note
+    assert "M = N from 1 to 5" in results.find("cpu.unrolled").note
+    assert repr(results).count("left out") >= 2
+
+
+def test_a_learners_kernel_is_checked_first():
+    def right(a, b, c):
+        c[:] = a @ b
+
+    def lazy(a, b, c):
+        c[1:] = a[1:] @ b
+
+    results = lk.benchmark([right, lazy], 8, budget=0.2)
+    assert results.find("right").seconds and "unwritten" in results.find("lazy").note
+
+
+def test_a_learners_kernel_that_crashes_only_when_large_costs_only_its_own_bar():
+    def fragile(a, b, c):
+        if len(a) > 200:
+            import os
+
+            os.abort()
+        c[:] = a @ b
+
+    results = lk.benchmark([fragile, "cpu.axpy"], [8, 201], budget=2)
+    assert "ended its process" in results.find("fragile").note
+    assert results.find("numpy", results.cases[0]).seconds
+
+
+def test_results_survive_a_file(tmp_path):
+    results = lk.benchmark("cpu.axpy", [4, 5], budget=0.1)
+    results.save(path := tmp_path / "größe.json")
+    assert lk.load_results(path) == results
+    text = path.read_text()
+    path.write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
+    assert lk.load_results(path) == results
+    path.write_text(json.dumps(json.loads(text) | {"format": 2}))
+    with pytest.raises(ValueError, match="format 2"):
+        lk.load_results(path)
+
+
+@pytest.mark.parametrize("name", ["epyc", "xeon", "pocl", "h100"])
+def test_recordings_are_labelled(name):
+    results = lk.recording(name)
+    assert (
+        results.recorded and results.command.startswith("labkit bench") and results.hardware["cpu"]
+    )
+    assert ("tensor cores" in results.select(n=4096, group="ladder").caveat) == (name == "h100")
+
+
+@pytest.mark.parametrize(
+    "options, says",
+    [
+        ({"sizes": 0}, "at least 1"),
+        ({"sizes": [(1, 2)]}, "m, n, k"),
+        ({"sizes": 10**6}, "GB"),
+        ({"budget": float("nan")}, "positive"),
+        ({"kernels": "cpu.fast"}, "unknown kernel"),
+        ({"dtype": "complex64"}, "complex64"),
+    ],
+)
+def test_bad_arguments(options, says):
+    with pytest.raises((ValueError, TypeError), match=says):
+        harness.benchmark(**options)

@@ -1,0 +1,113 @@
+import json
+import subprocess
+import sys
+import zipfile
+
+import broken
+import pytest
+from support import ROOT, python
+
+import labkit as lk
+from labkit import course
+from labkit.cli import main
+
+PYTHON = '''"""Größe: a learner's file."""
+import numpy as np
+
+def dot(x, y):
+    return sum(x[k] * y[k] for k in range(len(x)))
+
+def matmul(a, b, c):
+    for i, j in np.ndindex(c.shape):
+        c[i, j] = dot(a[i], b[:, j])
+
+if __name__ == "__main__":
+    raise SystemExit("not for the checker")
+'''
+
+
+def as_windows_saves_it(path, text):
+    path.write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
+    return str(path)
+
+
+def test_check_reports_each_file(tmp_path, device, capsys):
+    files = {
+        "good é.py": PYTHON,
+        "overrun.py": PYTHON.replace("len(x)", "len(x) + 1"),
+        "syntax.py": PYTHON.replace("(a, b, c):", "(a, b, c)"),
+        "good.cl": f"// labkit: local=(4, 4)\n{broken.TILED}",
+        "race.cl": "// labkit: local=(4, 4)\n" + broken.OPENCL["no_second_barrier"].kernel.source,
+    }
+    paths = [as_windows_saves_it(tmp_path / name, text) for name, text in files.items()]
+    assert main(["check", *paths, "--json", str(tmp_path / "marks.json")]) == 1
+    marks = json.loads((tmp_path / "marks.json").read_text())
+    verdicts = [(row["problem"], row["line"]) for row in marks["files"]]
+    assert verdicts == [
+        (None, None),
+        ("out_of_bounds", 5),
+        ("compile", 7),
+        (None, None),
+        ("race", 10),
+    ]
+    assert marks["format"] == 1 and "2 of 5 passed" in capsys.readouterr().out
+    assert main(["check", paths[0]]) == 0
+    assert main(["check", str(tmp_path / "absent.py"), paths[0]]) == 2
+    assert "absent.py was not checked" in capsys.readouterr().out
+
+
+def test_bench_writes_a_table_a_file_and_a_plot(tmp_path, capsys):
+    pytest.importorskip("anywidget")
+    files = ["--json", str(tmp_path / "r.json"), "--plot", str(tmp_path / "r.png")]
+    assert main(["bench", "cpu.axpy", "--sizes", "8", "4x5x6", "--budget", "0.2", *files]) == 0
+    assert "4×5×6 float32" in capsys.readouterr().out
+    assert len(lk.load_results(tmp_path / "r.json").timings) == 4
+    assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_tune(capsys):
+    assert main(["tune", "cpu.blocked", "--size", "16", "--budget", "1", "--dry-run"]) == 0
+    assert "play-off" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "argv, says", [("bench cpu.fast", "unknown kernel"), ("tune cpu.dot", "no sizes to tune")]
+)
+def test_a_mistake_is_one_line(argv, says, capsys):
+    assert main(argv.split()) == 2
+    assert says in capsys.readouterr().err
+
+
+def test_doctor(device, capsys):
+    assert main(["doctor"]) == 0
+    said = " ".join(capsys.readouterr().out.split())
+    assert all(word in said for word in ("Vectors", "L2", "BLAS", "OpenCL 0", "local memory"))
+
+
+def test_doctor_without_a_driver(tmp_path):
+    said = python("from labkit.cli import main; main(['doctor'])", OCL_ICD_VENDORS=str(tmp_path))
+    assert "No device" in said and "pocl" in said
+
+
+def test_lessons_are_copied_but_never_overwritten(tmp_path):
+    first = course.copy_lessons(tmp_path / "my course")
+    assert first.name == "00_start_here.ipynb"
+    first.write_text("my work")
+    (lost := first.parent / "solutions" / first.name).unlink()
+    course.copy_lessons(first.parent)
+    assert first.read_text() == "my work" and lost.exists()
+
+
+def test_the_wheel_carries_everything(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    code = f"""
+import sys; sys.path.insert(0, {str(tmp_path / "site")!r})
+import pathlib, labkit as lk
+from labkit import course, views
+assert "site" in course.lessons_folder().parts and lk.recording("h100") and views.source("cl.tiled")
+first = course.copy_lessons(pathlib.Path({str(tmp_path / "course")!r}))
+print(len(list(first.parent.rglob("*.ipynb"))))
+"""
+    assert python(code).strip() == "26"

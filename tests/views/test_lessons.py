@@ -1,0 +1,57 @@
+"""What nbval cannot see. That the saved outputs are the true ones is its part."""
+
+import re
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from support import ROOT
+
+LESSONS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+every_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+
+
+def checks(path):
+    cells = [c for c in nbformat.read(path, 4).cells if "check" in c.metadata.get("tags", ())]
+    return [(c.source, "".join(output.get("text", "") for output in c.outputs)) for c in cells]
+
+
+@every_lesson
+def test_each_solution_passes_and_each_stub_does_not(path):
+    stubs, solutions = checks(path), checks(path.parent / "solutions" / path.name)
+    assert len(stubs) >= 2 and [code for code, _ in stubs] == [code for code, _ in solutions]
+    assert all(" passes." in said for _, said in solutions)
+    assert all(said and " passes." not in said for _, said in stubs)
+
+
+@every_lesson
+def test_saved_for_a_code_host(path):
+    text = path.read_text(encoding="utf-8")
+    assert path.stat().st_size < 600_000 and "image/png" in text and "<details>" in text
+    assert not re.search(
+        r'vnd\.jupyter\.widget|"stderr"|[ "(]/(home|tmp|Users|root)/|site-packages', text
+    )
+    for link in re.findall(r"\]\(([\w/]+\.ipynb)\)", text):
+        assert (path.parent / link).exists()
+
+
+@every_lesson
+def test_every_control_at_both_ends(path, lab):
+    page = lab.open(path.name)
+    lab.run_all()
+    assert page.locator(".noUi-handle").count() and not lab.problems()
+    assert not list(lab.try_every_control())
+
+
+@pytest.mark.parametrize("path", [LESSONS[0], *LESSONS[7:]], ids=lambda path: path.stem)
+def test_without_opencl_a_lesson_carries_on(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+    monkeypatch.setenv("LABKIT_QUIET", "1")
+    notebook = NotebookClient(
+        nbformat.read(path, 4), timeout=600, store_widget_state=False
+    ).execute()
+    said = str([cell.get("outputs") for cell in notebook.cells])
+    assert "Unsupported" not in said
+    assert ("Skipped for want of an OpenCL device" in said) == (
+        "have_opencl" in path.read_text("utf-8")
+    )

@@ -1,0 +1,76 @@
+import base64
+
+import numpy as np
+import pytest
+from support import RUNGS, usable
+
+import labkit as lk
+from labkit import views
+from labkit.views.player import can_play
+
+
+def bars(figure):
+    ax = figure.axes[0]
+    labels = [label.get_text() for label in ax.get_yticklabels()]
+    return {labels[round(bar.get_center()[1])]: bar.get_x() + bar.get_width() for bar in ax.patches}
+
+
+def test_bars_show_the_measured_rates():
+    results = lk.benchmark(["cpu.axpy", "cpu.unrolled"], 16, budget=0.2)
+    assert bars(views.chart(results)) == pytest.approx(
+        {x: results.find(x).gflops for x in ("cpu.axpy", "numpy")}
+    )
+
+
+def test_a_recording_is_marked_and_tensor_cores_are_owned_up_to():
+    figure = views.chart(lk.recording("h100").select("cl.tensor", "cublas", "cublas.tf32"))
+    assert figure.axes[0].get_title("left").startswith("RECORDED on NVIDIA H100")
+    assert "cuBLAS's float32 does not" in " ".join(figure.get_supxlabel().split())
+
+
+def test_access_plots_show_the_traces_counts():
+    t = lk.trace("cpu.naive", 4, 4, 4)
+    assert [ax.get_title() for ax in views.heat_map(t).axes][1:] == [
+        "B\n64 accesses",
+        "C\n16 accesses",
+    ]
+    assert sum(len(dots.get_offsets()) for dots in views.address_plot(t).axes[0].collections) == 144
+    (line,) = views.misses_by_cache(["cpu.naive"], 4, sizes=[256]).axes[0].lines
+    assert list(line.get_ydata()) == [3]
+
+
+@pytest.mark.parametrize(
+    "make", [views.stepper, views.layout, views.reshapes, lambda: views.layout(np.eye(3))]
+)
+def test_a_widget_carries_a_picture(make):
+    data, _ = make()._repr_mimebundle_()
+    assert base64.b64decode(data["image/png"]).startswith(b"\x89PNG")
+    assert "application/vnd.jupyter.widget-view+json" in data
+
+
+def test_an_error_is_shown_as_text_and_the_view_lives_on():
+    view = views.explore(lambda x: {1: "<b>fine</b>"}[x], x=[1, 2])
+    view.controls["x"].value = 2
+    assert "KeyError" in view.status.value and not view.stage.children
+    view.controls["x"].value = 1
+    assert not view.error and "&lt;b&gt;fine" in view.stage.children[0].value
+
+
+@pytest.mark.parametrize(
+    "rung", [rung for rung in RUNGS if rung not in ("cl.tensor", "cpu.unrolled")]
+)
+def test_the_steppers_largest_size_fits_every_rung(rung):
+    usable(rung)
+    assert can_play(lk.trace(rung, 16, 16, 16))
+
+
+def test_a_function_is_cut_from_the_real_source():
+    for rung, name in (
+        ("cl.transposed", "transpose"),
+        ("cl.tensor", "mma"),
+        ("cpu.packed", "pack"),
+    ):
+        text = views.source(rung, name).text
+        assert f" {name}(" in text and text in views.source(rung).text and "matmul" not in text
+    with pytest.raises(ValueError, match="There are: axpy, by_axpy"):
+        views.source("cpu.axpy", "saxpy")
