@@ -21,6 +21,7 @@ CHECK_FORMAT = 1
 
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         if argv[:1] == ["lab"] and not {"-h", "--help"} & set(argv):
             # Only the first word can be ours. All the others are Jupyter's, values included.

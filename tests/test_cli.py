@@ -56,6 +56,12 @@ def test_check_reports_each_file(tmp_path, device, capsys):
     assert "absent.py was not checked" in capsys.readouterr().out
 
 
+def test_check_follows_an_import_from_beside_the_file(tmp_path):
+    (tmp_path / "my_helpers.py").write_text("def times(a, b):\n    return a @ b\n")
+    kernel = "import my_helpers\ndef matmul(a, b, c):\n    c[:] = my_helpers.times(a, b)\n"
+    assert main(["check", as_windows_saves_it(tmp_path / "MINE.PY", kernel)]) == 0
+
+
 def test_bench_writes_a_table_a_file_and_a_plot(tmp_path, capsys):
     pytest.importorskip("anywidget")
     files = ["--json", str(tmp_path / "r.json"), "--plot", str(tmp_path / "r.png")]

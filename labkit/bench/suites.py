@@ -48,10 +48,10 @@ def _cpu() -> Iterator[Job]:
 
     def against_numpy(*shape: Any, **about: Any) -> Job:
         case = Case(*shape, **about)
-        return ["auto"], case, 1.2 + case.operations / 5e9 / case.threads**0.7
+        return ["auto"], case, 1.2 + case.operations / 6e9 / case.threads**0.7
 
     for n in (64, 128, 256, 512, 1024, 2048):
-        yield _rungs("cpu"), Case(n, n, n, threads=cores, group="ladder"), 2 + n / 64
+        yield _rungs("cpu"), Case(n, n, n, threads=cores, group="ladder"), 2 + n / 100
     for threads in sorted({1, cores}):
         for dtype in ("float32", "float64"):
             for n in SQUARES:

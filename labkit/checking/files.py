@@ -5,8 +5,11 @@ import importlib.util
 import re
 import sys
 from dataclasses import replace
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
+
+import cloudpickle
 
 from labkit import isolation
 from labkit.checking.checker import check
@@ -33,40 +36,43 @@ def opencl_with_settings(source: str, name: str, settings: str, names: dict[str,
 
 def check_file(path: Path, spec: str, function: str | None, device: Any) -> Report:
     """Lines in the report count from the top of the file."""
-    if path.suffix not in (".py", ".cl"):
+    if path.suffix.lower() not in (".py", ".cl"):
         raise ValueError("only .py and .cl files can be checked")
     if path.stat().st_size > LONGEST_SOURCE:
         raise ValueError(f"it is larger than the limit of {LONGEST_SOURCE:,} bytes")
-    if path.suffix == ".cl":
+    if path.suffix.lower() == ".cl":
         source = path.read_text(encoding="utf-8-sig", errors="replace")
         settings = ",".join(_SETTINGS.findall(source))
-        return check(opencl_with_settings(source, path.name, settings, {}), spec, device=device)
+        return check(opencl_with_settings(source, str(path), settings, {}), spec, device=device)
 
     try:
-        tree = ast.parse(path.read_bytes(), path.name)
+        tree = ast.parse(path.read_bytes(), str(path))
     except SyntaxError as error:
-        said = f"{path.name} does not compile.\nLine {error.lineno}: {error.msg}"
-        return Report(path.name, "compile", said, error.lineno)
+        said = f"{path} does not compile.\nLine {error.lineno}: {error.msg}"
+        return Report(str(path), "compile", said, error.lineno)
     names = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
     name = function or ("matmul" if "matmul" in names or not names else names[-1])
     try:  # a file's top level is a learner's code too
         loaded = isolation.call(_load, path.resolve(), name)
     except isolation.Stopped as stop:
         problem = "timeout" if stop.timed_out else "exception"
-        return Report(path.name, problem, f"While the file was loading, {stop}.")
+        return Report(str(path), problem, f"While the file was loading, {stop}.")
     if isinstance(loaded, Report):
         return loaded
     report = check(loaded, spec, device=device)
-    return replace(report, kernel=path.name)
+    return replace(report, kernel=str(path))
 
 
 def _load(path: Path, name: str) -> Any:
-    spec = importlib.util.spec_from_file_location(WHOLE_FILE, path)
+    spec = importlib.util.spec_from_loader(WHOLE_FILE, SourceFileLoader(WHOLE_FILE, str(path)))
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
     sys.path.insert(0, str(path.parent))
     try:
         spec.loader.exec_module(module)
+        for other in list(sys.modules.values()):  # their own helpers, which no one else can import
+            if Path(getattr(other, "__file__", None) or "/").parent == path.parent:
+                cloudpickle.register_pickle_by_value(other)
         return getattr(module, name)
     except (Exception, SystemExit) as error:
-        return Report(path.name, "exception", f"{type(error).__name__}: {error}")
+        return Report(str(path), "exception", f"{type(error).__name__}: {error}")

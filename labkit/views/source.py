@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import html
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,14 @@ class Listing:
     def _repr_html_(self) -> str:
         """Pygments escapes the text, and JupyterLab colours its classes to suit the theme."""
         style = "font-size: 12px; line-height: 17px; white-space: pre; overflow-x: auto; margin: 0"
+        if self.language == "diff":  # the themes have no colours for these
+            tints = {"+": "rgba(0, 158, 115, 0.22)", "-": "rgba(213, 94, 0, 0.22)"}
+            lines = (
+                f'<span style="background-color: {tints.get(line[:1], "transparent")}">'
+                f"{html.escape(line)}</span>"
+                for line in self.text.splitlines(keepends=True)
+            )
+            return f'<pre style="{style}">{"".join(lines)}</pre>'
         lexer = get_lexer_by_name(self.language)
         return str(highlight(self.text, lexer, HtmlFormatter(prestyles=style)))
 

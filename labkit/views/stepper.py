@@ -109,7 +109,7 @@ def compare(
     """Two kernels on one problem, with their counts and the diff. Each may be a pair of a
     kernel and its settings."""
     pair = [with_settings(first), with_settings(second)]
-    changes = widgets.Accordion([widgets.HTML(_coloured(diff(first, second).text))])
+    changes = widgets.Accordion([widgets.HTML(diff(first, second)._repr_html_())])
     changes.set_title(0, "The difference between their sources")
 
     def draw(**chosen: Any) -> list[Any]:
@@ -146,12 +146,3 @@ def _counts(traces: list[Trace], cache: tuple[int, int, int]) -> str:
         for t in traces
     ]
     return "\n".join(lines)
-
-
-def _coloured(changes: str) -> str:
-    tints = {"+": "rgb(0 158 115 / 22%)", "-": "rgb(213 94 0 / 22%)"}
-    lines = (
-        f'<div style="background: {tints.get(line[:1], "none")}">{html.escape(line)}</div>'
-        for line in changes.split("\n")
-    )
-    return f'<pre style="font: 12px/17px monospace">{"".join(lines)}</pre>'

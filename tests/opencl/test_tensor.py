@@ -48,3 +48,14 @@ def test_elsewhere_it_is_unsupported(device, monkeypatch):
     monkeypatch.setattr(tensor, "available", lambda device: False)
     with pytest.raises(lk.Unsupported, match="NVIDIA.*cl.pipelined"):
         lk.matmul(np.ones((2, 2), "f4"), np.ones((2, 2), "f4"), kernel="cl.tensor")
+
+
+def test_infinities_and_nan_never_become_numbers(rng):
+    usable("cl.tensor")
+    a, b = rng.standard_normal((2, 70, 70), "f4")
+    a[3, 5], a[9, 0], b[7, 11] = np.inf, np.nan, -np.inf
+    spoiled = np.zeros((70, 70), bool)
+    spoiled[[3, 9]] = spoiled[:, 11] = True
+    np.testing.assert_array_equal(np.isnan(lk.matmul(a, b, kernel="cl.tensor")), spoiled)
+    huge = np.full((2, 2), 1e30, "f4")
+    assert np.isposinf(lk.matmul(huge, huge, kernel="cl.tensor")).all()
