@@ -205,6 +205,9 @@ class _Trial:
 
     def most_telling(self, symptoms: list[Report]) -> Report:
         report = min(symptoms, key=lambda report: SYMPTOMS.index(report.problem or ""))
+        if report.line is None and any(other.line for other in symptoms):
+            # It writes nothing at this size but something at others, so an edge is missed.
+            report.message = "It writes nothing at this size. Is a last, partial piece missed?"
         if report.problem == "wrong_value":
             # On a tiny problem many slips look alike, so the largest failure names the slip.
             size, got = symptoms[-1].size, symptoms[-1].got

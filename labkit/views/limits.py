@@ -35,6 +35,7 @@ def roofline(*roofs: Roofline | Results) -> Plot:
             style = line_style([*marks, kernel].index(kernel)) | {"markersize": 7}
             (marks[kernel],) = ax.plot(intensity, gflops, ls="", **style)
         ax.set(xscale="log", yscale="log")
+        ax.set_ylim(bottom=ax.get_ylim()[0] / 3)  # room for the legend
         ax.set_xlabel("operations per byte that the source asks for", size=9)
         where = "RECORDED on" if roof.recorded else "Measured on"
         ax.set_title(
