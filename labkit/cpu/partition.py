@@ -42,7 +42,8 @@ def defaults(host: Host, a: Any, b: Any) -> list[Params]:
     # which leaves room for what streams through.
     block_k = (384 if a.itemsize == 8 else 512) * (3 if hardware.caches().l2 >> 20 else 2) // 2
     block_n = min(hardware.caches().l2, 2 << 20) // 2 // (min(block_k, b.shape[-2]) * a.itemsize)
-    blocks = {"block_m": 2052, "block_n": block_n, "block_k": block_k}
+    block_m = 2052 if hardware.caches().l2 >> 20 else 4104 // max(a.itemsize, 4)
+    blocks = {"block_m": block_m, "block_n": block_n, "block_k": block_k}
     return [{"width": width, "narrow": 512, **blocks}]
 
 

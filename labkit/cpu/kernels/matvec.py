@@ -51,7 +51,7 @@ def vector_matrix(a: Array, b: Array, c: Array, workers: int, worker: int) -> No
             totals += x2 * load(b, k + 2, j, LANES)
             totals += x3 * load(b, k + 3, j, LANES)
             store(c, 0, j, totals)
-    for k in range(depth):  # the columns and rows that are left over
+    for k in range(0 if whole_n < n else whole_k, depth):  # the columns and rows left over
         for j in range(whole_n if k < whole_k else 0, n):
             total = c[0, j]
             total += a[0, k] * b[k, j]

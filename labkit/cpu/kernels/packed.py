@@ -94,13 +94,14 @@ def blocks(a: Array, b: Array, c: Array, a_panels: Array, b_panels: Array, block
                 pack(b[k : k + block_k, j : j + block_n], b_panels, WIDTH)
                 c_block = c[i : i + block_m, j : j + block_n]
                 for row in range(0, height, ROWS):
-                    if row < in_place:
-                        a_panel = a_block[:, row:]
-                    else:
-                        a_panel = a_panels[(row - in_place) // ROWS * depth :]
                     for col in range(0, c_block.shape[1], WIDTH):
                         b_panel = b_panels[col // WIDTH * depth :][:depth]
-                        micro_kernel(a_panel, b_panel, c_block, row, col, k == 0)
+                        # Two calls, so that the packed one is compiled for contiguous memory.
+                        if row < in_place:
+                            micro_kernel(a_block[:, row:], b_panel, c_block, row, col, k == 0)
+                        else:
+                            a_panel = a_panels[(row - in_place) // ROWS * depth :]
+                            micro_kernel(a_panel, b_panel, c_block, row, col, k == 0)
 
 
 @compiled
