@@ -180,9 +180,9 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    from labkit.views import chart
+    from labkit.views.speed import bars
 
     PAGE.write_text(page(), encoding="utf-8")
     rungs = [x for x in H100.kernels if x not in ("numpy", "cl.transposed pad=0")]
-    cpu, gpu = XEON.select(group="ladder", n=1024), H100.select(*rungs, group="ladder", n=4096)
-    (ROOT / "docs" / "ladder.png").write_bytes(chart(cpu, gpu).png())
+    cpu, gpu = XEON.select(group="ladder"), H100.select(*rungs, group="ladder", n=4096)
+    (ROOT / "docs" / "ladder.png").write_bytes(bars(cpu, gpu).png())

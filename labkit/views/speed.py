@@ -43,7 +43,7 @@ def chart(*results: Results) -> Plot:
     if not results or not all(each.timings for each in results):
         raise ValueError("there are no timings to draw")
     shown = [r.select(group="ladder") if r.select(group="ladder").timings else r for r in results]
-    return (_bars if len(shown[0].cases) == 1 else _lines)(*shown)
+    return (bars if len(shown[0].cases) == 1 else _lines)(*shown)
 
 
 def climb(
@@ -75,7 +75,7 @@ def climb(
     if upto.startswith("cl."):
         peers = ("clblast", "cublas", "cublas.tf32") if upto == "cl.tensor" else ("cublas",)
         results.append(recording("h100").select(*names, *peers, group="ladder"))
-    return _bars(*results, order=names)
+    return bars(*results, order=names)
 
 
 def ladder(
@@ -97,7 +97,7 @@ def ladder(
         controls["device"] = {f"{i}: {name_of(each)}": i for i, each in enumerate(devices())}
 
     def draw(m: int, n: int, k: int, rungs: tuple[str, ...], **options: Any) -> Plot:
-        return _bars(benchmark([offered[name] for name in rungs], (m, n, k), budget=1.5, **options))
+        return bars(benchmark([offered[name] for name in rungs], (m, n, k), budget=1.5, **options))
 
     return explore(draw, **controls, rungs=_Ticks(list(offered), ticked))
 
@@ -119,7 +119,8 @@ class _Ticks(widgets.Box):
         self.value = tuple(box.description for box in self.children if box.value)
 
 
-def _bars(*results: Results, order: Sequence[str] = ()) -> Plot:
+def bars(*results: Results, order: Sequence[str] = ()) -> Plot:
+    """Each result's last case. A kernel left out of that one shows its latest earlier timing."""
     labels = list(dict.fromkeys([*order, *(label for each in results for label in each.kernels)]))
     plot, axes = subplots(1, len(results), 1.5 + 0.24 * len(labels), sharey=True, squeeze=False)
     for ax, each in zip(axes[0], results, strict=True):
@@ -211,6 +212,7 @@ def _kind(label: str) -> str:
 def _finish(ax: Any, rates: Any, results: Results, problem: str) -> None:
     on_device = results.recorded and any(t.transfer for t in results.timings)
     machine = results.hardware["device" if on_device else "cpu"].partition(" (")[0]
+    machine = machine.replace("(R)", "").replace(" Processor", "")
     where = f"RECORDED on {machine}" if results.recorded else "Measured on this machine"
     ax.set_title(as_text(f"{where}\n{problem}"), size=9, loc="left")
     ax.tick_params(labelsize=8.5)

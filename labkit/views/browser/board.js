@@ -66,23 +66,27 @@ class Board {
     this.pen.setTransform(scale, 0, 0, scale, 0, 0);
     this.pen.clearRect(0, 0, this.drawnAt, height);
     this.ink = getComputedStyle(this.holder).color;
-    this.cells = [];
-    this.marks = [];
+    [this.cells, this.marks, this.colour, this.font] = [[], [], null, null];
   }
 
   text(words, x, y, { size = 12, bold = false, align = "left", colour = this.ink, room } = {}) {
     const pen = this.pen, font = `${bold ? "bold " : ""}${size}px sans-serif`;
-    if (this.font !== font || !this.cells.length) pen.font = this.font = font;
-    Object.assign(pen, { globalAlpha: 1, fillStyle: colour, textAlign: align, textBaseline: "middle" });
+    if (this.font !== font) pen.font = this.font = font;
+    Object.assign(pen, { globalAlpha: 1, fillStyle: (this.colour = colour), textAlign: align, textBaseline: "middle" });
     pen.fillText(words, x, y, room);
+  }
+
+  // Setting a colour costs more than painting with it, so it is set only when it changes.
+  paint(x, y, w, h, colour, strength) {
+    if (this.colour !== colour) this.pen.fillStyle = this.colour = colour;
+    this.pen.globalAlpha = strength;
+    this.pen.fillRect(x, y, w, h);
   }
 
   // `key` is what `pointed` becomes over this cell. A null colour leaves it grey.
   cell(key, x, y, w, h, { colour, strength, label = "", outline = false }) {
     const gap = w > 3 ? 1 : 0;
-    this.pen.globalAlpha = colour ? strength : 0.13;
-    this.pen.fillStyle = colour || "#888";
-    this.pen.fillRect(x, y, w - gap, h - (h > 3 ? 1 : 0));
+    this.paint(x, y, w - gap, h > 3 ? h - 1 : h, colour || "#888", colour ? strength : 0.13);
     if (label && w >= 14) {
       const size = Math.min(12, Math.floor(w * 0.6));
       this.text(label, x + (w - 1) / 2, y + h / 2, { size, align: "center", room: w - 2 });

@@ -56,7 +56,16 @@ function drawMemory(board, replay, [first, last], { memory, cached }) {
       const [across, down] = [x + col * cell, y + 20 + row * cell], along = left + (index % run) * thin;
       board.cell([id, index], across, down, cell, cell, { colour: blank ? null : colour, strength, outline, label: cell >= 14 ? short(values[index], 2) : "" });
       const held = replay.opencl ? outline : cached.has(array.firstLine + n);
-      board.cell([id, index], along, top, thin, tall - (tall > 3 ? 3 : 0), { colour: array.colour, strength: held ? 0.95 : 0.22, outline: outline && tall > 7 });
+      const high = tall > 3 ? tall - 3 : tall, shade = held ? 0.95 : 0.22;
+      if (thin > 3 || (outline && replay.opencl)) {
+        board.cell([id, index], along, top, thin, high, { colour: array.colour, strength: shade, outline: outline && tall > 7 });
+      } else {
+        board.cells.push({ key: [id, index], x: along, y: top, w: thin, h: high });
+      }
+      // Elements too thin to tell apart are painted a run at a time, which is far quicker.
+      if (thin <= 3 && index % run === 0) {
+        board.paint(left, top, Math.min(run, values.length - index) * thin, high - 1, array.colour, shade);
+      }
       if (index === pointed) {
         board.outline(across - 1, down - 1, cell + 1, cell + 1, board.ink, true);
         board.outline(along - 2, top - 2, thin + 3, tall, board.ink, true);

@@ -24,7 +24,7 @@ class Replay {
     return found;
   }
 
-  // Playing from the start takes well under a millisecond, so going back needs no undo.
+  // Playing from the start is quick, so going back needs no undo.
   stateAt(last) {
     const e = this.e, totals = { reads: 0, writes: 0, hits: 0, misses: 0, sectors: 0, conflicts: 0 };
     const lastUse = new Int32Array(this.lines).fill(-1);
@@ -34,17 +34,26 @@ class Replay {
       writer: new Int32Array(initial.length).fill(-1),
       latest: -1,
     }));
+    const { cost, write, hit, outside, group } = e;
     for (let at = 0; at <= last; at++) {
       const array = this.arrays[e.array[at]], held = memory[e.array[at]], index = e.index[at];
-      totals[array.local ? "conflicts" : "sectors"] += e.cost[at];
-      if (!array.local) totals[e.write[at] ? "writes" : "reads"]++;
-      if (e.outside[at] || (array.local && e.group[at] !== e.group[last])) continue;
-      if (!array.local) {
-        totals[e.hit[at] ? "hits" : "misses"]++;
+      if (array.local) {
+        totals.conflicts += cost[at];
+        if (outside[at] || group[at] !== group[last]) continue;
+      } else {
+        totals.sectors += cost[at];
+        totals.writes += write[at];
+        totals.reads += 1 - write[at];
+        if (outside[at]) continue;
+        totals.hits += hit[at];
+        totals.misses += 1 - hit[at];
         lastUse[array.firstLine + Math.floor(index / array.perLine)] = at;
       }
       held.latest = held.touched[index] = at;
-      if (e.write[at]) [held.values[index], held.writer[index]] = [e.value[at], e.worker[at]];
+      if (write[at]) {
+        held.values[index] = e.value[at];
+        held.writer[index] = e.worker[at];
+      }
     }
     return { memory, totals, cached: this.opencl ? new Set() : this.resident(lastUse) };
   }
