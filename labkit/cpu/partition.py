@@ -20,7 +20,7 @@ Launch = Callable[[Any, Any, Any], None]
 def packed(host: Host, a: Any, b: Any, c: Any, **settings: int) -> None:
     if c.ndim == 2:
         return prepare(host, a, b, c, **settings)(a, b, c)
-    if is_stack(len(c), *c.shape[1:], b.shape[1]) and b.strides[2] == b.itemsize:
+    if is_stack(len(c), c.shape[1], c.shape[2], b.shape[1]) and b.strides[2] == b.itemsize:
         workers = host.workers(8 * c.size * b.shape[1] // STEPS_PER_THREAD)
         sizes = {"N": c.shape[2], "K": b.shape[1]}
         return host.parallel("stack", a, b, c, workers, strided=True, **sizes)(a, b, c, workers)

@@ -138,8 +138,12 @@ def bars(*results: Results, order: Sequence[str] = ()) -> Plot:
                 ax.plot([low, high], [row, row], color="black", lw=1)
                 if timed.case != case:
                     text += f" at n = {timed.case.n}"
-                elif label != "numpy" and len(results) == 1 and (ratio := each.ratio(label)):
-                    text += f" ({ratio:.2g}×)" if 0.001 <= ratio < 10 else ""
+                elif (
+                    label != "numpy"
+                    and len(results) == 1
+                    and (ratio := each.ratio(label) or 0) >= 0.001
+                ):
+                    text += f" ({ratio:.2g}×)" if ratio < 10 else f" ({ratio:.0f}×)"
                 ax.annotate(
                     text, (high, row), (4, 0), textcoords="offset points", va="center", size=8.5
                 )
