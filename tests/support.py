@@ -47,10 +47,10 @@ def python(code, *before, **env):
     return done.stdout
 
 
-def oclgrind(code, folder):
+def oclgrind(code, folder, *options):
     """Run `code` with the simulator as its only device. Returns its output and the reports."""
     program, log = need(shutil.which("oclgrind"), "Oclgrind"), folder / "oclgrind.log"
-    options = ["--data-races", "--uniform-writes", "--max-errors", "99999", "--log", str(log)]
+    options += ("--data-races", "--max-errors", "99999", "--log", str(log))
     said = python(code, program, *options, PYOPENCL_NO_CACHE="1")
     return said, log.read_text()
 

@@ -52,5 +52,10 @@ lk.gemm(y, y.T, alpha=0)
 lk.matmul(y, y.T, semiring="max_min")
 tensor.split(gpu, "x", y, 5, 37, 37, 1)
 tensor.split(gpu, "x", y, 37, 5, 1, 37)
-gpu.queue.finish()
+
+ones, sums = gpu.upload("ones", np.ones(32, "f4")), gpu.empty("sums", (24,), "f4")
+roof = {"dtype": "f4", "VECTOR": "float4", "CHAINS": 2}
+gpu.run("roof.reading", (6,), (3,), 8, 1, 6, 7, ones, sums, **roof)
+gpu.run("roof.arithmetic", (8,), (4,), 5, ones, **roof)
+assert (gpu.download(sums) == 8).all() and (gpu.download(ones) == 1 + 6 + 7).all()
 print(*launched)

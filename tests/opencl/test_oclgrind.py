@@ -7,7 +7,9 @@ from support import ROOT, oclgrind
 
 
 def test_every_kernel_is_clean(tmp_path):
-    launched, log = oclgrind(Path(__file__).with_name("every_kernel.py").read_text(), tmp_path)
+    launched, log = oclgrind(
+        Path(__file__).with_name("every_kernel.py").read_text(), tmp_path, "--uniform-writes"
+    )
     assert log == ""
     written = {
         f"{path.name}:{name}"
