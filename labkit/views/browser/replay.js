@@ -93,7 +93,11 @@ class Replay {
     const start = `${this.who(first, alone)}${barrier ? ", past a barrier," : ""} ${e.write[first] ? "writes" : "reads"}`;
     const over = (test) => Array.from({ length: n }, (_, i) => first + i).filter(test);
     const outside = over((at) => e.outside[at]);
-    if (outside.length) return `${start} ${name(outside[0])}, which is out of bounds.`;
+    if (outside.length) {
+      const at = outside[0], lands = e.index[at] >= 0 && e.index[at] < array.initial.length;
+      if (lands) return `${start} ${array.name} with an index out of bounds, at the address of ${name(at)}.`;
+      return `${start} ${name(at)}, which is out of bounds.`;
+    }
 
     const indices = e.index.slice(first, last + 1).sort(), distinct = new Set(indices).size;
     const ends = [0, -1].map((end) => this.element(array, indices.at(end)));
