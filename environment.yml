@@ -36,5 +36,6 @@ dependencies:
   - mypy
   - hatchling
   - pip:
+      - import-linter
       - pcpp
       - playwright

@@ -5,28 +5,32 @@ Importing it compiles nothing and opens no device. The widgets and plots are in 
 
 import sys
 
-from labkit.bench.harness import benchmark
-from labkit.bench.results import load_results, recording
-from labkit.bench.roofline import roofline
-from labkit.bench.tuning import tune
-from labkit.checking.budget import Budget
-from labkit.checking.checker import check
-from labkit.checking.spec import Spec
-from labkit.classic import choose
-from labkit.cpu.listing import assembly
-from labkit.doctor import machine
-from labkit.errors import CompileError, Unsupported
-from labkit.ladder import kernels
-from labkit.magic import load_ipython_extension
-from labkit.multiply import gemm, matmul
-from labkit.opencl.discovery import devices, have_opencl
-from labkit.opencl.learner import from_opencl
-from labkit.paths import NegativeCycle, closure
-from labkit.quantized.fixed import fixed_gemm, from_fixed, to_fixed
-from labkit.quantized.pixelwise import Quant, pixelwise_mul, pixelwise_mul_quantized
-from labkit.reshape import interleave_4x4, transpose_1xw
-from labkit.semiring import Semiring
-from labkit.tracing.tracer import trace
+from labkit.core import interrupts
+
+with interrupts.deferred():
+    from labkit import classic, course, cpu  # noqa: F401
+    from labkit.bench.harness import benchmark
+    from labkit.bench.results import load_results, recording
+    from labkit.bench.roofline import roofline
+    from labkit.bench.tuning import tune
+    from labkit.checking.budget import Budget
+    from labkit.checking.checker import check
+    from labkit.checking.spec import Spec
+    from labkit.classic import choose
+    from labkit.core.errors import CompileError, Unsupported
+    from labkit.core.semiring import Semiring
+    from labkit.doctor import machine
+    from labkit.ladder import kernels
+    from labkit.magic import load_ipython_extension
+    from labkit.opencl.discovery import devices, have_opencl
+    from labkit.opencl.learner import from_opencl
+    from labkit.ops.assembly import assembly
+    from labkit.ops.closure import NegativeCycle, closure
+    from labkit.ops.fixed import fixed_gemm, from_fixed, to_fixed
+    from labkit.ops.multiply import gemm, matmul
+    from labkit.ops.pixelwise import Quant, pixelwise_mul, pixelwise_mul_quantized
+    from labkit.ops.reshape import interleave_4x4, transpose_1xw
+    from labkit.tracing.tracer import trace
 
 __all__ = [
     "Budget", "CompileError", "NegativeCycle", "Quant", "Semiring", "Spec", "Unsupported",

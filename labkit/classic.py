@@ -1,11 +1,12 @@
 """The classic dispatch: which kernel a small library picks for a shape, and why."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from labkit.kernel import whole_number
+from labkit.core.kernel import check_order, whole_number
 
 
 class Choice(NamedTuple):
@@ -55,13 +56,12 @@ TABLE = (
 )
 
 
-def choose(m: int, n: int, dtype: Any = "float32", order: str = "C") -> Choice:
+def choose(m: int, n: int, dtype: DTypeLike = "float32", order: str = "C") -> Choice:
     """The rung that `cpu.classic` hands an M × N result to, with the reason."""
     m, n, dtype = whole_number("m", m, 0), whole_number("n", n, 0), np.dtype(dtype)
     if dtype.kind != "f" or dtype.itemsize > 8:
         raise TypeError(f"the classic kernels take float32 or float64, not {dtype}")
-    if order not in ("C", "F"):
-        raise ValueError(f'order is "C" (row-major) or "F" (column-major), not {order!r}')
+    check_order(order)
     for rule in TABLE:
         choice = rule.row_major if order == "C" else rule.column_major
         if choice and rule.matches(m, n, dtype.itemsize == 8):

@@ -4,17 +4,19 @@ import argparse
 import json
 import shlex
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from labkit import course, doctor, storage
+from labkit import course, doctor
 from labkit.bench.harness import benchmark
 from labkit.bench.suites import SUITES, run_suite
 from labkit.bench.tuning import TUNABLE, tune
 from labkit.checking.files import check_file
 from labkit.checking.spec import SPECS
+from labkit.core import storage
+from labkit.core.semiring import SEMIRINGS
+from labkit.ladder import TOP, find_kernel
 from labkit.opencl.discovery import devices
-from labkit.semiring import SEMIRINGS
 
 CHECK_FORMAT = 1
 
@@ -43,7 +45,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="command")
 
-    def command(name: str, run: Any, text: str) -> Any:
+    def command(
+        name: str, run: Callable[[argparse.Namespace], int | None] | None, text: str
+    ) -> Callable[..., object]:
         sub = commands.add_parser(name, help=text, description=text)
         sub.set_defaults(run=run)
         return sub.add_argument
@@ -62,6 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     bench("--sizes", nargs="+", type=size, default=[512], metavar="N|MxNxK")
     bench("--semiring", choices=SEMIRINGS, default="plus_times")
     bench("--order", default="C", help="C, F, or a letter for each operand")
+    bench("--out", action="store_true", help="time calls that are given out=")
     bench("--suite", choices=SUITES, help="a fixed set of problems, in place of the above")
     bench("--json", type=Path, metavar="FILE")
     bench("--plot", type=Path, metavar="FILE", help="a .png, .svg or .pdf")
@@ -85,7 +90,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def size(text: str) -> Any:
+def size(text: str) -> int | tuple[int, ...]:
     sizes = tuple(map(int, text.lower().replace("×", "x").split("x")))
     return sizes[0] if len(sizes) == 1 else sizes
 
@@ -98,7 +103,7 @@ def _bench(o: argparse.Namespace) -> None:
     if o.suite:
         results = run_suite(o.suite, o.device)
     else:
-        names = ("dtype", "semiring", "order", "threads", "device", "budget")
+        names = ("dtype", "semiring", "order", "threads", "device", "budget", "out")
         results = benchmark(o.kernels or None, o.sizes, **{x: getattr(o, x) for x in names})
     results.command = f"labkit bench --suite {o.suite}" if o.suite else o.typed
     print(results)
@@ -112,9 +117,9 @@ def _bench(o: argparse.Namespace) -> None:
 
 
 def _tune(o: argparse.Namespace) -> None:
-    kernels = o.kernels or ["cpu.packed", *["cl.register", "cl.pipelined"] * bool(devices())]
+    kernels = o.kernels or [rung.name for rung in TOP if rung.backend == "cpu" or devices()]
     for kernel in kernels:
-        device = o.device if kernel.startswith("cl.") else None
+        device = o.device if find_kernel(kernel).backend == "opencl" else None
         options = {"dtype": o.dtype, "threads": o.threads, "budget": o.budget / len(kernels)}
         landscape = tune(kernel, o.size, device=device, **options)
         print(landscape)
@@ -124,7 +129,7 @@ def _tune(o: argparse.Namespace) -> None:
 
 def _check(o: argparse.Namespace) -> int:
     """Exits with 1 if a kernel fails, and with 2 if a file could not be checked at all."""
-    rows: list[dict[str, Any]] = []
+    rows: list[dict] = []
     for path in o.files:
         try:
             row = check_file(path, o.spec, o.function, o.device).as_json()

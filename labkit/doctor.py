@@ -1,19 +1,24 @@
 """What this machine has, and what to install for anything that it lacks."""
 
+from __future__ import annotations
+
 import ctypes.util
 import os
 import textwrap
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from labkit import hardware
 from labkit.bench.results import describe_blas
+from labkit.core import hardware
 from labkit.opencl import discovery
+
+if TYPE_CHECKING:
+    import pyopencl as cl
 
 _PACKAGES = ("numba", "jupyterlab", "ipywidgets", "anywidget", "matplotlib", "scipy", "sklearn")
 
 
-class Machine(NamedTuple):
+class Hardware(NamedTuple):
     """The CPU's figures, in bytes. Printed, it is the whole of `labkit doctor`."""
 
     cores: int
@@ -28,8 +33,8 @@ class Machine(NamedTuple):
         return report()
 
 
-def machine() -> Machine:
-    return Machine(hardware.default_threads(), *hardware.vector_unit()[1:], *hardware.caches()[:4])
+def machine() -> Hardware:
+    return Hardware(hardware.default_threads(), *hardware.vector_unit()[1:], *hardware.caches()[:4])
 
 
 def report() -> str:
@@ -60,7 +65,7 @@ def report() -> str:
     return "\n".join(textwrap.fill(line, 96, subsequent_indent=" " * 10) for line in lines)
 
 
-def _describe(device: Any) -> str:
+def _describe(device: cl.Device) -> str:
     return (
         f"{discovery.name_of(device)} ({'GPU' if discovery.is_gpu(device) else 'CPU'}, "
         f"{device.platform.name}): {device.max_compute_units} compute units, work-groups of up to "

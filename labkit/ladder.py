@@ -1,105 +1,132 @@
-"""The rungs, in teaching order."""
+"""The rungs, in teaching order, and which of them is fastest for a product."""
 
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+
+import numpy as np
 
 from labkit import classic
-from labkit.cpu import build, partition, unrolled
+from labkit.core.kernel import Backend, Kernel, Size
+from labkit.core.machine import Order, Shape
+from labkit.core.semiring import PLUS_TIMES, SEMIRINGS, Semiring
+from labkit.cpu import partition, unrolled
 from labkit.cpu import rungs as cpu
+from labkit.cpu import source as cpu_source
 from labkit.cpu.learner import from_function
-from labkit.kernel import Kernel
 from labkit.opencl import rungs as cl
-from labkit.opencl import source, tensor
+from labkit.opencl import source as cl_source
+from labkit.opencl import tensor
+from labkit.opencl.device import Device
+from labkit.opencl.discovery import is_gpu
+
+#: A rung's name, a learner's function, or a kernel itself.
+KernelLike = str | Kernel | Callable[..., object]
+#: Below this many multiply-adds, packing costs more than it saves.
+TINY = 8192
 
 
-def _cpu(name: str, idea: str, launch: Any, *files: str, **more: Any) -> Kernel:
-    more.setdefault("read_source", lambda: "\n\n".join(map(build.read, files)))
-    return Kernel(name, idea, "cpu", launch, **more)
+def read_file(name: str) -> str:
+    return cpu_source.read(name[:-3]) if name.endswith(".py") else cl_source.read(name)
 
 
-def _cl(name: str, idea: str, launch: Any, *files: str, **more: Any) -> Kernel:
-    more.setdefault("read_source", lambda: "\n".join(map(source.read, files)))
-    return Kernel(name, idea, "opencl", launch, **more)
+def built_in(name: str, idea: str, launch: Callable[..., None], *files: str) -> partial[Kernel]:
+    """A kernel whose source is these files. Call the result with any further fields."""
+    backend: Backend = "cpu" if files[0].endswith(".py") else "opencl"
+    gap = "\n\n" if backend == "cpu" else "\n"
+    return partial(
+        Kernel, name, idea, backend, launch, lambda: gap.join(map(read_file, files)), files
+    )
 
 
-def _classic_cl(m: int, n: int, dtype: Any, order: str) -> str:
+def _classic_cl(m: int, n: int, dtype: np.dtype, order: Order) -> Kernel:
     """cl.private if all operands are column-major, else cl.naive."""
-    return "cl.private" if order == "F" else "cl.naive"
+    return RUNGS["cl.private" if order == "F" else "cl.naive"]
 
 
-_ANYTHING: dict[str, Any] = {"order": None, "strided": True, "batched": True, "semirings": True}
 _GROUPS = {"group_x": (1, 2, 4, 8, 16, 32, 64), "group_y": (1, 2, 4, 8, 16)}
-_WARPS: dict[str, Any] = {
-    "choices": _GROUPS, "defaults": cl.group_defaults, "small": {"group_x": 32, "group_y": 2},
-}  # fmt: skip
-_WIDTHS = (2, 4, 8, 16, 32, 64)
+_TWO_WARPS = {"group_x": 32, "group_y": 2}
+_TILES, _WIDTHS = (2, 4, 8, 16, 32), (2, 4, 8, 16, 32, 64)
 
 # fmt: off
 LADDER = (
-    _cpu("python.naive", "the triple loop, interpreted", cpu.interpreted, "interpreted",
-         limit=cpu.interpreted_limit, **_ANYTHING),
-    _cpu("cpu.naive", "the same loop, compiled", cpu.naive, "naive", traffic="2", **_ANYTHING),
-    _cpu("cpu.reordered", "the loops in another order", cpu.reordered, "reordered", order=None,
-         choices={"loops": ("ijk", "ikj", "jik", "jki", "kij", "kji")},
-         defaults=cpu.reordered_defaults, small={"loops": "ikj"}, traffic="4"),
-    _cpu("cpu.dot", "one DOT per element", cpu.dot, "dot", order=None, strided=True, traffic="2"),
-    _cpu("cpu.axpy", "one AXPY per k and line of C", cpu.axpy, "axpy", traffic="3"),
-    _cpu("cpu.unrolled", "small results held in scalars", cpu.unrolled,
-         read_source=partial(unrolled.generate, 4), limit=cpu.unrolled_limit,
-         order=None, strided=True, batched=True),
-    _cpu("cpu.threaded", "AXPY on a range of lines per thread", cpu.threaded, "threaded", "axpy",
-         traffic="3"),
-    _cpu("cpu.classic", "a table picks a kernel for the shape", None,
-         read_source=partial(inspect.getsource, classic),
-         hand_over=lambda *case: classic.choose(*case).name),
-    _cpu("cpu.blocked", "tiles that stay in the cache", cpu.blocked, "blocked",
-         choices={"tile": (2, 4, 8, 16, 32, 64, 128, 256, 512)},
-         defaults=cpu.blocked_defaults, small={"tile": 4}, traffic="3 + 1/tile"),
-    _cpu("cpu.simd", "a tile of C in vector registers", cpu.simd, "simd",
-         choices={"width": _WIDTHS}, defaults=cpu.simd_defaults, small={"width": 4},
-         traffic="1/6 + 1/width"),
-    _cpu("cpu.packed", "packed panels, cache blocks and threads", partition.packed,
-         "packed", "matvec", "stack", strided=True, batched=True, semirings=True,
-         defaults=partition.defaults, traffic="1/6 + 1/width",
-         choices={"block_k": (64, 128, 192, 256, 384, 512, 768),
-                  "block_n": (64, 128, 192, 256, 384, 512, 1024),
-                  "block_m": (96, 384, 1026, 2052, 4098), "width": _WIDTHS,
-                  "narrow": (0, 128, 512, 2048)},
-         small={"width": 4, "block_m": 12, "block_n": 8, "block_k": 8, "narrow": 0}),
-    _cl("cl.naive", "one work-item per element", cl.naive, "naive", semirings=True,
-        traffic="2", **_WARPS),
-    _cl("cl.coalesced", "neighbouring items read neighbouring elements", cl.coalesced, "coalesced",
-        traffic="2", **_WARPS),
-    _cl("cl.tiled", "tiles in local memory", cl.tiled, "tiled", semirings=True, traffic="2/tile",
-        choices={"tile": (2, 4, 8, 16, 32)}, defaults=cl.tiled_defaults, small={"tile": 4}),
-    _cl("cl.transposed", "B transposed first, through local memory", cl.transposed, "transposed",
-        choices={"tile": (2, 4, 8, 16, 32), "pad": (0, 1)},
-        defaults=cl.transposed_defaults, small={"tile": 4, "pad": 1}, traffic="2/tile"),
-    _cl("cl.reshaped", "both operands reshaped, and a block of C per item", cl.reshaped,
-        "reshaped", "reshape", dtypes=("float16", "float32", "float64"), traffic="1/4 + 1/4"),
-    _cl("cl.private", "column-major blocks in private memory", cl.private, "private", order="F",
-        choices=_GROUPS, defaults=cl.private_defaults, small={"group_x": 32, "group_y": 2},
-        traffic="1/16 + 1/8"),
-    _cl("cl.classic", "the order of the operands picks a kernel", None,
-        read_source=partial(inspect.getsource, _classic_cl), hand_over=_classic_cl),
-    _cl("cl.register", "a tile of C in each item's registers", cl.register, "register",
-        semirings=True, defaults=cl.register_defaults, traffic="2/tile",
+    built_in("python.naive", "the triple loop, interpreted", cpu.interpreted, "interpreted.py")(
+        order=None, strided=True, takes_stack=lambda a, b: True, semirings=True,
+        limit=cpu.interpreted_limit, compiled=False),
+    built_in("cpu.naive", "the same loop, compiled", cpu.naive, "naive.py")(
+        order=None, strided=True, takes_stack=lambda a, b: True, semirings=True, traffic=lambda: 2),
+    built_in("cpu.reordered", "the loops in another order", cpu.reordered, "reordered.py")(
+        order=None, choices={"loops": ("ijk", "ikj", "jik", "jki", "kij", "kji")},
+        defaults=cpu.reordered_defaults, trace_settings={"loops": "ikj"}, traffic=lambda: 4),
+    built_in("cpu.dot", "one DOT per element", cpu.dot, "dot.py")(
+        order=None, strided=True, traffic=lambda: 2),
+    built_in("cpu.axpy", "one AXPY per k and line of C", cpu.axpy, "axpy.py")(traffic=lambda: 3),
+    Kernel("cpu.unrolled", "small results held in scalars", "cpu", cpu.unrolled,
+        partial(unrolled.generate, 4), order=None, strided=True, takes_stack=lambda a, b: True,
+        limit=cpu.unrolled_limit, any_shape=False),
+    built_in("cpu.threaded", "AXPY on a range of lines per thread", cpu.threaded,
+             "threaded.py", "axpy.py")(threaded=True, traffic=lambda: 3),
+    Kernel("cpu.classic", "a table picks a kernel for the shape", "cpu", None,
+        partial(inspect.getsource, classic), threaded=True,
+        dispatch=lambda *case: RUNGS[classic.choose(*case).name]),
+    built_in("cpu.blocked", "tiles that stay in the cache", cpu.blocked, "blocked.py")(
+        choices={"tile": (2, 4, 8, 16, 32, 64, 128, 256, 512)}, defaults=cpu.blocked_defaults,
+        trace_settings={"tile": 4}, traffic=lambda tile: 3 + 1 / tile),
+    built_in("cpu.simd", "a tile of C in vector registers", cpu.simd, "simd.py")(
+        choices={"width": _WIDTHS}, defaults=cpu.simd_defaults, trace_settings={"width": 4},
+        traffic=lambda width: 1 / 6 + 1 / width),
+    built_in("cpu.packed", "packed panels, cache blocks and threads", partition.packed,
+             "packed.py", "matvec.py", "stack.py")(
+        strided=True, takes_stack=partition.takes_stack, semirings=True, threaded=True,
+        choices={"block_k": (64, 128, 192, 256, 384, 512, 768),
+                 "block_n": (64, 128, 192, 256, 384, 512, 1024),
+                 "block_m": (96, 384, 1026, 2052, 4098), "width": _WIDTHS,
+                 "narrow": (0, 128, 512, 2048)},
+        defaults=partition.defaults, traffic=lambda width: 1 / 6 + 1 / width,
+        trace_settings={"width": 4, "block_m": 12, "block_n": 8, "block_k": 8,
+                        "narrow": partition.NARROW}),
+    built_in("cl.naive", "one work-item per element", cl.naive, "naive.cl")(
+        semirings=True, choices=_GROUPS, defaults=cl.group_defaults, trace_settings=_TWO_WARPS,
+        traffic=lambda: 2),
+    built_in("cl.coalesced", "neighbouring items read neighbouring elements", cl.coalesced,
+             "coalesced.cl")(
+        choices=_GROUPS, defaults=cl.group_defaults, trace_settings=_TWO_WARPS, traffic=lambda: 2),
+    built_in("cl.tiled", "tiles in local memory", cl.tiled, "tiled.cl")(
+        semirings=True, choices={"tile": _TILES}, defaults=cl.tiled_defaults,
+        trace_settings={"tile": 4}, traffic=lambda tile: 2 / tile),
+    built_in("cl.transposed", "B transposed first, through local memory", cl.transposed,
+             "transposed.cl")(
+        choices={"tile": _TILES, "pad": (0, 1)}, defaults=cl.transposed_defaults,
+        trace_settings={"tile": 4, "pad": 1}, traffic=lambda tile: 2 / tile),
+    built_in("cl.reshaped", "both operands reshaped, and a block of C per item", cl.reshaped,
+             "reshaped.cl", "reshape.cl")(
+        dtypes=("float16", "float32", "float64"), traffic=lambda: 1 / 4 + 1 / 4),
+    built_in("cl.private", "column-major blocks in private memory", cl.private, "private.cl")(
+        order="F", choices=_GROUPS, defaults=cl.private_defaults, trace_settings=_TWO_WARPS,
+        traffic=lambda: 1 / 16 + 1 / 8),
+    Kernel("cl.classic", "the order of the operands picks a kernel", "opencl", None,
+        partial(inspect.getsource, _classic_cl), dispatch=_classic_cl),
+    built_in("cl.register", "a tile of C in each item's registers", cl.register, "register.cl")(
+        semirings=True, defaults=cl.register_defaults, traffic=lambda tile: 2 / tile,
         choices={"tile": (8, 16, 32, 64, 128), "per_item": (1, 2, 4, 8),
                  "depth": (4, 8, 16, 32, 64)},
-        small={"tile": 8, "per_item": 2, "depth": 4}),
-    _cl("cl.pipelined", "the next tiles arrive while these are multiplied", cl.pipelined,
-        "pipelined", padded_semirings=True, defaults=cl.pipelined_defaults,
+        trace_settings={"tile": 8, "per_item": 2, "depth": 4}),
+    built_in("cl.pipelined", "the next tiles arrive while these are multiplied", cl.pipelined,
+             "pipelined.cl")(
+        padded_semirings=True, defaults=cl.pipelined_defaults,
         choices={"tile_m": (16, 32, 64, 128, 256), "tile_n": (32, 64, 128, 256),
                  "item_m": (4, 8, 16), "item_n": (4, 8, 16), "depth": (8, 16, 32)},
-        small={"tile_m": 16, "tile_n": 32, "item_m": 4, "item_n": 4, "depth": 8},
-        traffic="1/tile_m + 1/tile_n"),
-    _cl("cl.tensor", "tensor cores, on operands split into float16 pairs", tensor.tensor,
-        "tensor", "split", dtypes=("float32",), traffic="2/64"),
+        trace_settings={"tile_m": 16, "tile_n": 32, "item_m": 4, "item_n": 4, "depth": 8},
+        traffic=lambda tile_m, tile_n: 1 / tile_m + 1 / tile_n),
+    built_in("cl.tensor", "tensor cores, on operands split into float16 pairs", tensor.tensor,
+             "tensor.cl", "split.cl")(
+        dtypes=("float32",), traffic=lambda: 2 / 64, tensor_cores=True,
+        untraceable="a whole warp runs each of its instructions"),
 )
 # fmt: on
-RUNGS = {rung.name: rung for rung in LADDER}
+RUNGS: dict[str, Kernel] = {rung.name: rung for rung in LADDER}
+#: The rungs that "auto" gives large products to.
+TOP = (RUNGS["cpu.packed"], RUNGS["cl.register"], RUNGS["cl.pipelined"])
 
 
 def kernels() -> list[Kernel]:
@@ -107,7 +134,7 @@ def kernels() -> list[Kernel]:
     return list(LADDER)
 
 
-def find_kernel(kernel: str | Kernel | Callable[..., Any]) -> Kernel:
+def find_kernel(kernel: KernelLike) -> Kernel:
     """The rung of that name, or a learner's function f(a, b, c) in the shape of one."""
     if isinstance(kernel, Kernel):
         return kernel
@@ -118,3 +145,23 @@ def find_kernel(kernel: str | Kernel | Callable[..., Any]) -> Kernel:
             f"unknown kernel {kernel!r}. Give a function f(a, b, c), or one of {', '.join(RUNGS)}"
         )
     return RUNGS[kernel]
+
+
+def fastest(
+    sizes: Size, batch: Shape, dtype: np.dtype, semiring: Semiring, device: Device | None
+) -> Kernel:
+    """What kernel="auto" means."""
+    (m, n, k), floats = sizes, dtype.kind == "f"
+    if device is None:
+        if m * n * k > TINY or (batch and partition.is_stack(batch[-1], m, n, k)):
+            return RUNGS["cpu.packed"]
+        unrolls = batch and floats and semiring is PLUS_TIMES and cpu.can_unroll(m, n)
+        return RUNGS["cpu.unrolled" if unrolls else "cpu.naive"]
+    if min(m, n) < 16 and max(m, n) < 128:
+        return RUNGS["cl.tiled"]
+    if floats and semiring is PLUS_TIMES and not is_gpu(device.info):
+        return RUNGS["cl.reshaped"]  # a CPU has caches, so tiles and barriers only cost it time
+    roomy = device.info.max_work_group_size >= 64 and device.info.local_mem_size >= 16 << 10
+    return RUNGS[
+        "cl.pipelined" if floats and roomy and semiring in SEMIRINGS.values() else "cl.register"
+    ]

@@ -1,11 +1,17 @@
-"""The %%opencl cell magic. Importing labkit in a notebook registers it."""
+"""What labkit adds to a notebook when it is imported: %%opencl, and the display of a verdict."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from labkit.checking.files import opencl_with_settings
+from labkit.checking.report import Report
+
+if TYPE_CHECKING:
+    from IPython import InteractiveShell
 
 
-def load_ipython_extension(shell: Any) -> None:
+def load_ipython_extension(shell: InteractiveShell) -> None:
     def opencl(line: str, cell: str) -> None:
         """%%opencl NAME local=(8, 8), grid=lambda m, n: (n, m), TILE=8
 
@@ -18,4 +24,12 @@ def load_ipython_extension(shell: Any) -> None:
         source = f"// %%opencl {line}\n{cell}"
         shell.user_ns[name] = opencl_with_settings(source, name, settings, shell.user_ns)
 
-    shell.register_magic_function(opencl, "cell")
+    shell.register_magic_function(opencl, "cell")  # type: ignore[arg-type]
+    assert shell.display_formatter
+    shell.display_formatter.ipython_display_formatter.for_type(Report, _show)
+
+
+def _show(report: Report) -> None:
+    from labkit.views.report import show_report  # the widgets are slow to import
+
+    show_report(report)

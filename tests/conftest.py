@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, Phase, settings
 from support import need
 
 import labkit as lk
+from labkit.ops import plan
 
 settings.register_profile(
     "labkit",
@@ -24,6 +25,23 @@ os.environ["LABKIT_TUNED"] = os.path.join(tempfile.gettempdir(), f"labkit-untune
 @pytest.fixture
 def rng():
     return np.random.default_rng(2026)
+
+
+@pytest.fixture
+def fresh_plans():
+    """For a test that changes what plans are made from."""
+    plan._plan.cache_clear()
+    yield
+    plan._plan.cache_clear()
+
+
+@pytest.fixture
+def to_device(device):
+    import pyopencl as cl
+    import pyopencl.array
+
+    queue = cl.CommandQueue(cl.Context([device]))
+    return lambda x: cl.array.to_device(queue, x)
 
 
 @pytest.fixture

@@ -10,8 +10,11 @@ import numpy as np
 import pytest
 
 import labkit as lk
+from labkit.core.machine import Array
+from labkit.core.recording import Recording
 from labkit.opencl import tensor
 from labkit.opencl.device import Device
+from labkit.ops.plan import layout_of, plan_for
 
 ROOT = Path(__file__).parent.parent
 RUNGS = [rung.name for rung in lk.kernels()]
@@ -53,6 +56,22 @@ def oclgrind(code, folder, *options):
     options += ("--data-races", "--max-errors", "99999", "--log", str(log))
     said = python(code, program, *options, PYOPENCL_NO_CACHE="1")
     return said, log.read_text()
+
+
+def plan_of(a, b, kernel, **params):
+    return plan_for(kernel, (layout_of(a), layout_of(b)), params=params)
+
+
+def split(gpu, name, x, *shape):
+    """What cl.tensor makes of one operand. These kernels run on any device."""
+    given = Array.dense(name, x.shape, x.dtype)
+    recording = gpu.record(lambda device, x: tensor.split(device, name, x, *shape), given)
+    results = recording.temporaries
+    buffers = [gpu.upload(name, x), *map(gpu.allocate, results)]
+    Recording((given, *results), [], recording.calls).replay(gpu)(*buffers)
+    return [
+        gpu.download(x, like.allocator()()) for x, like in zip(buffers[1:], results, strict=True)
+    ]
 
 
 def guarded_product(a, b, dtype, order="C", **options):

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
+from support import plan_of
 
 import labkit as lk
-from labkit.cpu import build
-from labkit.opencl.device import Device
 from labkit.opencl.rungs import private_block
 
 CASES = [
@@ -21,19 +20,14 @@ CASES = [
 
 
 @pytest.mark.parametrize(("m", "n", "dtype", "row_major", "column_major"), CASES)
-def test_choose_names_what_runs(m, n, dtype, row_major, column_major, monkeypatch):
-    ran = []
-    monkeypatch.setattr(
-        build, "compile_for", lambda variant, _: ran.append(variant.file) or (lambda *_: None)
-    )
+def test_choose_names_what_runs(m, n, dtype, row_major, column_major):
     for order, name in (("C", row_major), ("F", column_major)):
         choice = lk.choose(m, n, dtype, order)
         assert choice.name == f"cpu.{name}" and "major" in choice.reason
         if m * n > 1:  # a single row and a single column have no order
-            lk.matmul(
-                np.ones((m, 3), dtype, order), np.ones((3, n), dtype, order), kernel="cpu.classic"
-            )
-            assert ran.pop() == name
+            a, b = np.ones((m, 3), dtype, order), np.ones((3, n), dtype, order)
+            (call,) = plan_of(a, b, "cpu.classic").recording.calls
+            assert call.program.file == name
 
 
 def test_choose_refuses_nonsense():
@@ -43,14 +37,11 @@ def test_choose_refuses_nonsense():
         lk.choose(3, 3, "i4", "C")
 
 
-def test_cl_classic_is_private_only_when_all_are_column_major(device, monkeypatch):
-    ran = []
-    monkeypatch.setattr(Device, "run", lambda self, name, *args, **kwargs: ran.append(name))
-    for orders in ("FF", "FC", "CC"):
-        lk.matmul(
-            np.ones((4, 3), "f4", orders[0]), np.ones((3, 5), "f4", orders[1]), kernel="cl.classic"
-        )
-    assert ran == ["private", "naive", "naive"]
+def test_cl_classic_is_private_only_when_all_are_column_major(device):
+    for orders, file in (("FF", "private.cl"), ("FC", "naive.cl"), ("CC", "naive.cl")):
+        a, b = np.ones((4, 3), "f4", orders[0]), np.ones((3, 5), "f4", orders[1])
+        (call,) = plan_of(a, b, "cl.classic").recording.calls
+        assert call.program.source.name == file
 
 
 def test_private_block():

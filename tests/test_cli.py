@@ -9,6 +9,7 @@ from support import ROOT, python
 
 import labkit as lk
 from labkit import course
+from labkit.bench import contenders
 from labkit.cli import main
 
 PYTHON = '''"""Größe: a learner's file."""
@@ -71,9 +72,26 @@ def test_bench_writes_a_table_a_file_and_a_plot(tmp_path, capsys):
     assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_tune(capsys):
-    assert main(["tune", "cpu.blocked", "--size", "16", "--budget", "1", "--dry-run"]) == 0
-    assert "play-off" in capsys.readouterr().out
+@pytest.mark.parametrize(
+    "fastest, says", [(8, "tile=8, at 8.19, beats the present"), (None, "none clearly beats")]
+)
+def test_tune(fastest, says, capsys, monkeypatch):
+    def set_up(kernel, params, problem, device):
+        trial = contenders.HostTrial(problem.in_numpy)
+        trial.clock = lambda repeats: 1e-6 if params.get("tile") == fastest else 2e-6
+        return trial
+
+    monkeypatch.setattr(contenders, "set_up", set_up)
+    assert main(["tune", "cpu.blocked", "--size", "16", "--dry-run"]) == 0
+    said = capsys.readouterr().out
+    assert says in said and "Stored" not in said
+
+
+@pytest.mark.parametrize("name, text", [("a.py", PYTHON), ("a.cl", broken.TILED)])
+def test_a_utf_16_file_is_named_as_one(name, text, tmp_path, capsys):
+    (tmp_path / name).write_text(text, "utf-16")
+    assert main(["check", str(tmp_path / name)]) == 1
+    assert "Save it as UTF-8" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

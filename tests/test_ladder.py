@@ -46,6 +46,8 @@ def test_reference_blas(rung, dtype, rng):
         memory[:rows] = rng.uniform(-1, 1, (rows, cols))
         return memory
 
+    # Scaling is the same code for every rung. "auto" gets every pair, and the rest take turns.
+    factors = itertools.cycle(itertools.product([0, 1, 0.7], [0, 1, 1.3]))
     for m, n, k in itertools.product([0, 1, 2, 3, 5, 9], repeat=3):
         if rung == "cpu.unrolled" and m and n and k and not unrollable(m, n):
             continue
@@ -57,7 +59,7 @@ def test_reference_blas(rung, dtype, rng):
             kept = a_memory.copy(), b_memory.copy()
             wide_a, wide_b = a.astype(np.longdouble), b.astype(np.longdouble)
             product, size = wide_a @ wide_b, abs(wide_a) @ abs(wide_b)
-            for alpha, beta in itertools.product([0, 1, 0.7], [0, 1, 1.3]):
+            for alpha, beta in [(1, 0), *itertools.islice(factors, 9 if rung == "auto" else 1)]:
                 c_memory = padded(m, n)
                 c, old = c_memory[:-1], c_memory[:-1].astype(np.longdouble)
                 lk.gemm(a, b, c, alpha=alpha, beta=beta, out=c, kernel=rung)
@@ -85,6 +87,7 @@ SETTINGS = [
     ("cpu.blocked", {"tile": 7}),
     ("cpu.simd", {"width": 4}),
     ("cpu.packed", {"block_m": 13, "block_n": 20, "block_k": 5, "width": 4}),
+    ("cpu.packed", {"narrow": 0}),
     ("cl.naive", {"group_x": 3, "group_y": 5}),
     ("cl.tiled", {"tile": 5}),
     ("cl.transposed", {"tile": 8, "pad": 0}),
@@ -125,7 +128,7 @@ def test_sizes_that_fill_a_gpu(rung, sizes, rng):
 def test_every_rung_describes_itself():
     for rung in lk.kernels():
         assert rung.idea and len(rung.source.splitlines()) > 2
-        assert set(rung.small) == set(rung.params)
+        assert set(rung.trace_settings) == set(rung.params)
     for name in ("python.naive", "cpu.naive"):
         assert "total += a[i, k] * b[k, j]" in lk.kernels()[RUNGS.index(name)].source
 

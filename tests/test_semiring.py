@@ -116,6 +116,62 @@ def test_wrong_types_and_rungs_are_named():
         lk.matmul(x, x, semiring="tropical")
 
 
+INT32 = np.iinfo("i4")
+
+
+@pytest.mark.parametrize("where", ["host", "device"])
+@pytest.mark.parametrize(("name", "sign"), [("min_plus", 1), ("max_plus", -1)])
+@pytest.mark.parametrize(
+    ("narrow", "wide"), [("i4", "i8"), ("i2", "i2"), ("i1", "i4"), ("i4", "f8"), ("i2", "f4")]
+)
+def test_no_edge_stays_no_edge_in_a_wider_type(narrow, wide, name, sign, where, request):
+    def no_edge(dtype):
+        if np.dtype(dtype).kind == "f":
+            return sign * np.inf
+        return np.iinfo(dtype).max if sign > 0 else np.iinfo(dtype).min
+
+    a, b = np.array([[no_edge(narrow)], [7]], narrow), np.array([[-5 * sign]], wide)
+    if where == "host":
+        got = lk.matmul(a, b, semiring=name)
+    else:
+        got = lk.matmul(request.getfixturevalue("to_device")(a), b, semiring=name).get()
+    assert got.tolist() == [[no_edge(got.dtype)], [7 - 5 * sign]]
+
+
+@pytest.mark.parametrize("where", ["host", "device"])
+def test_no_edge_stays_no_edge_in_out(where, request):
+    move = request.getfixturevalue("to_device") if where == "device" else np.asarray
+    a, b = np.array([[INT32.max], [7], [70_000]], "i4"), np.zeros((1, 1), "i4")
+    for dtype, expected in (("f8", [np.inf, 7, 70_000]), ("i2", [32767, 7, 32767])):
+        out = lk.matmul(move(a), b, semiring="min_plus", out=move(np.zeros((3, 1), dtype)))
+        assert (out.get() if where == "device" else out).ravel().tolist() == expected
+
+
+def test_closure_of_short_integers():
+    none = np.iinfo("i2").max
+    paths = lk.closure(np.array([[0, -5, none], [none, 0, none], [none, none, 0]], "i2"))
+    assert paths.tolist() == [[0, -5, INT32.max], [INT32.max, 0, INT32.max], [INT32.max] * 2 + [0]]
+
+
+@pytest.mark.parametrize(
+    ("combine", "identity"), [("0.5 * x * y", 0), ("x * y", 0.5), ("x + 3000000000", 0)]
+)
+def test_a_number_that_the_type_cannot_hold_is_refused(combine, identity):
+    ring, x = lk.Semiring("mine", "x + y", combine, identity), np.ones((2, 2), "i4")
+    with pytest.raises(TypeError, match="int32 cannot hold"):
+        lk.matmul(x, x, semiring=ring)
+    assert lk.matmul(x.astype(float), x, semiring=ring).all()
+
+
+@pytest.mark.parametrize("rung", SEMIRING_RUNGS)
+def test_own_integer_semiring_wraps_alike_on_every_rung(rung, rng):
+    usable(rung)
+    ring = lk.Semiring("max_times", "max(x, y)", "x * y", -np.inf)
+    a, b = rng.integers(0, 1 << 20, (7, 9), "i4"), rng.integers(0, 1 << 20, (9, 67), "i4")
+    expected = (a[:, :, None] * b[None]).max(axis=1)
+    np.testing.assert_array_equal(lk.matmul(a, b, semiring=ring, kernel=rung), expected)
+
+
 def test_memory_is_in_proportion_to_the_operands(rng):
     a = rng.random((400, 400), "f4")
     lk.matmul(a, a, semiring="min_plus")

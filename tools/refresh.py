@@ -4,7 +4,6 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 import nbformat
 from nbclient import NotebookClient
@@ -15,12 +14,9 @@ KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 def refresh(path: Path) -> None:
     notebook = nbformat.read(path, 4)
-    options: dict[str, Any] = {
-        "store_widget_state": False,
-        "record_timing": False,
-        "coalesce_streams": True,
-    }
-    NotebookClient(notebook, kernel_name="python3", timeout=600, **options).execute()
+    client = NotebookClient(notebook, kernel_name="python3", timeout=600, coalesce_streams=True)
+    client.store_widget_state = client.record_timing = False
+    client.execute()
     notebook.metadata = nbformat.from_dict(
         {"kernelspec": KERNEL, "language_info": {"name": "python"}}
     )

@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from statistics import geometric_mean
-from typing import Any
 
 import labkit as lk
 from labkit.bench.results import Results, figure
@@ -24,7 +23,7 @@ COLUMNS = {
 }
 
 
-def table(head: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(
         f"| {' | '.join(map(str, row))} |" for row in [head, ["---"] * len(head), *rows]
     )
@@ -35,12 +34,14 @@ def judged(value: float, target: float, unit: str = "×", at_most: bool = False)
     return f"{figure(value)}{unit}" if met else f"**{figure(value)}{unit}, missed**"
 
 
-def ratios(results: Results, kernel: str = "auto", to: str = "numpy", **case: Any) -> list[float]:
+def ratios(
+    results: Results, kernel: str = "auto", to: str = "numpy", **case: object
+) -> list[float]:
     chosen = results.select(**case)
     return [chosen.ratio(kernel, to, each) or 0 for each in chosen.cases]
 
 
-def rate(results: Results, kernel: str, **case: Any) -> float:
+def rate(results: Results, kernel: str, **case: object) -> float:
     return results.select(**case).find(kernel).gflops or 0
 
 
@@ -60,8 +61,8 @@ def machines() -> str:
 
 
 def cpu_targets() -> str:
-    def one(**case: Any) -> Callable[[Results], float]:
-        return lambda r: ratios(r, group="special", **case)[0]
+    def one(**case: object) -> Callable[[Results], float]:
+        return lambda r: ratios(r.select(group="special", **case))[0]
 
     def min_plus(r: Results) -> float:
         ours = r.select(group="special", n=1024)

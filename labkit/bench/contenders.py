@@ -2,111 +2,165 @@
 
 import ctypes
 import ctypes.util
+import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import cast
 
 import numpy as np
 
-from labkit import dispatch, operands
 from labkit.bench.problem import QUANTS, Problem
-from labkit.errors import Unsupported
+from labkit.core.errors import Unsupported
+from labkit.core.kernel import Kernel, Params
+from labkit.core.machine import Order, Shape
+from labkit.core.semiring import find_semiring
 from labkit.ladder import find_kernel
-from labkit.multiply import matmul
-from labkit.opencl.device import Device, seconds
-from labkit.quantized.pixelwise import pixelwise_mul_quantized
-from labkit.semiring import find_semiring
+from labkit.opencl.device import Device, device_time
+from labkit.opencl.discovery import DeviceName
+from labkit.ops import operands
+from labkit.ops.multiply import matmul
+from labkit.ops.pixelwise import pixelwise_mul_quantized
+from labkit.ops.plan import layout_of, plan_for
+from labkit.tracing.record import poison
 
 PEERS = ("numpy", "clblast", "cublas", "cublas.tf32")
+#: One of PEERS, "auto", a rung's name, or a learner's kernel.
+Contender = str | Kernel
 
 
-class Trial:
+class Trial(ABC):
     """One contender, set up on one problem."""
 
     epsilon: float | None = None  # where it rounds more coarsely than its type
 
-    def __init__(self, run: Callable[[], Any], first: Callable[[], Any] | None = None) -> None:
-        self.run, self.first, self.last = run, first or run, None
+    @abstractmethod
+    def clock(self, repeats: int) -> float:
+        """Seconds for one run."""
 
-    def first_result(self) -> Any:
+    @abstractmethod
+    def last_result(self) -> np.ndarray: ...
+
+    def first_result(self) -> np.ndarray:
         """A run into a poisoned output. It also does any compiling."""
+        self.clock(1)
+        return self.last_result()
+
+    def transfer(self) -> float | None:
+        return None
+
+    def clock_calls(self, repeats: int) -> float | None:
+        """Seconds for a whole call, where `clock` counts less than that."""
+        return None
+
+
+class HostTrial(Trial):
+    """Whole calls, on NumPy arrays."""
+
+    def __init__(
+        self, run: Callable[[], np.ndarray], first: Callable[[], np.ndarray] | None = None
+    ) -> None:
+        self.run, self.first = run, first or run
+        self.last: np.ndarray | None = None
+
+    def first_result(self) -> np.ndarray:
         return self.first()
 
-    def last_result(self) -> Any:
+    def last_result(self) -> np.ndarray:
+        assert self.last is not None
         return self.last
 
     def clock(self, repeats: int) -> float:
-        """Seconds for one run."""
         run, start = self.run, time.perf_counter()
         for _ in range(repeats):
             self.last = None  # so that its memory serves the next result
             self.last = run()
         return (time.perf_counter() - start) / repeats
 
-    def transfer(self) -> float | None:
-        return None
 
+class DeviceTrial(Trial):
+    """The operands stay on an OpenCL device. The copies there and back are timed apart."""
 
-class OpenCLTrial(Trial):
-    """The operands stay on the device. Its own clock times the kernels, and the copies apart."""
+    def __init__(
+        self, device: Device, inputs: list[np.ndarray], c: np.ndarray, order: Order = "C"
+    ) -> None:
+        self.device, self.inputs, self.result, self.order = device, inputs, c, order
+        self.a, self.b, self.c = (device.upload("an operand", x, self.order) for x in (*inputs, c))
 
-    def __init__(self, problem: Problem, kernel: Any, params: Any, device: Any) -> None:
-        case = problem.case
-        if case.batch > 1 or case.semiring == "pixelwise":
-            raise Unsupported("OpenCL is timed on single products only")
-        self.problem, self.device = problem, Device(device)
-        product = operands.describe(problem.a, problem.b, find_semiring(case.semiring))
-        rung = dispatch.fastest(product, self.device) if kernel == "auto" else find_kernel(kernel)
-        self.plan = dispatch.plan(rung, product, operands.order_of(problem.a, problem.b), params)
-        self.device.semiring = self.plan.semiring
-        self.types = dispatch.operand_type(rung, product), product.work, product.result
-        self.c = self.device.upload("c", _poisoned(case.m, case.n, product.work), self.plan.order)
-        self._upload()
-
-    def _upload(self) -> None:
-        self.a, self.b = (
-            self.device.upload(name, x.astype(self.types[0], copy=False), self.plan.order)
-            for name, x in (("a", self.problem.a), ("b", self.problem.b))
-        )
-
-    def first_result(self) -> Any:
-        self.clock(1)
-        return self.last_result()
-
-    def last_result(self) -> Any:
-        result = self.device.download(self.c, np.empty(self.c.shape, self.c.dtype, self.plan.order))
-        return result.astype(self.types[2], copy=False)
-
-    def clock(self, repeats: int) -> float:
-        self.device.kernels.clear()
-        for _ in range(repeats):
-            self.plan.run(self.device, self.a, self.b, self.c)
-        return seconds(self.device.kernels) / repeats
+    def last_result(self) -> np.ndarray:
+        return self.device.download(self.c, self.result)
 
     def transfer(self) -> float:
-        self.device.transfers.clear()
-        self._upload()
-        self.last_result()
-        return seconds(self.device.transfers)
+        def there_and_back() -> None:
+            for x in self.inputs:
+                self.device.upload("an operand", x, self.order)
+            self.device.download(self.c, self.result)
+
+        return device_time(there_and_back)
 
 
-class CLBlastTrial(OpenCLTrial):
+class OpenCLTrial(DeviceTrial):
+    """The device's own clock times the kernels of the plan that `matmul` would run."""
+
+    def __init__(
+        self, problem: Problem, kernel: Contender, params: Params, device: DeviceName
+    ) -> None:
+        from pyopencl.array import Array as DeviceArray
+
+        case, gpu, inputs = problem.case, Device(device), (problem.a, problem.b)
+        if case.batch > 1 or not case.is_product:
+            raise Unsupported("OpenCL is timed on single products only")
+        layouts = tuple(map(layout_of, inputs))
+        self.plan = plan = plan_for(kernel, layouts, None, case.semiring, None, gpu.queue, params)
+        super().__init__(
+            gpu,
+            plan.prepare(inputs),
+            _poisoned(plan.result.shape, plan.task.work, plan.order),
+            plan.order,
+        )
+        a, b, c = (
+            DeviceArray(gpu.queue, x.shape, x.dtype, self.order, data=buffer)
+            for x, buffer in zip((*self.inputs, self.result), (self.a, self.b, self.c), strict=True)
+        )
+        self.call = _matmul(
+            (a, b), kernel=kernel, semiring=case.semiring, out=c if case.out else None, **params
+        )
+
+    def last_result(self) -> np.ndarray:
+        return super().last_result().astype(self.plan.task.result, copy=False)
+
+    def clock(self, repeats: int) -> float:
+        launch, buffers = self.plan.launch, (self.a, self.b, self.c)
+        return device_time(lambda: [launch(*buffers) for _ in range(repeats)]) / repeats
+
+    def clock_calls(self, repeats: int) -> float:
+        start = time.perf_counter()
+        for _ in range(repeats):
+            self.call()
+            self.device.queue.finish()
+        return (time.perf_counter() - start) / repeats
+
+
+class CLBlastTrial(DeviceTrial):
     """CLBlast reports only its last kernel's event, so the host clocks whole calls."""
 
-    def __init__(self, problem: Problem, device: Any) -> None:
+    def __init__(self, problem: Problem, device: DeviceName) -> None:
         _plain_float32("CLBlast", problem)
         try:
             library = ctypes.CDLL(ctypes.util.find_library("clblast") or "libclblast.so.1")
         except OSError:
             raise Unsupported("CLBlast is not installed") from None
-        self.sgemm = library.CLBlastSgemm
-        super().__init__(problem, "cl.naive", {}, device)
+        self.sgemm, self.case = library.CLBlastSgemm, problem.case
+        c = np.ones((self.case.m, self.case.n), np.float32)  # version 1.5 reads C, and keeps a NaN
+        super().__init__(Device(device), [problem.a, problem.b], c)
 
     def clock(self, repeats: int) -> float:
         size, real, pointer = ctypes.c_size_t, ctypes.c_float, ctypes.c_void_p
-        case, queue, row_major, as_is = self.problem.case, self.device.queue, 101, 111
+        case, queue, row_major, as_is = self.case, self.device.queue, 101, 111
         a, b, c = (
-            (pointer(x.data.int_ptr), size(0), size(x.shape[1])) for x in (self.a, self.b, self.c)
+            (pointer(x.int_ptr), size(0), size(cols))
+            for x, cols in ((self.a, case.k), (self.b, case.n), (self.c, case.n))
         )
         start = time.perf_counter()
         for _ in range(repeats):
@@ -118,10 +172,6 @@ class CLBlastTrial(OpenCLTrial):
                 raise Unsupported(f"CLBlast failed with status {status}")
         queue.finish()
         return (time.perf_counter() - start) / repeats
-
-    def first_result(self) -> Any:
-        self.c = self.device.upload("c", np.ones(self.c.shape, np.float32))  # 1.5 reads it anyway
-        return super().first_result()
 
 
 class CuBLASTrial(Trial):
@@ -136,16 +186,10 @@ class CuBLASTrial(Trial):
         if not torch.cuda.is_available():
             raise Unsupported("PyTorch finds no CUDA device")
         self.torch, self.tf32, self.epsilon = torch, tf32, 2.0**-13 if tf32 else None
-        poison = _poisoned(problem.case.m, problem.case.n, problem.a.dtype)
-        self.a, self.b, self.c = (
-            torch.from_numpy(x).cuda() for x in (problem.a, problem.b, poison)
-        )
+        c = _poisoned((problem.case.m, problem.case.n), problem.a.dtype)
+        self.a, self.b, self.c = (torch.from_numpy(x).cuda() for x in (problem.a, problem.b, c))
 
-    def first_result(self) -> Any:
-        self.clock(1)
-        return self.last_result()
-
-    def last_result(self) -> Any:
+    def last_result(self) -> np.ndarray:
         return self.c.cpu().numpy()
 
     def clock(self, repeats: int) -> float:
@@ -161,37 +205,46 @@ class CuBLASTrial(Trial):
         return start.elapsed_time(end) / 1e3 / repeats
 
 
-def uses_device(kernel: Any, device: Any) -> bool:
+def uses_device(kernel: Contender, device: DeviceName) -> bool:
     if kernel in PEERS or kernel == "auto":
         return kernel == "clblast" or (kernel == "auto" and device is not None)
     return find_kernel(kernel).backend == "opencl"
 
 
-def set_up(kernel: Any, params: dict[str, Any], problem: Problem, device: Any) -> Trial:
+def uses_threads(kernel: Contender) -> bool:
+    return kernel in ("numpy", "auto") or (kernel not in PEERS and find_kernel(kernel).threaded)
+
+
+def set_up(kernel: Contender, params: Params, problem: Problem, device: DeviceName) -> Trial:
     case, a, b = problem.case, problem.a, problem.b
+    if kernel == "numpy" and case.semiring == "plus_times":
+        out = a @ b if case.out else None
+        return HostTrial((lambda: np.matmul(a, b, out)) if case.out else (lambda: a @ b))
     if kernel == "numpy":
-        return Trial((lambda: a @ b) if case.semiring == "plus_times" else problem.in_numpy)
+        return HostTrial(problem.in_numpy)
     if kernel == "clblast":
         return CLBlastTrial(problem, device)
     if kernel in PEERS:
         return CuBLASTrial(problem, tf32=kernel == "cublas.tf32")
     if uses_device(kernel, device):
         return OpenCLTrial(problem, kernel, params, device)
-    if case.semiring == "pixelwise":
-        return Trial(lambda: pixelwise_mul_quantized(a, b, *QUANTS))
+    if not case.is_product:
+        return HostTrial(lambda: pixelwise_mul_quantized(a, b, *QUANTS))
 
-    options = params | {"kernel": kernel, "semiring": case.semiring, "threads": case.threads}
-    dtype = operands.describe(a, b, find_semiring(case.semiring)).result
-
-    def poisoned() -> Any:
-        out = _poisoned(case.batch * case.m, case.n, dtype).reshape(*a.shape[:-1], case.n)
-        return matmul(a, b, out=out.copy("F") if case.orders == "FF" else out, **options)
-
-    return Trial(lambda: matmul(a, b, **options), poisoned)
+    run = _matmul((a, b), kernel=kernel, semiring=case.semiring, threads=case.threads, **params)
+    dtype = operands.types_for(a.dtype, find_semiring(case.semiring))[2]
+    new_out = partial(
+        _poisoned, (*a.shape[:-1], case.n), dtype, "F" if case.orders == "FF" else "C"
+    )
+    return HostTrial(partial(run, out=new_out()) if case.out else run, lambda: run(out=new_out()))
 
 
-def _poisoned(m: int, n: int, dtype: np.dtype) -> np.ndarray:
-    return np.full((m, n), np.nan if dtype.kind == "f" else 113, dtype)
+def _matmul(inputs: tuple, **options: object) -> Callable[..., np.ndarray]:
+    return partial(matmul, *inputs, **cast(dict, options))
+
+
+def _poisoned(shape: Shape, dtype: np.dtype, order: Order = "C") -> np.ndarray:
+    return poison(math.prod(shape), dtype).reshape(shape, order=order)
 
 
 def _plain_float32(peer: str, problem: Problem) -> None:

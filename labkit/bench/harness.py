@@ -3,63 +3,77 @@
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import psutil
+from numpy.typing import DTypeLike
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-from labkit import hardware, isolation
 from labkit.bench import contenders
 from labkit.bench.problem import Problem, WrongResult
 from labkit.bench.results import Case, Results, Timing, describe_hardware, duration
 from labkit.checking.checker import check
-from labkit.errors import Unsupported
-from labkit.kernel import whole_number
-from labkit.ladder import LADDER, find_kernel
+from labkit.core import hardware, isolation
+from labkit.core.errors import Unsupported
+from labkit.core.kernel import Kernel, Params, Size, whole_number
+from labkit.core.semiring import SEMIRINGS
+from labkit.ladder import LADDER, KernelLike, find_kernel
 from labkit.opencl import discovery
-from labkit.operands import describe
-from labkit.semiring import SEMIRINGS
+from labkit.opencl.discovery import DeviceName
+from labkit.ops import operands
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 21
 SAMPLE = 0.02  # seconds. A quicker kernel is repeated, to rise above the clock's own noise
 _BLAS_TYPES = ("float32", "float64")
-_THREADED = ("numpy", "auto", "cpu.packed", "cpu.threaded", "cpu.classic")
+#: Whole calls on a device are timed too, where the kernels take less than this many seconds.
+_SHORT = 0.05
+#: A kernel, alone or with its settings.
+Choice = KernelLike | tuple[KernelLike, Mapping[str, object]]
+Sizes = int | Iterable[int | Iterable[int]]
 
 
 class Entry(NamedTuple):
     label: str
-    kernel: Any
-    params: dict[str, Any]
+    kernel: contenders.Contender
+    params: Params
 
 
 def benchmark(
-    kernels: Any = None,
-    sizes: Any = 256,
+    kernels: KernelLike | Iterable[Choice] | None = None,
+    sizes: Sizes = 256,
     *,
-    dtype: Any = "float32",
+    dtype: DTypeLike = "float32",
     semiring: str = "plus_times",
     order: str = "C",
     threads: int | None = None,
-    device: Any = None,
+    device: DeviceName = None,
     budget: float = 5.0,
+    out: bool = False,
 ) -> Results:
     """Time `kernels` (by default every rung) beside NumPy.
 
     A kernel is what `matmul` takes, a pair (kernel, settings), "clblast", "cublas" or
     "cublas.tf32". `sizes` is n, a tuple (m, n, k), or a list of either. `budget` is about how many
     seconds to spend, compiling aside. `order` is "C" or "F", or one letter for each operand.
+    With `out`, each call writes to the same array, and does not make a new one.
     """
-    cases = cases_for(sizes, dtype, semiring, order, threads)
+    cases = [
+        replace(case, out=bool(out)) for case in cases_for(sizes, dtype, semiring, order, threads)
+    ]
     return run(entries_for(kernels), cases, device, budget)
 
 
 def cases_for(
-    sizes: Any, dtype: Any, semiring: str = "plus_times", order: str = "C", threads: Any = None
+    sizes: Sizes,
+    dtype: DTypeLike,
+    semiring: str = "plus_times",
+    order: str = "C",
+    threads: int | None = None,
 ) -> list[Case]:
     if semiring not in SEMIRINGS:
         raise ValueError(f"benchmark takes the semirings {', '.join(SEMIRINGS)}, not {semiring!r}")
@@ -67,9 +81,10 @@ def cases_for(
         raise ValueError(f'order is "C" or "F", or one letter for each operand, not {order!r}')
     threads = hardware.default_threads() if threads is None else whole_number("threads", threads, 1)
     if isinstance(sizes, tuple) and len(sizes) == 3 or not isinstance(sizes, Iterable):
-        sizes = [sizes]
+        sizes = [cast(Size, sizes)]
     about = (np.dtype(dtype).name, semiring, (order * 2)[:2])
-    describe(np.empty(0, dtype), np.empty(0, dtype), SEMIRINGS[semiring])  # refuses a wrong type
+    operands.check_type("a", np.dtype(dtype))
+    operands.types_for(np.dtype(dtype), SEMIRINGS[semiring])  # refuses a wrong type
     return [Case(*_shape(size), *about, threads=threads) for size in sizes]
 
 
@@ -79,23 +94,29 @@ def check_budget(budget: float) -> float:
     return budget
 
 
-def entries_for(kernels: Any) -> list[Entry]:
+def entries_for(kernels: KernelLike | Iterable[Choice] | None) -> list[Entry]:
     """Each contender under a label of its own, and NumPy last."""
     if kernels is None:
-        kernels = [rung.name for rung in LADDER if not rung.hand_over]
+        kernels = [rung.name for rung in LADDER if not rung.dispatch]
     entries: dict[str, Entry] = {}
     if isinstance(kernels, str) or not isinstance(kernels, Iterable):
         kernels = [kernels]
     kernels = list(kernels)
-    if "cl.tensor" in kernels and "cublas" in kernels:  # its fair rival among tensor-core kernels
-        kernels.append("cublas.tf32")
+    if "cublas" in kernels and any(rung.tensor_cores and rung.name in kernels for rung in LADDER):
+        kernels.append("cublas.tf32")  # the fair rival
     for given in [*kernels, "numpy"]:
-        kernel, params = given if isinstance(given, tuple) else (given, {})
-        name = kernel
-        if kernel not in (*contenders.PEERS, "auto"):
-            rung = find_kernel(kernel)
-            name, params = rung.name, rung.check_params(params)
-            kernel = rung if rung.learners else name
+        chosen, settings = given if isinstance(given, tuple) else (given, {})
+        kernel: contenders.Contender
+        if chosen in (*contenders.PEERS, "auto"):
+            kernel = name = str(chosen)
+            params = cast(Params, dict(settings))
+        else:
+            rung = find_kernel(chosen)
+            kernel, name, params = (
+                rung if rung.by_learner else rung.name,
+                rung.name,
+                rung.check_params(settings),
+            )
         label = " ".join([name, *(f"{key}={value}" for key, value in params.items())])
         while label in entries and entries[label].kernel != kernel:
             label += "′"
@@ -103,7 +124,7 @@ def entries_for(kernels: Any) -> list[Entry]:
     return list(entries.values())
 
 
-def run(entries: list[Entry], cases: Sequence[Case], device: Any, budget: float) -> Results:
+def run(entries: list[Entry], cases: Sequence[Case], device: DeviceName, budget: float) -> Results:
     check_budget(budget)
     if not cases:
         raise ValueError("a benchmark needs at least one size")
@@ -114,17 +135,17 @@ def run(entries: list[Entry], cases: Sequence[Case], device: Any, budget: float)
     if on_device and discovery.devices():
         info = discovery.find_device(device)
 
-    learners = [entry for entry in entries if getattr(entry.kernel, "learners", False)]
+    learners = {label: kernel for label, kernel, _ in entries if isinstance(kernel, Kernel)}
     refused = {}
-    for entry in learners:
-        if entry.kernel.backend == "cpu" or discovery.devices():
-            report = check(entry.kernel, cases[0].semiring, device=device)
+    for label, kernel in learners.items():
+        if kernel.backend == "cpu" or discovery.devices():
+            report = check(kernel, cases[0].semiring, device=device)
             if not report.ok:
-                refused[entry.label] = f"it fails its check ({report.problem}). See lk.check"
+                refused[label] = f"it fails its check ({report.problem}). See lk.check"
     timings: list[Timing] = []
     job = (entries, cases, discovery.portable(device), budget / len(cases))
     with progress_bar("Timing", len(cases)) as bar:
-        for step in _guarded(job, [entry.label for entry in learners], refused):
+        for step in _guarded(*job, list(learners), refused):
             if isinstance(step, Timing):
                 timings.append(step)
             elif isinstance(step, float):
@@ -132,15 +153,21 @@ def run(entries: list[Entry], cases: Sequence[Case], device: Any, budget: float)
     return Results(timings, describe_hardware(info if on_device else None))
 
 
-def _guarded(job: Any, learners: list[str], refused: dict[str, str]) -> Iterator[Any]:
+def _guarded(
+    entries: list[Entry],
+    cases: Sequence[Case],
+    device: DeviceName,
+    budget: float,
+    learners: list[str],
+    refused: dict[str, str],
+) -> Iterator[Timing | float | str]:
     """With a learner's kernel, measure in a process that can be stopped. If it has to be, go on
     without the kernel that was running."""
-    entries, cases, device, budget = job
     running, done = "", 0
     while not set(learners) <= set(refused):
         rest = (entries, cases[done // len(entries) :], device, budget, refused)
         try:
-            for step in isolation.stream(_measure, *rest, patience=isolation.PATIENCE + budget):
+            for step in isolation.stream(_measure, *rest, timeout=isolation.TIMEOUT + budget):
                 running = step if isinstance(step, str) else running
                 done += isinstance(step, Timing)
                 yield step
@@ -153,7 +180,7 @@ def _guarded(job: Any, learners: list[str], refused: dict[str, str]) -> Iterator
 
 
 @contextmanager
-def progress_bar(what: str, total: float) -> Iterator[Any]:
+def progress_bar(what: str, total: float) -> Iterator[tqdm]:
     """It appears only once the work has gone on for a while, and leaves nothing behind."""
     quiet = True if os.environ.get("LABKIT_QUIET") else None  # None: only where someone can see it
     style = {"delay": 2, "leave": False, "bar_format": "{l_bar}{bar}| {elapsed}"}
@@ -168,19 +195,27 @@ class Runner:
     repeats: int
     samples: list[float] = field(default_factory=list)
     transfers: list[float] = field(default_factory=list)
+    calls: list[float] = field(default_factory=list)
 
     def take_turn(self) -> None:
         if self.repeats > 1:
             self.trial.clock(1)  # the contender before has filled the caches with its own data
         self.samples.append(self.trial.clock(self.repeats))
+        if self.samples[0] < _SHORT and (call := self.trial.clock_calls(self.repeats)):
+            self.calls.append(call)
         if len(self.transfers) < FEWEST_ROUNDS and (transfer := self.trial.transfer()):
             self.transfers.append(transfer)
 
 
 def _measure(
-    entries: list[Entry], cases: Sequence[Case], device: Any, budget: float, refused: dict[str, str]
+    entries: list[Entry],
+    cases: Sequence[Case],
+    device: DeviceName,
+    budget: float,
+    refused: dict[str, str],
 ) -> Iterator[Timing | float | str]:
     """Timings, and between them how many cases are done and who is about to run."""
+    threaded = [entry.label for entry in entries if contenders.uses_threads(entry.kernel)]
     for done, case in enumerate(cases):
         problem, notes, runners = Problem(case), dict(refused), {}
         allowance = budget / len(entries) / FEWEST_ROUNDS * 2
@@ -201,7 +236,7 @@ def _measure(
                 for label, runner in runners.items():
                     yield label
                     runner.take_turn()
-                    if case.threads > 1 and label.startswith(_THREADED):
+                    if case.threads > 1 and label in threaded:
                         _settle()
                 spent = (time.perf_counter() - start) / (0.7 * budget)
                 yield done + 0.5 + min(1, max(spent, round_ / MOST_ROUNDS)) / 2
@@ -215,7 +250,7 @@ def _measure(
                     yield Timing(label, case, note=notes[label])
 
 
-def prepare(entry: Entry, problem: Problem, device: Any, allowance: float) -> Runner:
+def prepare(entry: Entry, problem: Problem, device: DeviceName, allowance: float) -> Runner:
     """Compile it and verify it, unless smaller sizes show that it would take too long."""
     case = problem.case  # BLAS is the yardstick, so it always runs
     is_blas = (
@@ -239,6 +274,7 @@ def prepare(entry: Entry, problem: Problem, device: Any, allowance: float) -> Ru
     start = time.perf_counter()
     trial.clock(1)
     if time.perf_counter() - start < SAMPLE:  # a second opinion, now that all is warm
+        trial.clock_calls(1)
         trial.clock(1)
         start = time.perf_counter()
         trial.clock(1)
@@ -248,9 +284,11 @@ def prepare(entry: Entry, problem: Problem, device: Any, allowance: float) -> Ru
 def _smaller(case: Case) -> list[Case]:
     """Cases that grow toward this one. N stays wide enough to use the same compiled code."""
     cases: list[Case] = []
-    while case.semiring != "pixelwise":
+    while case.is_product:
         sizes = {"m": (case.m, 16), "n": (case.n, 64), "k": (case.k, 16)}
-        halves: Any = {name: min(x, max(x // 32 * 16, floor)) for name, (x, floor) in sizes.items()}
+        halves: dict = {
+            name: min(x, max(x // 32 * 16, floor)) for name, (x, floor) in sizes.items()
+        }
         if replace(case, **halves) == case:
             break
         case = replace(case, **halves)
@@ -264,8 +302,10 @@ def _summarise(label: str, runner: Runner, problem: Problem) -> Timing:
     except WrongResult as reason:
         return Timing(label, problem.case, note=str(reason))
     low, median, high = np.percentile(runner.samples, [25, 50, 75]).tolist()
-    transfer = float(np.median(runner.transfers)) if runner.transfers else None
-    return Timing(label, problem.case, median, low, high, transfer, error, len(runner.samples))
+    transfer, call = (float(np.median(x)) if x else None for x in (runner.transfers, runner.calls))
+    return Timing(
+        label, problem.case, median, low, high, transfer, error, len(runner.samples), call=call
+    )
 
 
 def _settle() -> None:
@@ -277,7 +317,7 @@ def _settle() -> None:
             return
 
 
-def _shape(size: Any) -> tuple[int, int, int]:
+def _shape(size: int | Iterable[int]) -> Size:
     sizes = tuple(size) if isinstance(size, Iterable) else (size,) * 3
     if len(sizes) != 3:
         raise ValueError(f"a size is n or (m, n, k), not {size!r}")

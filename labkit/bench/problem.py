@@ -1,13 +1,14 @@
 """A benchmark's operands, the same work in NumPy, and the test that a result must pass."""
 
 from functools import cached_property
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 
 from labkit.bench.results import Case
-from labkit.quantized.pixelwise import Quant
-from labkit.reference import semiring_product
+from labkit.core.kernel import check_order
+from labkit.core.reference import semiring_product
+from labkit.ops.pixelwise import Quant
 
 QUANTS = Quant(0.02, 128), Quant(0.03, 100), Quant(0.05, 120)
 #: A semiring has no fast reference. Beyond this many steps, only a sample of rows is compared.
@@ -22,7 +23,8 @@ class Problem:
     def __init__(self, case: Case) -> None:
         self.case, dtype, rng = case, np.dtype(case.dtype), np.random.default_rng(0)
 
-        def operand(rows: int, cols: int, order: Any) -> np.ndarray:
+        def operand(rows: int, cols: int, letter: str) -> np.ndarray:
+            order = check_order(letter)
             shape = (case.batch, rows, cols) if case.batch > 1 else (rows, cols)
             if dtype.kind == "f":
                 return rng.standard_normal(shape, np.float32).astype(dtype, order)
@@ -30,7 +32,7 @@ class Problem:
                 return (rng.random(shape) < case.k**-0.5).astype(dtype, order)
             return rng.integers(0, 256 if dtype == np.uint8 else 100, shape, dtype).copy(order)
 
-        if case.semiring == "pixelwise":
+        if not case.is_product:
             self.a, self.b = operand(case.m, case.n, "C"), operand(case.m, case.n, "C")
         else:
             self.a = operand(case.m, case.k, case.orders[0])
@@ -39,7 +41,7 @@ class Problem:
     def in_numpy(self) -> np.ndarray:
         if self.case.semiring == "plus_times":
             return self.a @ self.b
-        if self.case.semiring != "pixelwise":
+        if self.case.is_product:
             return semiring_product(self.a, self.b, self.case.semiring)
         qa, qb, qc = QUANTS
         x = (self.a.astype(np.int32) - qa.zero_point).astype(np.float32) * qa.scale
@@ -61,7 +63,7 @@ class Problem:
         return float(np.linalg.norm(difference) / (np.linalg.norm(exact) or 1))
 
     @cached_property
-    def _exact(self) -> tuple[Any, np.ndarray]:
+    def _exact(self) -> tuple[np.ndarray | EllipsisType, np.ndarray]:
         case = self.case
         if case.semiring == "plus_times":
             exact = self.a.astype(np.float64) @ self.b.astype(np.float64)

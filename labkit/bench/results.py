@@ -1,18 +1,24 @@
 """What a benchmark returns, and the JSON file that holds it."""
 
+from __future__ import annotations
+
 import json
 import platform
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import threadpoolctl
 
-from labkit import hardware, storage
+from labkit.core import hardware, storage
+from labkit.ladder import LADDER
 from labkit.opencl.discovery import name_of
 
-FORMAT = 1
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+FORMAT = 2
 RECORDINGS = Path(__file__).parent / "recordings"
 
 
@@ -24,25 +30,33 @@ class Case:
     n: int
     k: int
     dtype: str = "float32"
-    semiring: str = "plus_times"  #: or "pixelwise", for the quantised multiply of two M × N arrays
+    semiring: str = "plus_times"  #: empty where the operation is no product
     orders: str = "CC"  #: of A and of B
     batch: int = 1
     threads: int = 1
     group: str = ""  #: which table of a suite it belongs to
+    out: bool = False  #: every call is given the same array to write to
+    operation: str = "matmul"  #: or "pixelwise", the quantised multiply of two M × N arrays
+
+    @property
+    def is_product(self) -> bool:
+        return self.operation == "matmul"
 
     @property
     def operations(self) -> int:
-        return self.batch * self.m * self.n * (1 if self.semiring == "pixelwise" else 2 * self.k)
+        return self.batch * self.m * self.n * (2 * self.k if self.is_product else 1)
 
     @property
     def label(self) -> str:
-        sizes = (self.m, self.n) if self.semiring == "pixelwise" else (self.m, self.n, self.k)
+        sizes = (self.m, self.n, self.k) if self.is_product else (self.m, self.n)
         extras = [
             f"{self.batch} of" if self.batch > 1 else "",
             "×".join(map(str, sizes)),
             self.dtype,
             self.semiring if self.semiring != "plus_times" else "",
+            "" if self.is_product else self.operation,
             f"order {self.orders}" if self.orders != "CC" else "",
+            "with out=" if self.out else "",
         ]
         return " ".join(filter(None, extras))
 
@@ -60,6 +74,7 @@ class Timing:
     error: float | None = None  #: ‖result - exact‖ / ‖exact‖
     rounds: int = 0
     note: str = ""  #: why it was left out
+    call: float | None = None  #: a whole `matmul` of device arrays, and the wait for its result
 
     @property
     def gflops(self) -> float | None:
@@ -69,9 +84,9 @@ class Timing:
 @dataclass
 class Results:
     timings: list[Timing]
-    hardware: dict[str, Any]
+    hardware: dict
     command: str = ""
-    extras: dict[str, Any] = field(default_factory=dict)  #: figures that are not times
+    extras: dict = field(default_factory=dict)  #: figures that are not times
     recorded: bool = False  #: shipped with labkit, not measured here
 
     @property
@@ -84,14 +99,14 @@ class Results:
 
     @property
     def caveat(self) -> str:
-        """What a fair comparison of cl.tensor with cuBLAS has to say, if there is one here."""
-        names = ("cl.tensor", "cublas", "cublas.tf32")
-        timings = [self.find(name) for name in names] if self.timings else []
-        if not (timings and timings[0].seconds and timings[1].seconds):
+        """What a fair comparison of tensor cores with cuBLAS has to say, if there is one here."""
+        ours = [rung.name for rung in LADDER if rung.tensor_cores and rung.name in self.kernels]
+        timings = [self.find(name) for name in (*ours, "cublas", "cublas.tf32")] if ours else []
+        if not (timings and timings[0].seconds and self.find("cublas").seconds):
             return ""
         errors = ", ".join(f"{t.kernel} {t.error:.1e}" for t in timings if t.seconds)
         return (
-            "cl.tensor and cublas.tf32 use tensor cores, and cuBLAS's float32 does not. "
+            f"{', '.join(ours)} and cublas.tf32 use tensor cores, and cuBLAS's float32 does not. "
             f"Relative errors at n = {self.cases[-1].n}: {errors}."
         )
 
@@ -106,13 +121,13 @@ class Results:
         ours, theirs = self.find(kernel, case).seconds, self.find(to, case).seconds
         return theirs / ours if ours and theirs else None
 
-    def select(self, *kernels: str, **case: Any) -> "Results":
+    def select(self, *kernels: str, **case: object) -> Results:
         """Only these contenders, on the cases with these values: select("cl.tiled", n=4096)."""
         kept = [
             timing
             for timing in self.timings
             if timing.kernel in (kernels or self.kernels)
-            and all(getattr(timing.case, key) == value for key, value in case.items())
+            and all(getattr(timing.case, key) == value for key, value in _upgraded(case).items())
         ]
         return Results(kept, self.hardware, self.command, self.extras, self.recorded)
 
@@ -130,11 +145,13 @@ class Results:
             if key in self.hardware
         ]
         width = max(map(len, ["kernel", *self.kernels]))
+        calls = any(t.call for t in self.timings)
         for case in self.cases:
             lines += [
                 "",
                 f"{case.label}, {case.threads} thread{'s' * (case.threads > 1)}",
-                f"{'kernel':{width}}   GFLOP/s   × NumPy     median  spread   transfer     error",
+                f"{'kernel':{width}}   GFLOP/s   × NumPy     median  spread   transfer     error"
+                + " whole call" * calls,
             ]
             lines += [f"{t.kernel:{width}} {self._row(t)}" for t in self.timings if t.case == case]
         return "\n".join([*lines, "", self.caveat]).rstrip()
@@ -146,16 +163,25 @@ class Results:
         return (
             f"{figure(t.gflops):>9} {figure(ratio):>9} {duration(t.seconds):>10} "
             f"{(t.high - t.low) / t.seconds:7.0%} {duration(t.transfer):>10} {t.error:9.1e}"
+            + (f" {duration(t.call):>10}" if t.call else "")
         )
 
 
 def load_results(path: str | Path) -> Results:
     try:
         stored = storage.read_versioned(Path(path), FORMAT)
-        timings = [Timing(**row | {"case": Case(**row["case"])}) for row in stored["timings"]]
+        timings = [
+            Timing(**row | {"case": Case(**_upgraded(row["case"]))}) for row in stored["timings"]
+        ]
         return Results(timings, stored["hardware"], stored["command"], stored["extras"])
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is not a benchmark that labkit can read: {error}") from None
+
+
+def _upgraded(case: dict) -> dict:
+    """Format 1 had no `operation`, and gave "pixelwise" as a semiring."""
+    is_old = case.get("semiring") == "pixelwise"
+    return case | {"semiring": "", "operation": "pixelwise"} if is_old else case
 
 
 def recording(name: str) -> Results:
@@ -168,9 +194,9 @@ def recording(name: str) -> Results:
     return results
 
 
-def describe_hardware(device: Any = None) -> dict[str, Any]:
+def describe_hardware(device: cl.Device | None = None) -> dict[str, object]:
     unit = hardware.vector_unit()
-    facts = {
+    facts: dict[str, object] = {
         "cpu": f"{hardware.cpu_name()}, {hardware.default_threads()} cores, {unit.name}",
         "blas": describe_blas(),
         "system": f"{platform.system()} {platform.machine()}",

@@ -7,20 +7,22 @@ So there are two sloping roofs, one for main memory and one for the nearest cach
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from labkit import hardware
 from labkit.bench.harness import benchmark
 from labkit.bench.results import Results, figure
+from labkit.core import hardware
+from labkit.core.kernel import Kernel, Params, whole_number
+from labkit.core.machine import Array
 from labkit.cpu.host import Host, aligned
 from labkit.cpu.rungs import tile_width
-from labkit.kernel import Kernel, Params, whole_number
 from labkit.ladder import LADDER
-from labkit.opencl.device import Device, seconds
-from labkit.opencl.discovery import is_gpu
-from labkit.reshape import machine_for
+from labkit.opencl.device import Device, device_time
+from labkit.opencl.discovery import DeviceName, is_gpu
+from labkit.ops.backends import machine_for
 
 _FLOAT = np.dtype(np.float32)
 _BEYOND_CACHES = 1 << 29  # bytes
@@ -65,7 +67,7 @@ def roofline(
     n: int = 512,
     *,
     threads: int = 1,
-    device: Any = None,
+    device: DeviceName = None,
     budget: float = 4.0,
 ) -> Roofline:
     """Measure the limits of the CPU on `threads` threads, or of a device, and time each rung."""
@@ -74,13 +76,13 @@ def roofline(
     results = benchmark(
         [rung.name for rung in rungs], n, threads=threads, device=device, budget=budget
     )
-    x = np.broadcast_to(np.float32(0), (n, n))
+    x = Array.dense("", (n, n), _FLOAT)
     points = [
         Point(rung.name, gflops, *intensity(rung, rung.candidates(machine, x, x)[0]))
         for rung in rungs
         if (gflops := results.find(rung.name).gflops)
     ]
-    if backend == "opencl":
+    if isinstance(machine, Device):
         return Roofline(machine.name, n, *_device_limits(machine), points)
     name = f"{machine.name}, {threads} thread{'s' * (threads > 1)}"
     return Roofline(name, n, *_cpu_limits(machine, threads), points)
@@ -88,9 +90,9 @@ def roofline(
 
 def intensity(rung: Kernel, settings: Params) -> tuple[float, str]:
     """Operations per byte in float32, and the working."""
-    elements = eval(rung.traffic, {}, settings)
-    used = [f"{name} = {size}" for name, size in settings.items() if name in rung.traffic]
-    reason = f"{rung.traffic} elements for each multiply-add"
+    elements, sizes = rung.traffic_with(settings)
+    used = [f"{name} = {size}" for name, size in sizes.items()]
+    reason = f"{elements:.3g} elements for each multiply-add"
     return 2 / (4 * elements), f"{reason}, with {' and '.join(used)}" if used else reason
 
 
@@ -124,19 +126,13 @@ def _device_limits(device: Device) -> tuple[float, float, float]:
     items = group << (units * 16).bit_length()
     size = min(_BEYOND_CACHES, 1 << device.info.max_mem_alloc_size.bit_length() - 1)
     data = device.upload("zeros", np.zeros(size // 4, _FLOAT))
-    out = device.empty("sums", (items * lanes,), _FLOAT)
-    options: dict[str, Any] = {
-        "dtype": _FLOAT,
-        "VECTOR": f"float{lanes}",
-        "CHAINS": 4 if gpu else 12,
-    }
+    out = device.allocate(Array.dense("sums", (items * lanes,), _FLOAT))
+    chains = 4 if gpu else 12
+    run = partial(device.run, dtype=_FLOAT, VECTOR=f"float{lanes}", CHAINS=chains)
 
-    def rate(function: str, work: int, *args: Any) -> float:
-        def clock() -> float:
-            device.run(f"roof.{function}", (items,), (group,), *args, **options)
-            return seconds(device.kernels[-1:])
-
-        return _best(items * work, clock)
+    def rate(function: str, work: int, *args: object) -> float:
+        launch = partial(run, f"roof.{function}", (items,), (group,), *args)
+        return _best(items * work, partial(device_time, launch))
 
     def reading(span: int, reads: int, step: int) -> float:
         # On a GPU neighbouring items read neighbouring vectors. On a CPU each reads its own run.
@@ -145,7 +141,7 @@ def _device_limits(device: Device) -> tuple[float, float, float]:
 
     steps = 1 << (11 if gpu else 17)
     return (
-        rate("arithmetic", 2 * options["CHAINS"] * lanes * steps, steps, data),
+        rate("arithmetic", 2 * chains * lanes * steps, steps, data),
         reading(size, max(4, size // 4 // lanes // items), items),
         reading(1 << 14, steps if gpu else 8 * steps, 32),
     )

@@ -1,19 +1,19 @@
 """The fixed sets of problems behind the recordings and the performance tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from functools import partial
 
 import numpy as np
 import psutil
 
-from labkit import hardware, isolation
 from labkit.bench import harness
 from labkit.bench.results import Case, Results
 from labkit.bench.roofline import roofline
-from labkit.ladder import LADDER
-from labkit.multiply import matmul
-from labkit.opencl.discovery import find_device, is_gpu
+from labkit.core import hardware, isolation
+from labkit.ladder import LADDER, TOP
+from labkit.opencl.discovery import DeviceName, find_device, is_gpu
+from labkit.ops.multiply import matmul
 
 SUITES = ("cpu", "opencl")
 SQUARES = (512, 1000, 1023, 1024, 2048, 4096)
@@ -21,10 +21,10 @@ DEEPBENCH = (
     (64, 1, 1216), (3072, 1, 1024), (35, 700, 2048), (128, 1500, 1280),
     (3072, 1500, 128), (512, 16, 512), (1760, 128, 1760), (1024, 700, 512),
 )  # fmt: skip
-Job = tuple[list[Any], Case, float]  # the contenders, the problem, and its seconds
+Job = tuple[Sequence[harness.Choice], Case, float]  # the contenders, the problem, and its seconds
 
 
-def run_suite(name: str, device: Any = None) -> Results:
+def run_suite(name: str, device: DeviceName = None) -> Results:
     """It takes a few minutes."""
     gpu = name == "opencl" and is_gpu(find_device(device))
     jobs = list(_cpu() if name == "cpu" else _opencl(gpu))
@@ -39,15 +39,14 @@ def run_suite(name: str, device: Any = None) -> Results:
         roofline(name, 4096 if gpu else 512, device=device, budget=12)
     )
     if name == "cpu":
-        results.extras["megabytes at 8192"] = isolation.call(_working_memory, 8192, patience=300)
+        results.extras["megabytes at 8192"] = isolation.call(_working_memory, 8192, timeout=300)
     return results
 
 
 def _cpu() -> Iterator[Job]:
     cores = hardware.default_threads()
 
-    def against_numpy(*shape: Any, **about: Any) -> Job:
-        case = Case(*shape, **about)
+    def against_numpy(case: Case) -> Job:
         return ["auto"], case, 1.2 + case.operations / 6e9 / case.threads**0.7
 
     for n in (64, 128, 256, 512, 1024, 2048):
@@ -55,44 +54,51 @@ def _cpu() -> Iterator[Job]:
     for threads in sorted({1, cores}):
         for dtype in ("float32", "float64"):
             for n in SQUARES:
-                yield against_numpy(n, n, n, dtype, threads=threads, group="squares")
+                yield against_numpy(Case(n, n, n, dtype, threads=threads, group="squares"))
         for orders in ("CC", "FC", "CF"):
             for shape in DEEPBENCH:
-                yield against_numpy(*shape, orders=orders, threads=threads, group="shapes")
-        special: dict[str, Any] = {"threads": threads, "group": "special"}
-        yield against_numpy(4, 4, 4, "float64", batch=10_000, **special)
-        yield against_numpy(4, 4, 4, **special)
-        yield against_numpy(1024, 1024, 1024, **special)
-        yield ["auto"], Case(1024, 1024, 1024, semiring="min_plus", **special), 8
-        yield ["auto"], Case(512, 512, 512, "int32", **special), 3
-        yield ["auto"], Case(4000, 4000, 1, "uint8", "pixelwise", **special), 2
+                yield against_numpy(Case(*shape, orders=orders, threads=threads, group="shapes"))
+        special = partial(Case, threads=threads, group="special")
+        yield against_numpy(special(4, 4, 4, "float64", batch=10_000))
+        yield against_numpy(special(4, 4, 4))
+        yield against_numpy(special(96, 96, 96, out=True))
+        yield against_numpy(special(1024, 1024, 1024))
+        yield ["auto"], special(1024, 1024, 1024, semiring="min_plus"), 8
+        yield ["auto"], special(512, 512, 512, "int32"), 3
+        yield ["auto"], special(4000, 4000, 1, "uint8", semiring="", operation="pixelwise"), 2
+    # At this size a call is all overhead.
+    compiled = [rung for rung in LADDER if rung.backend == "cpu" and rung.compiled]
+    spelled_out = [
+        (rung, {name: sizes[-1]})
+        for rung in compiled
+        for name, sizes in list(rung.choices.items())[:1]
+    ]
+    for out in (False, True):
+        yield ["auto", *compiled, *spelled_out], Case(4, 4, 4, out=out, group="overhead"), 8
     for threads in (2**power for power in range(cores.bit_length())):
-        yield against_numpy(4096, 4096, 4096, threads=threads, group="scaling")
+        yield against_numpy(Case(4096, 4096, 4096, threads=threads, group="scaling"))
 
 
 def _opencl(gpu: bool) -> Iterator[Job]:
     peers, cores = ["clblast", "cublas", "cublas.tf32"], hardware.default_threads()
-    rungs = [*_rungs("opencl"), ("cl.transposed", {"pad": 0})]
+    rungs: list[harness.Choice] = [*_rungs("opencl")]
+    rungs += [(rung, {"pad": 0}) for rung in LADDER if "pad" in rung.choices]
     for n in (128, 256, 512, 1024, 2048, 4096) if gpu else (128, 256, 512, 1024):
         seconds = 3 + n / 400 if gpu else 3 + (n / 256) ** 3
         yield [*rungs, *peers], Case(n, n, n, threads=cores, group="ladder"), seconds
     if gpu:
-        for n in (4000, 4097, 8192):
-            yield (
-                ["cl.pipelined", "cl.tensor", *peers],
-                Case(n, n, n, threads=cores, group="top"),
-                n / 400,
-            )
-        yield (
-            ["cl.pipelined"],
-            Case(4096, 4096, 4096, semiring="min_plus", threads=cores, group="top"),
-            3,
-        )
+        top = [rung for rung in LADDER if rung is TOP[-1] or rung.tensor_cores]
+        for n in (3001, 4000, 4097, 8192):
+            yield [*top, *peers], Case(n, n, n, threads=cores, group="top"), n / 400
+        yield TOP[-1:], Case(4096, 4096, 4096, semiring="min_plus", threads=cores, group="top"), 3
 
 
-def _rungs(backend: str) -> list[Any]:
-    skipped = ("cpu.unrolled", "cpu.classic", "cl.classic")
-    return [rung.name for rung in LADDER if rung.backend == backend and rung.name not in skipped]
+def _rungs(backend: str) -> list[str]:
+    return [
+        rung.name
+        for rung in LADDER
+        if rung.backend == backend and rung.any_shape and not rung.dispatch
+    ]
 
 
 def _working_memory(n: int) -> float:

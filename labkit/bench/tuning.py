@@ -7,20 +7,21 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from numpy.typing import DTypeLike
 from threadpoolctl import threadpool_limits
 
-from labkit import storage
 from labkit.bench import harness
 from labkit.bench.problem import Problem, WrongResult
 from labkit.bench.results import Case, figure
-from labkit.errors import Unsupported
-from labkit.kernel import Params
+from labkit.core import storage
+from labkit.core.errors import Unsupported
+from labkit.core.kernel import Params, Size
 from labkit.ladder import LADDER, find_kernel
-from labkit.reshape import machine_for
+from labkit.opencl.discovery import DeviceName
+from labkit.ops.backends import machine_for
 
-TUNABLE = [rung.name for rung in LADDER if rung.choices and rung.name != "cpu.reordered"]
+TUNABLE = [rung.name for rung in LADDER if rung.tunable]
 NOT_REACHED = "not reached within the time budget"
 
 
@@ -59,12 +60,12 @@ class Landscape:
 
 def tune(
     kernel: str,
-    size: Any = 512,
+    size: int | Size = 512,
     *,
     axes: Mapping[str, Sequence[int]] | None = None,
-    dtype: Any = "float32",
+    dtype: DTypeLike = "float32",
     threads: int | None = None,
-    device: Any = None,
+    device: DeviceName = None,
     budget: float = 20.0,
 ) -> Landscape:
     """Time every combination along one or two `axes`, by default the rung's first two settings.
@@ -72,9 +73,9 @@ def tune(
     `budget` is in seconds, compiling included. Nothing is kept until `.store()` is called.
     """
     rung, deadline = find_kernel(kernel), time.perf_counter() + 0.8 * harness.check_budget(budget)
-    if rung.name not in TUNABLE:
+    if not rung.tunable:
         raise Unsupported(f"{rung.name} has no sizes to tune. These have: {', '.join(TUNABLE)}")
-    given = dict(itertools.islice(rung.choices.items(), 2)) if axes is None else axes
+    given: Mapping = dict(itertools.islice(rung.choices.items(), 2)) if axes is None else axes
     grid = {name: tuple(sizes) for name, sizes in given.items()}
     if len(grid) not in (1, 2) or not 0 < math.prod(map(len, grid.values())) <= 1000:
         raise ValueError(f"axes names one or two settings, with 1 to 1000 combinations, not {axes}")

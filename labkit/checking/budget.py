@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from labkit.checking.spec import Size
+from labkit.core.kernel import Size
 from labkit.tracing.record import Trace
 
 _WORDS = {

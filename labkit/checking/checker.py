@@ -6,23 +6,22 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from types import FunctionType
 
 import numpy as np
 
-from labkit import dispatch, isolation, operands
-from labkit.checking import hazards, slips
+from labkit.checking import hazards, mistakes
 from labkit.checking.budget import Budget
 from labkit.checking.report import Report
-from labkit.checking.spec import LARGE_SIZES, SIZES, Size, Spec, find_spec
-from labkit.cpu.host import Host
-from labkit.cpu.learner import source_of
-from labkit.errors import CompileError, Unsupported
-from labkit.kernel import Kernel, Params, whole_number
-from labkit.ladder import find_kernel
-from labkit.opencl.device import Device
-from labkit.opencl.discovery import find_device, portable
-from labkit.semiring import PLUS_TIMES, SEMIRINGS
+from labkit.checking.spec import LARGE_SIZES, SIZES, Spec, find_spec
+from labkit.core import isolation
+from labkit.core.errors import CompileError, Unsupported
+from labkit.core.kernel import PRODUCT, Kernel, Params, Size, whole_number
+from labkit.core.semiring import PLUS_TIMES
+from labkit.cpu.learner import compile_for, source_of
+from labkit.ladder import KernelLike, find_kernel
+from labkit.opencl.discovery import DeviceName, find_device, portable
+from labkit.ops.plan import Plan, layout_of, plan_for
 from labkit.tracing.record import LIMIT, WATCHED, Fault, Trace, poison
 from labkit.tracing.tracer import record
 
@@ -32,28 +31,36 @@ LARGEST_SIZE = LIMIT // 5  # of m·n·k
 
 
 def check(
-    kernel: Any,
+    kernel: KernelLike,
     spec: str | Spec = "plus_times",
     *,
     sizes: Sequence[Size] | None = None,
     budget: Budget | None = None,
-    device: Any = None,
-    **params: Any,
+    device: DeviceName = None,
+    **params: int | str | None,
 ) -> Report:
-    """Try `kernel` on random, ragged inputs with a poisoned output, in a process of its own.
+    """Try `kernel` on random, ragged inputs with a poisoned output.
 
     `spec` is a semiring's name, "transpose", "elementwise" or a Spec. `sizes` replaces the usual
-    (m, n, k)s. `budget` limits what a correct kernel may use.
+    (m, n, k)s. `budget` limits what a correct kernel may use. A learner's kernel runs in a process
+    of its own.
     """
     rung = find_kernel(kernel)
-    if rung.backend == "opencl":
-        find_device(device)
+    device = portable(find_device(device)) if rung.backend == "opencl" else None
     chosen = [] if sizes is None else sorted(map(_size, sizes), key=math.prod)
     if sizes is not None and not chosen:
         raise ValueError("sizes is empty, so there would be nothing to check")
     if budget:
         _size(budget.size)
-    trial = _Trial(rung, find_spec(spec), portable(device), rung.check_params(params))
+    spec = find_spec(spec)
+    if rung.by_learner:  # it computes whatever the spec says, under none of a product's rules
+        rung = replace(rung, operation=PRODUCT._replace(is_product=False))
+    elif spec.semiring is None:
+        raise Unsupported(f"{rung.name} multiplies matrices, which this spec does not")
+    trial = _Trial(rung, spec, device, rung.check_params(params))
+    if not rung.by_learner:
+        return list(trial.steps(chosen, budget))[-1]
+
     # Each step announces what a crash or a hang in it would mean. The last one is the verdict.
     report = Report(rung.name, "exception")
     try:
@@ -63,7 +70,7 @@ def check(
         problem = "timeout" if stop.timed_out else "exception"
         report = replace(report, problem=problem, message=f"{str(stop).capitalize()}.")
         _place(report, rung.function, stop.stack)
-    if not report.ok and rung.learners and (todo := re.search(r"// *TODO: *(.*)", rung.source)):
+    if not report.ok and (todo := re.search(r"// *TODO: *(.*)", rung.source)):
         report.todo = todo[1]
     return report
 
@@ -72,19 +79,19 @@ def check(
 class _Trial:
     rung: Kernel
     spec: Spec
-    device: Any
+    device: DeviceName
     params: Params
 
     def steps(self, sizes: list[Size], budget: Budget | None) -> Iterator[Report]:
         name, traced = self.rung.name, sizes or [size for size in SIZES if self.takes(size)]
-        if self.is_compiled:
+        if self.rung.by_learner and self.rung.compiled:
             yield Report(name, size=traced[0])
             if (failure := self.compile(traced[0])) is not None:
                 yield failure
                 return
 
         symptoms: list[Report] = []
-        for size in traced if self.rung.name != "cl.tensor" else ():
+        for size in () if self.rung.untraceable else traced:
             yield Report(name, size=size)
             if (failure := self.judge(size)) is not None:
                 if failure.problem not in SYMPTOMS:
@@ -97,8 +104,7 @@ class _Trial:
 
         # The trace is clean, so it is safe to run what was really compiled.
         large = [size for size in LARGE_SIZES if self.takes(size) and not sizes]
-        large = large if self.rung.name != "python.naive" else []
-        real = [*traced, *large] if self.is_compiled else []
+        real = [*traced, *large] if self.rung.compiled else []
         for size in real:
             yield Report(name, size=size)
             if (failure := self.run_for_real(size)) is not None:
@@ -122,10 +128,6 @@ class _Trial:
                 )
         yield report
 
-    @property
-    def is_compiled(self) -> bool:
-        return self.rung.function is None or hasattr(self.rung.function, "py_func")
-
     def takes(self, size: Size) -> bool:
         try:
             self.rung.limit(*size, PLUS_TIMES)
@@ -133,35 +135,27 @@ class _Trial:
             return False
         return True
 
-    def launch(self, machine: Any, inputs: list[np.ndarray], c: Any) -> list[Any]:
-        """Returns the inputs as the machine holds them."""
-        held = [machine.upload(name, x.copy()) for name, x in zip("AB", inputs, strict=False)]
-        if self.rung.learners:
-            self.rung.launch(machine, *held, c)
-        else:
-            if self.spec.semiring is None:
-                raise Unsupported(f"{self.rung.name} multiplies matrices, which this spec does not")
-            product = operands.describe(inputs[0], inputs[1], SEMIRINGS[self.spec.semiring])
-            plan = dispatch.plan(self.rung, product, "C", self.params)
-            machine.semiring = plan.semiring
-            plan._replace(params=plan.rung.small | plan.params).run(machine, held[0], held[1], c)
-        return held
-
-    def trace(self, size: Size, watch: bool = False) -> Trace:
+    def operands(self, size: Size) -> tuple[list[np.ndarray], np.ndarray]:
+        """The inputs, and a poisoned output."""
         inputs = self.spec.inputs(size)
         expected = self.spec.expected(inputs)
+        return inputs, poison(expected.size, expected.dtype).reshape(expected.shape)
 
-        def work(machine: Any) -> Any:
-            c = machine.empty("C", expected.shape, expected.dtype)
-            self.launch(machine, inputs, c)
-            return c
+    def plan(self, inputs: list[np.ndarray], out: np.ndarray, for_trace: bool = False) -> Plan:
+        layouts = tuple(map(layout_of, inputs))
+        return plan_for(
+            self.rung, layouts, layout_of(out), self.spec.semiring or PLUS_TIMES,
+            device=self.device, params=self.params, for_trace=for_trace,
+        )  # fmt: skip
 
+    def trace(self, size: Size, watch: bool = False) -> Trace:
+        inputs, out = self.operands(size)
         # Far more than any kernel needs, with room for large tiles that are mostly padding.
         limit = min(
             LIMIT, 20 * math.prod(size) + (200_000 if self.rung.backend == "cpu" else LIMIT)
         )
         trace = Trace(self.rung.name, 2 * math.prod(size))
-        return record(trace, self.rung.backend, work, device=self.device, limit=limit, watch=watch)
+        return record(self.plan(inputs, out, for_trace=True), inputs, trace, limit, watch)
 
     def judge(self, size: Size) -> Report | None:
         trace, inputs = self.trace(size), self.spec.inputs(size)
@@ -179,7 +173,7 @@ class _Trial:
         fault = next((faults[cause] for cause in causes if cause in faults), None)
         fault = fault or hazards.modified_input(trace) or hazards.race(trace)
         if not fault:
-            wrong = slips.wrong_cells(trace.result, expected).any()
+            wrong = mistakes.wrong_cells(trace.result, expected).any()
             # Unset memory holds NaN, which spoils any sum that uses it. So if a sum is right,
             # such a read was harmless. Min and max, and integers, would hide it.
             if wrong or self.spec.semiring != "plus_times":
@@ -197,11 +191,11 @@ class _Trial:
         )  # fmt: skip
 
     def wrong_value(self, trace: Trace, expected: np.ndarray) -> Fault:
-        cell, events = slips.wrong_cells(trace.result, expected).argmax(), trace.events
+        cell, events = mistakes.wrong_cells(trace.result, expected).argmax(), trace.events
         is_c = events["write"] & (events["array"] == trace.ids("C")[0])
         step = int(np.flatnonzero(is_c & (events["index"] == cell))[-1])
         place = int(events["source"][step]), int(events["line"][step])
-        return Fault("wrong_value", slips.describe(trace.result, expected), *place, step)
+        return Fault("wrong_value", mistakes.describe(trace.result, expected), *place, step)
 
     def most_telling(self, symptoms: list[Report]) -> Report:
         report = min(symptoms, key=lambda report: SYMPTOMS.index(report.problem or ""))
@@ -209,10 +203,12 @@ class _Trial:
             # It writes nothing at this size but something at others, so an edge is missed.
             report.message = "It writes nothing at this size. Is a last, partial piece missed?"
         if report.problem == "wrong_value":
-            # On a tiny problem many slips look alike, so the largest failure names the slip.
+            # On a tiny problem many mistakes look alike, so the largest failure names the mistake.
             size, got = symptoms[-1].size, symptoms[-1].got
             assert size and got is not None
-            report.message += " " + (slips.recognise(self.spec, self.spec.inputs(size), got) or "")
+            report.message += " " + (
+                mistakes.recognise(self.spec, self.spec.inputs(size), got) or ""
+            )
         report.message = report.message.strip()
         return report
 
@@ -224,17 +220,12 @@ class _Trial:
 
     def compile(self, size: Size) -> Report | None:
         """Build it as it stands, without running it."""
-        if not self.rung.learners:
-            return None
-        inputs = self.spec.inputs(size)
-        arrays = [*inputs, np.zeros_like(self.spec.expected(inputs), order="C")]
+        inputs, out = self.operands(size)
         try:
             if self.rung.backend == "opencl":
-                self.rung.launch(_BuildOnly(self.device), *arrays)
+                self.plan(inputs, out).compile()
             else:
-                import numba
-
-                self.rung.function.compile(tuple(map(numba.typeof, arrays)))
+                compile_for(self.rung.function, [*inputs, out])
         except CompileError as error:
             return Report(self.rung.name, "compile", str(error), error.line)
         except Unsupported as error:
@@ -249,7 +240,12 @@ class _Trial:
 
     def numba_error(self, error: Exception) -> Report:
         text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
-        said = [line for line in text.splitlines() if line.strip() and "Failed in" not in line][:4]
+        # The cause is in the first lines, or else in an error that some overload raised.
+        said = re.findall(r"raised a specific error:\s+(?:\w+Error: )?(?!Failed in)(.*)", text)[-1:]
+        said = (
+            said
+            or [line for line in text.splitlines() if line.strip() and "Failed in" not in line][:4]
+        )
         said = [line for line in said if not line.startswith(("File ", "During"))]
         report = Report(self.rung.name, "compile")
         stack = [(file, int(n)) for file, n in re.findall(r'File "(.*)", line (\d+)', text)]
@@ -259,34 +255,27 @@ class _Trial:
         return report
 
     def run_for_real(self, size: Size) -> Report | None:
-        machine: Any = Device(self.device) if self.rung.backend == "opencl" else Host()
-        inputs = self.spec.inputs(size)
+        inputs, got = self.operands(size)
         expected = self.spec.expected(inputs)
-        c = machine.upload("C", poison(expected.size, expected.dtype).reshape(expected.shape))
         try:
-            self.launch(machine, inputs, c)
+            plan = self.plan(inputs, got)
+            plan.on(plan.machine, uploads_result=True).run(inputs, got)
         except Exception as error:
-            if not self.rung.learners:
+            if not self.rung.by_learner:
                 raise
             return Report(
                 self.rung.name, "exception", f"{type(error).__name__}: {error}", size=size
             )
-        got = machine.download(c)
-        if not slips.wrong_cells(got, expected).any():
+        if not mistakes.wrong_cells(got, expected).any():
             return None
         if math.prod(size) <= LARGEST_SIZE and (cause := self.judge(size)) is not None:
             return self.most_telling([cause]) if cause.problem in SYMPTOMS else cause
-        said = slips.describe(got, expected)
+        said = mistakes.describe(got, expected)
         report = Report(self.rung.name, "wrong_value", said, size=size, got=got, expected=expected)
         return self.most_telling([report])
 
 
-class _BuildOnly(Device):
-    def enqueue(self, source: Any, function: str, grid: Any, group: Any, args: Any) -> None:
-        self.build(source, function, group)
-
-
-def _size(size: Any) -> Size:
+def _size(size: Size) -> Size:
     if np.shape(size) != (3,):
         raise ValueError(f"a size is (m, n, k), not {size!r}")
     m, n, k = (whole_number("a size", x, 1) for x in size)
@@ -297,11 +286,12 @@ def _size(size: Any) -> Size:
     return m, n, k
 
 
-def _place(report: Report, function: Any, stack: list[tuple[str, int]]) -> None:
+def _place(report: Report, function: object, stack: list[tuple[str, int]]) -> None:
     """Point the report at the first of these places that is inside `function`."""
     function = getattr(function, "py_func", function)
-    if (code := getattr(function, "__code__", None)) is None:
+    if not isinstance(function, FunctionType):
         return
+    code = function.__code__
     last = max(line or 0 for *_, line in code.co_lines())
     for file, line in stack:
         if Path(file).name == Path(code.co_filename).name and code.co_firstlineno <= line <= last:

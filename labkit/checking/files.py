@@ -4,25 +4,26 @@ import ast
 import importlib.util
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from typing import Any
 
 import cloudpickle
 
-from labkit import isolation
 from labkit.checking.checker import check
 from labkit.checking.report import Report
+from labkit.core import isolation
+from labkit.core.kernel import Kernel
 from labkit.cpu.learner import WHOLE_FILE
-from labkit.kernel import Kernel
+from labkit.opencl.discovery import DeviceName
 from labkit.opencl.learner import LONGEST_SOURCE, from_opencl
 
 #: A comment that gives from_opencl's arguments: // labkit: local=(8, 8), TILE=8
 _SETTINGS = re.compile(r"^\s*//\s*labkit:(.*)$", re.MULTILINE)
 
 
-def opencl_with_settings(source: str, name: str, settings: str, names: dict[str, Any]) -> Kernel:
+def opencl_with_settings(source: str, name: str, settings: str, names: dict[str, object]) -> Kernel:
     """`settings` is from_opencl's keyword arguments, as Python. `local` is (16, 16) by default."""
     try:
         options = eval(f"dict({settings.strip()})", names)
@@ -34,12 +35,15 @@ def opencl_with_settings(source: str, name: str, settings: str, names: dict[str,
     return from_opencl(source, name=name, **{"local": (16, 16)} | options)
 
 
-def check_file(path: Path, spec: str, function: str | None, device: Any) -> Report:
+def check_file(path: Path, spec: str, function: str | None, device: DeviceName) -> Report:
     """Lines in the report count from the top of the file."""
     if path.suffix.lower() not in (".py", ".cl"):
         raise ValueError("only .py and .cl files can be checked")
     if path.stat().st_size > LONGEST_SOURCE:
         raise ValueError(f"it is larger than the limit of {LONGEST_SOURCE:,} bytes")
+    if b"\0" in path.read_bytes():
+        said = f"{path} is not UTF-8 text. It may be UTF-16, or no text at all. Save it as UTF-8."
+        return Report(str(path), "compile", said)
     if path.suffix.lower() == ".cl":
         source = path.read_text(encoding="utf-8-sig", errors="replace")
         settings = ",".join(_SETTINGS.findall(source))
@@ -48,8 +52,9 @@ def check_file(path: Path, spec: str, function: str | None, device: Any) -> Repo
     try:
         tree = ast.parse(path.read_bytes(), str(path))
     except SyntaxError as error:
-        said = f"{path} does not compile.\nLine {error.lineno}: {error.msg}"
-        return Report(str(path), "compile", said, error.lineno)
+        where = f"Line {error.lineno}: " if error.lineno else ""
+        said = f"{path} does not compile.\n{where}{error.msg}"
+        return Report(str(path), "compile", said, error.lineno or None)
     names = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
     name = function or ("matmul" if "matmul" in names or not names else names[-1])
     try:  # a file's top level is a learner's code too
@@ -63,7 +68,7 @@ def check_file(path: Path, spec: str, function: str | None, device: Any) -> Repo
     return replace(report, kernel=str(path))
 
 
-def _load(path: Path, name: str) -> Any:
+def _load(path: Path, name: str) -> Callable[..., object] | Report:
     spec = importlib.util.spec_from_loader(WHOLE_FILE, SourceFileLoader(WHOLE_FILE, str(path)))
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)

@@ -1,11 +1,10 @@
 """The verdict on a kernel."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from labkit.checking.spec import Size
+from labkit.core.kernel import Size
 from labkit.tracing.record import Trace
 
 HEADLINES = {
@@ -65,11 +64,6 @@ class Report:
 
     __repr__ = __str__
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         names = ("kernel", "ok", "problem", "line", "size", "counts")
         return {name: getattr(self, name) for name in names} | {"message": str(self)}
-
-    def _ipython_display_(self) -> None:
-        from labkit.views.report import show_report  # only a notebook calls this
-
-        show_report(self)

@@ -1,16 +1,15 @@
 """What a kernel is supposed to compute, and on which sizes it is tried."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from labkit.reference import semiring_product
-from labkit.semiring import SEMIRINGS
-
-Size = tuple[int, int, int]
+from labkit.core.kernel import Size
+from labkit.core.machine import Shape
+from labkit.core.reference import semiring_product
+from labkit.core.semiring import SEMIRINGS
 
 #: (m, n, k), smallest first: square and not, ragged, and longer than a tile along each axis.
 SIZES = (
@@ -30,16 +29,16 @@ class Spec:
     """
 
     reference: Callable[..., np.ndarray]
-    shapes: Callable[[int, int, int], Any] = lambda m, n, k: ((m, k), (k, n))
+    shapes: Callable[[int, int, int], Sequence[Shape]] = lambda m, n, k: ((m, k), (k, n))
     dtype: str = "float32"
-    #: The built-in semiring that it multiplies in, which lets the checker recognise usual slips.
+    #: The built-in semiring that it multiplies in, which lets the checker recognise usual mistakes.
     semiring: str | None = None
 
     def inputs(self, size: Size) -> list[np.ndarray]:
         """Random, of both signs, and far enough from 0 that any missing term shows."""
         rng, dtype = np.random.default_rng(size), np.dtype(self.dtype)
 
-        def draw(shape: Any) -> np.ndarray:
+        def draw(shape: Shape) -> np.ndarray:
             if self.semiring == "or_and":
                 return (rng.random(shape) < (size[2] + 1) ** -0.5).astype(dtype)
             if dtype.kind != "f":

@@ -1,170 +1,90 @@
-"""From a kernel's file to machine code: set its constants, swap in the semiring, compile."""
+"""From a kernel's text to machine code, which is kept in the cache folder."""
 
-import ast
 import hashlib
-import importlib.util
 import inspect
+import pickle
 import sys
-import threading
-from functools import cache
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import partial
 
+import numba
 import numpy as np
+from numba.core import serialize
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.cpu import CPUContext
+from numba.core.dispatcher import Dispatcher
+from numba.core.types import Array, Tuple, Type
 
-from labkit import storage
-from labkit.cpu import unrolled
-from labkit.semiring import PLUS_TIMES, Semiring
-
-_FOLDER = Path(__file__).parent
-_lock = threading.Lock()
-
-_ALGEBRA = """
-
-# The semiring
-from labkit.cpu.vector import add_sat, where
-
-
-{decorator}def reduce(x, y):
-    return {0}
+from labkit.core import cache
+from labkit.cpu import drivers, threads
+from labkit.cpu.handoff import MAILBOXES
+from labkit.cpu.kernels import compiled
+from labkit.cpu.program import ArrayType, Variant, digest
 
 
-{decorator}def combine(x, y):
-    return {1}
-"""
-
-_STACK = """
-
-@compiled
-def {0}_stack(a, b, c):
-    for product in range(len(c)):
-        {0}(a[product], b[product], c[product])
-"""
-
-_CREW = """
-
-from labkit.cpu import handoff
+def machine_code(variant: Variant) -> Callable[..., None]:
+    """The compiled variant. It does not check its arguments: they must be of `variant.kinds`."""
+    function = variant.load()
+    signature = _signature(function, variant)
+    if variant.parallel:
+        driver = compile_cached(drivers.in_parallel(function), (MAILBOXES, Tuple(signature)))
+        return partial(threads.run_parallel, driver)
+    if variant.for_each:
+        driver = compile_cached(drivers.for_each(function), (*signature[:3], Tuple(signature[3:])))
+        return lambda a, b, c, *numbers: driver(a, b, c, numbers)
+    return compile_cached(function, signature)
 
 
-@compiled
-def {0}_crew(board, {1}):
-    function, arguments = handoff.describe({0}, ({1}))
-    handoff.lead(board, function, arguments, workers)
-"""
+@global_compiler_lock
+def compile_cached(function: Dispatcher, signature: tuple[Type, ...]) -> Callable[..., None]:
+    """Its key covers its own module, and that of any kernel which it is a driver for."""
+    plain = function.py_func
+    modules = {plain.__module__, *(x.cell_contents.__module__ for x in plain.__closure__ or ())}
+    texts = sorted(digest(inspect.getsource(sys.modules[name])) for name in modules)
+    cpu = function.targetctx.codegen().magic_tuple()
+    key = repr((texts, plain.__qualname__, signature, cpu, numba.__version__, sys.version))
+    function._cache = _Entry(
+        f"{plain.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.nbc"
+    )
+    try:
+        return function.compile(signature)
+    finally:
+        function._cache = NullCache()
 
 
-class Variant(NamedTuple):
-    """One function of one kernel file, with everything that is fixed before it is compiled."""
-
-    file: str
-    function: str
-    dtype: np.dtype
-    semiring: Semiring
-    constants: tuple[tuple[str, Any], ...]
-
-    def text(self) -> str:
-        """The source that runs. Its lines are numbered as in the file."""
-        constants = dict(self.constants)
-        source = unrolled.generate(constants["M"]) if self.file == "unrolled" else read(self.file)
-        zero = self.semiring.zero(self.dtype)
-        values = {name: repr(value) for name, value in constants.items()}
-        values["ZERO"] = f"np.{self.dtype}({str(zero) if np.isinf(zero) else zero.item()!r})"
-
-        lines = source.encode().splitlines(keepends=True)
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Assign | ast.AugAssign) and (new := self._edit(node, values)):
-                line = lines[node.lineno - 1]
-                lines[node.lineno - 1] = (
-                    line[: node.col_offset] + new.encode() + line[node.end_col_offset :]
-                )
-        text = b"".join(lines).decode()
-        if self.semiring is not PLUS_TIMES:
-            decorator = "@compiled\n" if "@compiled" in source else ""
-            text += _ALGEBRA.format(*self.semiring.python(self.dtype), decorator=decorator)
-        if self.function.endswith("_stack"):
-            text += _STACK.format(self.function.removesuffix("_stack"))
-        if self.function.endswith("_crew"):
-            name = self.function.removesuffix("_crew")
-            (kernel,) = (f for f in ast.parse(source).body if getattr(f, "name", "") == name)
-            shared = [argument.arg for argument in kernel.args.args[:-1]]  # type: ignore[attr-defined]
-            text += _CREW.format(name, ", ".join(shared))
-        return text
-
-    def _edit(self, node: ast.stmt, values: dict[str, str]) -> str | None:
-        match node:
-            case ast.Assign([ast.Name(name)]) if name in values:
-                return f"{name} = {values[name]}"
-            case ast.AugAssign(ast.Name(total), ast.Add(), term) if (
-                total.startswith("total") and self.semiring is not PLUS_TIMES
-            ):
-                if isinstance(term, ast.BinOp) and isinstance(term.op, ast.Mult):
-                    term = ast.Call(ast.Name("combine"), [term.left, term.right], [])
-                return f"{total} = reduce({total}, {ast.unparse(term)})"
-        return None
-
-
-def read(file: str) -> str:
-    return (_FOLDER / "kernels" / f"{file}.py").read_text(encoding="utf-8")
-
-
-def load(variant: Variant, flavour: Any = None) -> Any:
-    """The variant's function, not yet compiled.
-
-    Numba caches machine code only beside a real file, so the text is written to one. Its name
-    covers all that the code depends on, which Numba alone would not notice changing.
-    """
-    text = variant.text()
-    key = repr((text, variant.function, flavour, _helpers_digest()))
-    name = f"labkit_{variant.file}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
-    if name not in sys.modules:
-        path = storage.cache_folder() / "kernels" / f"{name}.py"
-        if not path.exists() or path.read_bytes() != text.encode():
-            storage.write_atomically(path, text)
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec and spec.loader
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        sys.modules[name] = module
-    return getattr(sys.modules[name], variant.function)
-
-
-@cache
-def compile_for(variant: Variant, kinds: tuple[Any, ...]) -> Any:
-    """The variant compiled for arguments of these kinds: (dtype, ndim, layout) for an array."""
-    with _lock:
-        function = load(variant, kinds)
-        if hasattr(function, "py_func") and not function.signatures:
-            function.enable_caching()
-            function.compile(_signature(function, kinds))
-            function.disable_compile()  # so that a contiguous array reuses code for strided ones
-    return function
-
-
-def assembly(variant: Variant, kinds: tuple[Any, ...]) -> str:
-    """The machine code as text. Cached code has none, so this compiles afresh."""
-    function = load(variant, (kinds, "assembly"))
-    signature = _signature(function, kinds)
+def assembly(variant: Variant) -> str:
+    """The kernel's machine code as text. Cached code has none, so this compiles afresh."""
+    function = compiled(inspect.unwrap(variant.load()))
+    signature = (*_signature(function, variant), *[numba.intp] * variant.parallel)
     function.compile(signature)
     return str(function.inspect_asm(signature))
 
 
-def _signature(function: Any, kinds: tuple[Any, ...]) -> tuple[Any, ...]:
-    import numba
+class _Entry(NullCache):
+    """In place of Numba's own cache, which needs a folder that it can write to, fails on a damaged
+    file, and does not notice a change to an imported function."""
 
-    def numba_type(name: str, kind: Any) -> Any:
-        if not isinstance(kind, tuple):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def load_overload(self, signature: object, context: CPUContext) -> CompileResult | None:
+        if (stored := cache.read(self.name)) is None:
+            return None
+        context.refresh()
+        return CompileResult._rebuild(context, *pickle.loads(stored))
+
+    def save_overload(self, signature: object, result: CompileResult) -> None:
+        if not result.library.has_dynamic_globals:
+            cache.write(self.name, serialize.dumps(result._reduce()))
+
+
+def _signature(function: Dispatcher, variant: Variant) -> tuple[Type, ...]:
+    def numba_type(name: str, kind: ArrayType | type) -> Type:
+        if not isinstance(kind, ArrayType):
             return numba.from_dtype(np.dtype(kind))
-        dtype, ndim, layout = kind
-        return numba.types.Array(numba.from_dtype(dtype), ndim, layout, name in ("a", "b"))
+        read_only = name in ("a", "b")
+        return Array(numba.from_dtype(kind.dtype), kind.ndim, kind.layout, read_only)
 
-    return tuple(map(numba_type, inspect.signature(function.py_func).parameters, kinds))
-
-
-@cache
-def _helpers_digest() -> str:
-    files = [
-        _FOLDER / "vector.py",
-        _FOLDER / "handoff.py",
-        *sorted((_FOLDER / "kernels").glob("*.py")),
-    ]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+    return tuple(map(numba_type, inspect.signature(function).parameters, variant.kinds))

@@ -1,34 +1,46 @@
-"""The compiled half of `crew`: passing work between threads, with no GIL and no sleeping.
+"""The compiled half of `threads`: passing work between them, with no GIL and no sleeping.
 
-They share a board. Row 0 describes the job, and row w is worker w's. Rows lie on cache lines
-of their own, so a thread that watches its row disturbs no other.
+Each worker has a mailbox, which is a row of one array. Row 0 also describes the job. Rows lie on
+cache lines of their own, so a thread that watches its mailbox disturbs no other.
 """
 
 import sys
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from labkit.cpu.kernels import Array, compiled
+from labkit.core.errors import Interrupted
 
+MAILBOXES, WORKER = numba.int64[:, ::1], numba.int64  # their types
 FUNCTION, ARGUMENTS = 0, 1  # in row 0
-WAITING, DONE = 2, 3  # in a worker's row
-LOOKS = 1 << 14  # at its row before a helper goes to sleep: a few milliseconds
+WAITING, OUTCOME = 2, 3  # in a worker's row
+DONE, STOPPED = 1, 2  # the outcomes
+SPINS = 1 << 14  # before a helper with no work goes to sleep: a few milliseconds
 _I64 = ir.IntType(64)
-_SHARE = ir.FunctionType(ir.VoidType(), [_I64, _I64])  # of the arguments' address, and the worker
+_SHARE = ir.FunctionType(_I64, [_I64, _I64])  # (the arguments' address, the worker) → outcome
+
+Intrinsic = tuple[Signature, Callable[..., object]]
+Values = Sequence[ir.Value]
+# Not a kernel's decorator: a stop must not end these while another thread still works.
+native = numba.njit(nogil=True, _nrt=False)
 
 
 @intrinsic
-def describe(typing: Any, kernel: Any, arguments: Any) -> Any:
+def describe(typing: Context, kernel: types.Dispatcher, arguments: types.BaseTuple) -> Intrinsic:
     """The addresses of a function that runs one share of `kernel`, and of its arguments."""
     call = kernel.get_call_type(typing, (*arguments, types.intp), {})
     target = kernel.dispatcher.overloads[call.args]
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+    ) -> ir.Value:
         kept = cgutils.alloca_once_value(builder, args[1])
         share = ir.Function(builder.module, _SHARE, builder.module.get_unique_name("share"))
         share.linkage = "internal"
@@ -36,29 +48,37 @@ def describe(typing: Any, kernel: Any, arguments: Any) -> Any:
         given = inner.load(inner.inttoptr(share.args[0], kept.type), typ=args[1].type)
         values = [*cgutils.unpack_tuple(inner, given), share.args[1]]
         context.add_linking_libs([target.library])
-        context.call_internal_no_propagate(inner, target.fndesc, target.signature, values)
-        inner.ret_void()
+        status, _ = context.call_internal_no_propagate(
+            inner, target.fndesc, target.signature, values
+        )
+        inner.ret(inner.select(status.is_error, _I64(STOPPED), _I64(DONE)))
         return cgutils.pack_array(builder, [builder.ptrtoint(x, _I64) for x in (share, kept)])
 
     return types.UniTuple(types.int64, 2)(kernel, arguments), emit
 
 
 @intrinsic
-def _call(_: Any, function: Any, arguments: Any, worker: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.call(builder.inttoptr(args[0], _SHARE.as_pointer()), args[1:])
+def _call(_: Context, function: types.Type, arguments: types.Type, worker: types.Type) -> Intrinsic:
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+    ) -> ir.Value:
+        return builder.call(builder.inttoptr(args[0], _SHARE.as_pointer()), args[1:])
 
-    return types.void(types.int64, types.int64, types.int64), emit
+    return types.int64(types.int64, types.int64, types.int64), emit
 
 
-def _cell(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _cell(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+) -> ir.Value:
     row = context.make_array(signature.args[0])(context, builder, args[0])
     return cgutils.get_item_pointer(context, builder, signature.args[0], row, [args[1]])
 
 
 @intrinsic
-def _swap(_: Any, row: Any, column: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _swap(_: Context, row: types.Type, column: types.Type, value: types.Type) -> Intrinsic:
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+    ) -> ir.Value:
         return builder.atomic_rmw(
             "xchg", _cell(context, builder, signature, args), args[2], "seq_cst"
         )
@@ -67,18 +87,22 @@ def _swap(_: Any, row: Any, column: Any, value: Any) -> Any:
 
 
 @intrinsic
-def _look(_: Any, row: Any, column: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _read(_: Context, row: types.Type, column: types.Type) -> Intrinsic:
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+    ) -> ir.Value:
         return builder.load_atomic(_cell(context, builder, signature, args), "acquire", 8, typ=_I64)
 
     return types.int64(row, types.intp), emit
 
 
 @intrinsic
-def _give_way(_: Any) -> Any:
+def _yield_core(_: Context) -> Intrinsic:
     """Let another thread have this core, if one is waiting for it."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+    ) -> None:
         if sys.platform != "win32":
             kind = ir.FunctionType(ir.IntType(32), [])
             builder.call(cgutils.get_or_insert_function(builder.module, kind, "sched_yield"), [])
@@ -86,33 +110,38 @@ def _give_way(_: Any) -> Any:
     return types.void(), emit
 
 
-@compiled
-def _take(board: Array, worker: int) -> bool:
+@native
+def _take_share(mailboxes: np.ndarray, worker: int) -> bool:
     """Do this worker's share, if it is waiting and no other thread claims it first."""
-    if not (_look(board[worker], WAITING) and _swap(board[worker], WAITING, 0)):
+    if not (_read(mailboxes[worker], WAITING) and _swap(mailboxes[worker], WAITING, 0)):
         return False
-    _call(board[0, FUNCTION], board[0, ARGUMENTS], worker)
-    _swap(board[worker], DONE, 1)
+    outcome = _call(mailboxes[0, FUNCTION], mailboxes[0, ARGUMENTS], worker)
+    _swap(mailboxes[worker], OUTCOME, outcome)
     return True
 
 
-@compiled
-def lead(board: Array, function: int, arguments: int, workers: int) -> None:
-    board[0, FUNCTION], board[0, ARGUMENTS] = function, arguments
+@native
+def run_job(mailboxes: np.ndarray, function: int, arguments: int, workers: int) -> None:
+    mailboxes[0, FUNCTION], mailboxes[0, ARGUMENTS] = function, arguments
     for worker in range(workers):
-        _swap(board[worker], DONE, 0)
-        _swap(board[worker], WAITING, 1)
-    # The leader takes any share that no helper has, so a slow or absent helper cannot stall it.
+        _swap(mailboxes[worker], OUTCOME, 0)
+        _swap(mailboxes[worker], WAITING, 1)
+    # The caller takes any share that no helper has, so a slow or absent helper cannot stall it.
     for worker in range(workers):
-        _take(board, worker)
+        _take_share(mailboxes, worker)
+    stopped = False
     for worker in range(workers):
-        while not _look(board[worker], DONE):
-            _give_way()
+        while not _read(mailboxes[worker], OUTCOME):
+            _yield_core()
+        stopped |= mailboxes[worker, OUTCOME] == STOPPED
+    if stopped:
+        raise Interrupted
 
 
-@numba.njit("void(int64[:, ::1], int64)", nogil=True, cache=True, _nrt=False)
-def help_out(board: Array, worker: int) -> None:
-    looks = 0
-    while looks < LOOKS:
-        looks = 0 if _take(board, worker) else looks + 1
-        _give_way()
+@native
+def watch(mailboxes: np.ndarray, worker: int) -> None:
+    """What a helper thread does, until there has been no work for a while."""
+    spins = 0
+    while spins < SPINS:
+        spins = 0 if _take_share(mailboxes, worker) else spins + 1
+        _yield_core()

@@ -1,93 +1,139 @@
-"""The CPU as a rung's launch sees it: something that runs kernels, lends memory and has threads."""
+"""The CPU as a machine: it runs kernels, lends memory and has threads."""
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from labkit import hardware
-from labkit.cpu import build, crew
-from labkit.semiring import PLUS_TIMES, Semiring
+from labkit.core import hardware
+from labkit.core.machine import Array, Order, Shape
+from labkit.core.recording import Argument, Recorder
+from labkit.core.semiring import PLUS_TIMES, Semiring
+from labkit.cpu import running
+from labkit.cpu.program import ArrayType, Program, Variant
 
-_scratch: Any = threading.local()
+_kept = threading.local()
 
 
-class Host:
+class Host(Recorder[Program]):
     def __init__(self, semiring: Semiring = PLUS_TIMES, threads: int | None = None) -> None:
-        self.semiring = semiring
-        self._threads = threads
+        self.semiring, self.threads = semiring, threads
         self.name = hardware.cpu_name()
+
+    # What a launch calls
 
     def workers(self, worthwhile: int) -> int:
         """How many threads to use for work that can keep `worthwhile` of them busy."""
         if worthwhile < 2:
             return 1
-        return min(worthwhile, self._threads or hardware.default_threads())
+        return min(worthwhile, self.threads or hardware.default_threads())
 
-    def run(self, name: str, *args: Any, **options: Any) -> None:
+    def run(self, name: str, *args: Argument | np.ndarray, **options: int) -> None:
         self.compile(name, *args, **options)(*args)
 
-    def compile(self, name: str, *args: Any, strided: bool = False, **constants: Any) -> Any:
+    def compile(
+        self, name: str, *args: Argument | np.ndarray, **options: int
+    ) -> Callable[..., object]:
         """Kernel `name`, "file" or "file.function", ready for arguments like these.
 
-        `strided` compiles it once for any layout of the first three, and not once for each.
+        Options in capitals set the file's constants. The others are:
+
+        - `strided`: compile it once for any layout of the first three, and not once for each.
+        - `for_each`: call it for each item along the first axis of those three.
+        - `parallel`: its last parameters are `workers` and `worker`. The result takes all but
+          `worker`, and runs the kernel for every worker at once.
         """
-        return build.compile_for(self.variant(name, args, constants), kinds_of(args, strided))
+        return self._ready(self.variant(name, args, options))
 
-    def parallel(self, name: str, *args: Any, strided: bool = False, **constants: Any) -> Any:
-        """As `compile`, for a kernel whose last two parameters are `workers` and `worker`.
+    def parallel(
+        self, name: str, *args: Argument | np.ndarray, **options: int
+    ) -> Callable[..., object]:
+        return self.compile(name, *args, parallel=True, **options)
 
-        The result takes all but `worker`, and runs the kernel for every worker at once.
-        """
-        variant, board = self.variant(name, args, constants), (np.dtype(np.int64), 2, "C")
-        variant = variant._replace(function=f"{variant.function}_crew")
-        return partial(crew.together, build.compile_for(variant, (board, *kinds_of(args, strided))))
-
-    def variant(self, name: str, args: Any, constants: dict[str, Any]) -> build.Variant:
+    def variant(
+        self, name: str, args: Sequence[Argument | np.ndarray], constants: dict[str, int]
+    ) -> Variant:
         file, _, function = name.partition(".")
-        constant = tuple(constants.items())
-        return build.Variant(file, function or file, args[0].dtype, self.semiring, constant)
+        strided, for_each, parallel = (
+            bool(constants.get(x)) for x in ("strided", "for_each", "parallel")
+        )
+        capitals = tuple(item for item in constants.items() if item[0].isupper())
+        kinds = tuple(_kind(x, strided and i < 3) for i, x in enumerate(args))
+        dtype = next(kind.dtype for kind in kinds if isinstance(kind, ArrayType))
+        return Variant(
+            file, function or file, dtype, self.semiring, capitals, kinds, for_each, parallel
+        )
 
-    def run_function(self, function: Callable[..., Any], *args: Any) -> None:
+    def run_function(self, function: Callable[..., object], *args: Argument | np.ndarray) -> None:
         """Call a learner's kernel."""
-        function(*args)
+        self._ready(function)(*args)
 
-    def empty(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-        return np.empty(shape, dtype)
+    def empty(self, name: str, shape: Shape, dtype: DTypeLike) -> Array:
+        return self._lend(Array.dense(name, shape, dtype))
 
-    def upload(self, name: str, array: np.ndarray) -> Any:
-        """With `download`, this lets one function serve the CPU and an OpenCL device."""
-        return np.require(array, requirements=["C", "A"])
+    def scratch(self, name: str, workers: int, shape: Shape, dtype: DTypeLike) -> Array:
+        """An array of this shape for each worker."""
+        return self._lend(replace(Array.dense(name, (workers, *shape), dtype), per_worker=True))
 
-    def download(self, array: Any) -> Any:
-        return array
+    def _ready(self, program: Program) -> Callable[..., object]:
+        return partial(self.recording.add_call, program) if self.recording else self.bind(program)
 
-    def scratch(self, name: str, workers: int, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-        """An array for each worker. The calling thread keeps the memory for its next call,
-        because fresh memory costs a page fault every 4 KB."""
-        size, kept = workers * math.prod(shape) * dtype.itemsize, _scratch.__dict__
-        if name not in kept or kept[name].size < size:
-            kept[name] = aligned((size,), np.dtype(np.uint8))
-        return np.ndarray((workers, *shape), dtype, kept[name])
+    def _lend(self, array: Array) -> Array:
+        """Outside a recording it is a real array, which has all that a launch reads of one."""
+        if self.recording:
+            return self.recording.add_temporary(array)
+        return cast(Array, self.allocate(array))
+
+    # What a plan calls
+
+    def allocate(self, array: Array) -> np.ndarray:
+        if not array.per_worker:
+            return np.empty(array.shape, array.dtype)
+        # The calling thread keeps this for its next call: new memory has a page fault every 4 KB.
+        size, kept = array.shape[0] * array.strides[0], _kept.__dict__
+        if array.name not in kept or kept[array.name].size < size:
+            kept[array.name] = aligned((size,), np.dtype(np.uint8))
+        return np.ndarray(array.shape, array.dtype, kept[array.name])
+
+    def upload(self, name: str, array: np.ndarray, order: Order = "C") -> np.ndarray:
+        return np.require(array, requirements=[order, "A"])
+
+    def download(self, array: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        if out is None:
+            return array
+        out[...] = array
+        return out
+
+    def transpose(self, array: np.ndarray) -> np.ndarray:
+        return array.mT
+
+    def bind(self, program: Program, work: float = 0) -> Callable[..., object]:
+        if isinstance(program, Variant):
+            return running.built_in(program, work)
+        return partial(running.by_learner, program)
 
 
-def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+class IdealHost(Host):
+    """For the plan of a trace. It has the same threads on every machine, and they cost nothing."""
+
+    def workers(self, worthwhile: int) -> int:
+        return self.threads or max(1, min(worthwhile, 4))
+
+
+def aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:
     """An array that starts on a cache line, so that no vector straddles two."""
     memory = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
 
 
-def kinds_of(args: tuple[Any, ...], strided: bool) -> tuple[Any, ...]:
-    kinds: list[Any] = []
-    for position, arg in enumerate(args):
-        if not isinstance(arg, np.ndarray):
-            kinds.append(type(arg))
-        elif strided and position < 3:
-            kinds.append((arg.dtype, arg.ndim, "A"))
-        else:
-            layout = "C" if arg.flags.c_contiguous else "F" if arg.flags.f_contiguous else "A"
-            kinds.append((arg.dtype, arg.ndim, layout))
-    return tuple(kinds)
+def _kind(argument: Argument | np.ndarray, strided: bool) -> ArrayType | type:
+    if not isinstance(argument, Array | np.ndarray):
+        return type(argument)
+    x = Array("", argument.shape, argument.dtype, argument.strides)
+    layout = "C" if x.is_dense("C") else "F" if x.ndim == 2 and x.is_dense("F") else "A"
+    return ArrayType(x.dtype, x.ndim, "A" if strided else layout)

@@ -1,25 +1,20 @@
 """How each CPU rung is launched: its sizes, its working memory and its threads."""
 
-from typing import Any
-
-import numpy as np
-
-from labkit import hardware
+from labkit.core import hardware
+from labkit.core.errors import Unsupported
+from labkit.core.kernel import Params
+from labkit.core.machine import Array
+from labkit.core.semiring import PLUS_TIMES, Semiring
 from labkit.cpu import unrolled as generator
 from labkit.cpu.host import Host
-from labkit.errors import Unsupported
-from labkit.kernel import Params
-from labkit.semiring import PLUS_TIMES, Semiring
 
 WIDEST = 256
 #: Multiply-adds that keep the interpreter busy for about a minute.
 INTERPRETED_LIMIT = 200_000_000
 
 
-def interpreted(host: Host, a: Any, b: Any, c: Any) -> None:
-    with np.errstate(all="ignore"):  # as quiet about overflow as the compiled rungs
-        for operands in zip(a, b, c, strict=True) if c.ndim == 3 else [(a, b, c)]:
-            host.run("interpreted", *operands, strided=True)
+def interpreted(host: Host, a: Array, b: Array, c: Array) -> None:
+    host.run("interpreted", a, b, c, for_each=c.ndim == 3)
 
 
 def interpreted_limit(m: int, n: int, k: int, semiring: Semiring) -> None:
@@ -31,29 +26,28 @@ def interpreted_limit(m: int, n: int, k: int, semiring: Semiring) -> None:
         )
 
 
-def naive(host: Host, a: Any, b: Any, c: Any) -> None:
-    host.run("naive.naive_stack" if c.ndim == 3 else "naive", a, b, c, strided=True)
+def naive(host: Host, a: Array, b: Array, c: Array) -> None:
+    host.run("naive", a, b, c, strided=True, for_each=c.ndim == 3)
 
 
-def reordered(host: Host, a: Any, b: Any, c: Any, loops: str) -> None:
+def reordered(host: Host, a: Array, b: Array, c: Array, loops: str) -> None:
     host.run(f"reordered.{loops}", a, b, c)
 
 
-def reordered_defaults(host: Host, a: Any, b: Any) -> list[Params]:
+def reordered_defaults(host: Host, a: Array, b: Array) -> list[Params]:
     return [{"loops": "ikj"}]
 
 
-def dot(host: Host, a: Any, b: Any, c: Any) -> None:
+def dot(host: Host, a: Array, b: Array, c: Array) -> None:
     host.run("dot.by_dot", a, b, c, strided=True)
 
 
-def axpy(host: Host, a: Any, b: Any, c: Any) -> None:
+def axpy(host: Host, a: Array, b: Array, c: Array) -> None:
     host.run("axpy.by_axpy", a, b, c)
 
 
-def unrolled(host: Host, a: Any, b: Any, c: Any) -> None:
-    name = "unrolled.unrolled_stack" if c.ndim == 3 else "unrolled"
-    host.run(name, a, b, c, strided=True, M=c.shape[-2])
+def unrolled(host: Host, a: Array, b: Array, c: Array) -> None:
+    host.run("unrolled", a, b, c, strided=True, for_each=c.ndim == 3, M=c.shape[-2])
 
 
 def can_unroll(m: int, n: int) -> bool:
@@ -68,26 +62,25 @@ def unrolled_limit(m: int, n: int, k: int, semiring: Semiring) -> None:
         )
 
 
-def threaded(host: Host, a: Any, b: Any, c: Any) -> None:
-    workers = host.workers(len(c))
-    host.parallel("threaded", a, b, c, workers)(a, b, c, workers)
+def threaded(host: Host, a: Array, b: Array, c: Array) -> None:
+    host.run("threaded", a, b, c, host.workers(c.shape[0]), parallel=True)
 
 
-def blocked(host: Host, a: Any, b: Any, c: Any, tile: int) -> None:
+def blocked(host: Host, a: Array, b: Array, c: Array, tile: int) -> None:
     host.run("blocked", a, b, c, tile)
 
 
-def blocked_defaults(host: Host, a: Any, b: Any) -> list[Params]:
+def blocked_defaults(host: Host, a: Array, b: Array) -> list[Params]:
     """The largest square tile of B, in whole cache lines, that fills half of L2."""
     side = int((hardware.caches().l2 / 2 / a.itemsize) ** 0.5)
     return [{"tile": max(16, side // 16 * 16)}]
 
 
-def simd(host: Host, a: Any, b: Any, c: Any, width: int) -> None:
+def simd(host: Host, a: Array, b: Array, c: Array, width: int) -> None:
     host.run("simd", a, b, c, WIDTH=checked_width(width))
 
 
-def simd_defaults(host: Host, a: Any, b: Any) -> list[Params]:
+def simd_defaults(host: Host, a: Array, b: Array) -> list[Params]:
     return [{"width": tile_width(a.itemsize)}]
 
 

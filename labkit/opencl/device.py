@@ -1,83 +1,77 @@
-"""An OpenCL device as a rung's launch sees it: buffers, builds and launches, within its limits."""
+"""An OpenCL device as a machine: buffers and launches on one queue, within the device's limits."""
+
+from __future__ import annotations
 
 import math
-import re
 import threading
-import warnings
-from collections.abc import Sequence
-from functools import cache, lru_cache
-from typing import Any
+import time
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from labkit.errors import CompileError, DoesNotFit, Unsupported
-from labkit.kernel import Order, round_up
-from labkit.opencl import discovery
+from labkit.core import interrupts
+from labkit.core.errors import DoesNotFit, Unsupported
+from labkit.core.kernel import pieces, round_up
+from labkit.core.machine import Array, Order, Shape
+from labkit.core.recording import Argument, Recorder
+from labkit.core.semiring import PLUS_TIMES, Semiring
+from labkit.opencl import build, discovery, driver, pool
+from labkit.opencl.discovery import DeviceName
+from labkit.opencl.slices import run_in_slices
 from labkit.opencl.source import Source, specialise
-from labkit.semiring import PLUS_TIMES, Semiring
 
+if TYPE_CHECKING:
+    import pyopencl as cl
+    from pyopencl import MemoryObjectHolder as Buffer
+
+#: A device, whose queue is then labkit's own, or the queue of a caller.
+Place: TypeAlias = "DeviceName | cl.CommandQueue"
 #: Kernels index with 32-bit ints. The margin is for tiles that hang over the edge.
 MOST_ELEMENTS = 2**31 - 2**20
+#: Work-groups for kernels that work with any, best first.
+_ANY_GROUP = ((32, 8), (16, 4), (4, 1), (1, 1))
 #: A kernel object holds its arguments, so setting them and launching must be one step.
-_lock = threading.RLock()
+_lock = threading.Lock()
+_timed: ContextVar[list[cl.Event] | None] = ContextVar("timed", default=None)
 
 
-class Device:
-    """One call's work on one queue. `kernels` and `transfers` collect its events, for timing."""
+class Launch(NamedTuple):
+    """One function of a source, over a grid that is rounded up to whole work-groups."""
 
-    def __init__(self, device: Any = None, semiring: Semiring = PLUS_TIMES, queue: Any = None):
-        with _lock:
-            self.queue = queue or _queue(discovery.find_device(device))
-        self.info = self.queue.device
+    source: Source
+    function: str  #: empty for a learner's, which may have any name
+    grid: Shape
+    groups: tuple[Shape, ...]  #: the first that the compiled kernel allows is used
+
+
+class Device(Recorder[Launch]):
+    def __init__(self, device: Place = None, semiring: Semiring = PLUS_TIMES) -> None:
+        discovery.find_device()  # says why, if OpenCL cannot be used
+        import pyopencl as cl
+
+        if not isinstance(device, cl.CommandQueue):
+            with _lock:
+                device = _queue(discovery.find_device(device))
+        self.queue = device
+        self.info, self.semiring = self.queue.device, semiring
         self.name = discovery.name_of(self.info)
-        self.semiring = semiring
-        self.kernels: list[Any] = []
-        self.transfers: list[Any] = []
-        self.after: list[Any] = []  # what the next command waits for, on any kind of queue
+        out_of_order = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        self.in_order = not self.queue.properties & out_of_order
 
-    def check_room(self, name: str, shape: Sequence[int], dtype: np.dtype) -> None:
-        elements, limit = math.prod(shape), self.info.max_mem_alloc_size
-        if dtype == np.float64 and not self.info.double_fp_config:
-            raise Unsupported(f"{self.name} has no float64. Use float32, or a CPU rung")
-        if elements * dtype.itemsize > limit:
-            raise Unsupported(
-                f"{name} needs {elements * dtype.itemsize:,} bytes, beyond the allocation limit of "
-                f"{self.name} (max_mem_alloc_size, {limit:,} bytes). Use a CPU rung, or less data"
-            )
-        if elements > MOST_ELEMENTS:
-            raise Unsupported(
-                f"{name} has {elements:,} elements, beyond the limit of the kernels' 32-bit index "
-                f"({MOST_ELEMENTS:,}). The CPU rungs have no such limit"
-            )
+    # What a launch calls
 
-    def empty(self, name: str, shape: tuple[int, ...], dtype: Any, order: str = "C") -> Any:
-        from pyopencl.array import Array
-
-        self.check_room(name, shape, np.dtype(dtype))
-        return Array(self.queue, shape, dtype, order)
-
-    def upload(self, name: str, array: np.ndarray, order: Order = "C") -> Any:
-        copy = self.empty(name, array.shape, array.dtype, order)
-        if array.size:
-            self._copy(copy.data, np.asarray(array, order=order))
-        return copy
-
-    def download(self, array: Any, out: np.ndarray | None = None) -> np.ndarray:
-        """Into `out`, which is contiguous and in the same order as `array`."""
-        out = np.empty(array.shape, array.dtype) if out is None else out
-        self._copy(out, array.data)
-        return out
+    def empty(self, name: str, shape: Shape, dtype: DTypeLike, order: Order = "C") -> Array:
+        assert self.recording, "outside a launch, use allocate"
+        return self.recording.add_temporary(self.check_room(Array.dense(name, shape, dtype, order)))
 
     def run(
-        self,
-        name: str,
-        grid: Sequence[int],
-        group: Sequence[int] | None,
-        *args: Any,
-        dtype: Any,
-        local_bytes: Any = 0,
-        **macros: Any,
-    ) -> None:
+        self, name: str, grid: Shape, group: Shape | None, *args: Argument | Buffer,
+        dtype: DTypeLike, local_bytes: int = 0, **macros: object,
+    ) -> None:  # fmt: skip
         """Launch built-in kernel `name`: "file.function", or "file" for its `matmul`.
 
         A `group` of None is for kernels that work with any. `local_bytes` is checked before the
@@ -86,74 +80,138 @@ class Device:
         file, _, function = name.partition(".")
         source = specialise(file, np.dtype(dtype), self.semiring, tuple(macros.items()))
         self._check_local_memory(local_bytes)
-        if group is not None:
-            return self.launch(source, function or "matmul", grid, group, args)
-        for across, down in ((32, 8), (16, 4), (4, 1), (1, 1)):
-            try:
-                shape = (across, down) if len(grid) == 2 else (across * down,)
-                return self.launch(source, function or "matmul", grid, shape, args)
-            except DoesNotFit:
-                if across == 1:
-                    raise
+        self.launch(source, function or "matmul", grid, group, args)
 
     def launch(
-        self,
-        source: Source,
-        function: str,
-        grid: Sequence[int],
-        group: Sequence[int],
-        args: Sequence[Any],
-    ) -> None:
-        """Launch over `grid` rounded up to whole groups. Python ints go as 32-bit ints."""
-        self.check_group(group)
-        self.enqueue(source, function, tuple(map(round_up, grid, group)), tuple(group), args)
+        self, source: Source, function: str, grid: Shape, group: Shape | None,
+        args: Sequence[Argument | Buffer],
+    ) -> None:  # fmt: skip
+        """Python ints go as 32-bit ints."""
+        groups: tuple[Shape, ...]
+        if group is None:
+            shapes = (shape if len(grid) == 2 else (math.prod(shape),) for shape in _ANY_GROUP)
+            groups = tuple(shape for shape in shapes if not self._beyond_limits(shape))
+        else:
+            groups = (self.check_group(group),)
+        program = Launch(source, function, grid, groups)
+        values = [np.int32(x) if isinstance(x, int) else x for x in args]
+        if self.recording:
+            self.recording.add_call(program, *values)  # type: ignore[arg-type]
+        else:
+            self.bind(program)(*values)
 
-    def check_group(self, group: Sequence[int]) -> None:
-        self._check_items(group, "max_work_group_size", self.info.max_work_group_size)
-        limits = self.info.max_work_item_sizes
-        if any(size > limit for size, limit in zip(group, limits, strict=False)):
-            raise DoesNotFit(
-                f"a work-group of {tuple(group)} is beyond the limit of {self.name} along one "
-                f"dimension (max_work_item_sizes, {tuple(limits)})"
+    def check_group(self, group: Shape) -> Shape:
+        if refusal := self._beyond_limits(group):
+            raise DoesNotFit(refusal)
+        return group
+
+    def check_room(self, array: Array) -> Array:
+        size, limit = array.size * array.itemsize, self.info.max_mem_alloc_size
+        if array.dtype == np.float64 and not self.info.double_fp_config:
+            raise Unsupported(f"{self.name} has no float64. Use float32, or a CPU rung")
+        if size > limit:
+            raise Unsupported(
+                f"{array.name} needs {size:,} bytes, beyond the allocation limit of {self.name} "
+                f"(max_mem_alloc_size, {limit:,} bytes). Use a CPU rung, or less data"
             )
-
-    def build(self, source: Source, function: str, group: Sequence[int]) -> Any:
-        """The compiled kernel, once it is known to fit the device with this work-group."""
-        with _lock:
-            kernel, most_items, local_bytes = _kernel(
-                self.queue.context, self.queue.device, source, function
+        if array.size > MOST_ELEMENTS:
+            raise Unsupported(
+                f"{array.name} has {array.size:,} elements, beyond the limit of the kernels' "
+                f"32-bit index ({MOST_ELEMENTS:,}). The CPU rungs have no such limit"
             )
-        self._check_items(group, "work_group_size of the compiled kernel", most_items)
-        self._check_local_memory(local_bytes)
-        return kernel
+        return array
 
-    def enqueue(
-        self,
-        source: Source,
-        function: str,
-        grid: tuple[int, ...],
-        group: tuple[int, ...],
-        args: Sequence[Any],
-    ) -> None:
-        kernel = self.build(source, function, group)
-        values = [np.int32(x) if type(x) is int else getattr(x, "base_data", x) for x in args]
-        check_arguments(kernel.num_args, args)
+    # What a plan calls
+
+    def allocate(self, array: Array) -> Buffer:
+        driver.check_not_forked()
+        return pool.allocate(self.queue, array.name, array.size * array.itemsize)
+
+    def upload(self, name: str, array: np.ndarray, order: Order = "C") -> Buffer:
+        buffer = self.allocate(self.check_room(Array.dense(name, array.shape, array.dtype)))
+        if array.size:
+            self._copy(buffer, np.asarray(array, order=order))
+        return buffer
+
+    def download(self, array: Buffer, out: np.ndarray) -> np.ndarray:
+        self._copy(out, array)
+        return out
+
+    def transpose(self, array: Buffer) -> Buffer:
+        return array  # a buffer has no shape
+
+    def bind(self, program: Launch, work: float = 0) -> Callable[..., None]:
+        kernel, group = self.build(program)
+        grid, count = tuple(map(round_up, program.grid, group)), kernel.num_args
+        # What even a slow device of this size does in about `interrupts.LONGEST_RUN`.
+        units = self.info.max_compute_units
+        brief = units << (27 if discovery.is_gpu(self.info) else 25)
+        may_be_long = work > brief and len(grid) == 2
+
+        def enqueue(*args: object) -> None:
+            nonlocal may_be_long
+            if count != len(args):
+                build.check_arguments(count, args)
+            if not (may_be_long and interrupts.in_main_thread()):
+                return self._enqueue(kernel, grid, group, args)
+
+            def run_slice(first: Shape, size: Shape) -> None:
+                offset, items = (tuple(np.multiply(x, group).tolist()) for x in (first, size))
+                self._enqueue(kernel, items, group, args, offset)
+                self.queue.finish()
+
+            groups, start = tuple(map(pieces, grid, group)), time.perf_counter()
+            run_in_slices(run_slice, groups, max(units, int(math.prod(groups) * brief / work)))
+            may_be_long = time.perf_counter() - start > interrupts.LONGEST_RUN
+
+        return enqueue
+
+    def build(self, program: Launch) -> tuple[cl.Kernel, Shape]:
+        """The compiled kernel, and the work-group with which it fits the device."""
+        driver.check_not_forked()
+        built = build.build(self.queue.context, self.queue.device, program.source, program.function)
+        self._check_local_memory(built.local_bytes)
+        for group in program.groups:
+            if math.prod(group) <= built.most_items:
+                return built.kernel, group
+        what = "work_group_size of the compiled kernel"
+        raise DoesNotFit(self._too_many_items(program.groups[-1], what, built.most_items))
+
+    def _enqueue(
+        self, kernel: cl.Kernel, grid: Shape, group: Shape, args: Sequence,
+        offset: Shape | None = None,
+    ) -> None:  # fmt: skip
         with _lock:
-            event = kernel(self.queue, grid, group, *values, wait_for=self.after)
-        self.kernels.append(event)
-        self.after = [event]
+            event = kernel(self.queue, grid, group, *args, global_offset=offset)
+        self._follow(event)
 
-    def _copy(self, target: Any, origin: Any) -> None:
+    def _copy(self, target: Buffer | np.ndarray, origin: Buffer | np.ndarray) -> None:
         import pyopencl as cl
 
-        self.transfers.append(cl.enqueue_copy(self.queue, target, origin, wait_for=self.after))
+        self._follow(cl.enqueue_copy(self.queue, target, origin))  # type: ignore[arg-type]
 
-    def _check_items(self, group: Sequence[int], what: str, limit: int) -> None:
-        if math.prod(group) > limit:
-            raise DoesNotFit(
-                f"a work-group of {math.prod(group)} items is beyond the limit on {self.name} "
-                f"({what}, {limit})"
+    def _follow(self, event: cl.Event) -> None:
+        if (timed := _timed.get()) is not None:
+            timed.append(event)
+        if not self.in_order:
+            import pyopencl as cl
+
+            cl.enqueue_barrier(self.queue)
+
+    def _beyond_limits(self, group: Shape) -> str:
+        most, limits = self.info.max_work_group_size, self.info.max_work_item_sizes
+        if math.prod(group) > most:
+            return self._too_many_items(group, "max_work_group_size", most)
+        if any(size > limit for size, limit in zip(group, limits, strict=False)):
+            return (
+                f"a work-group of {group} is beyond the limit of {self.name} along one "
+                f"dimension (max_work_item_sizes, {tuple(limits)})"
             )
+        return ""
+
+    def _too_many_items(self, group: Shape, what: str, limit: int) -> str:
+        items = math.prod(group)
+        return f"a work-group of {items} items is beyond the limit on {self.name} ({what}, {limit})"
 
     def _check_local_memory(self, needed: int) -> None:
         if needed and needed > self.info.local_mem_size:
@@ -163,74 +221,22 @@ class Device:
             )
 
 
-def check_arguments(count: int, args: Sequence[Any]) -> None:
-    if count != len(args):
-        wanted = "int M, int N, int K, global const float *A, global const float *B"
-        if len(args) == 4:
-            wanted = "int M, int N, global const float *A"
-        raise CompileError(
-            f"the kernel has {count} parameters, but must take ({wanted}, global float *C)"
-        )
-
-
-def entry_point(names: list[str], function: str) -> str:
-    """Which of a source's kernels to launch. A learner's may have any name."""
-    if function or "matmul" in names:
-        return function or "matmul"
-    if len(names) != 1:
-        raise CompileError(
-            f"the source needs one function marked `kernel`, or one called matmul. It has {names}"
-        )
-    return names[0]
-
-
-def seconds(events: Sequence[Any]) -> float:
-    """The time that the device spent on these commands."""
+def device_time(work: Callable[[], object]) -> float:
+    """Seconds that the device spends on the kernels and copies which `work` gives it."""
+    events: list[cl.Event] = []
+    token = _timed.set(events)
+    try:
+        work()
+    finally:
+        _timed.reset(token)
     for event in events:
         event.wait()
     return sum(event.profile.end - event.profile.start for event in events) * 1e-9
 
 
 @cache
-def _queue(device: Any) -> Any:
+def _queue(device: cl.Device) -> cl.CommandQueue:
     import pyopencl as cl
 
     profiling = cl.command_queue_properties.PROFILING_ENABLE
     return cl.CommandQueue(cl.Context([device]), properties=profiling)
-
-
-@lru_cache(maxsize=512)
-def _kernel(context: Any, device: Any, source: Source, function: str) -> tuple[Any, int, int]:
-    """Build it. pyopencl, or the driver, keeps the binary on disk for the next start."""
-    import pyopencl as cl
-
-    options = ["-w"]  # drivers print a bare count of warnings, which tells a learner nothing
-    if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-        options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-    try:
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            program = cl.Program(context, f"{source.prelude()}{source.text}\n").build(
-                options, [device]
-            )
-    except cl.Error as error:
-        raise _compile_error(source, str(error)) from None
-    names = [name for name in program.kernel_names.split(";") if name]
-    kernel, about = cl.Kernel(program, entry_point(names, function)), cl.kernel_work_group_info
-    return (
-        kernel,
-        kernel.get_work_group_info(about.WORK_GROUP_SIZE, device),
-        kernel.get_work_group_info(about.LOCAL_MEM_SIZE, device),
-    )
-
-
-def _compile_error(source: Source, log: str) -> CompileError:
-    """The compiler's errors, each under the line that it is about."""
-    lines, before = source.text.split("\n"), source.prelude().count("\n")
-    # Drivers write either "file:3:7: error: text" or "error: file:3:7: text".
-    pattern = r"^(?=.*error)[^\n]*?:(\d+):\d+(?: <[^>]*>)?: (?:(?:fatal )?error: )?(.*)$"
-    errors = re.findall(pattern, log, re.MULTILINE)
-    found = [(max(1, min(int(n) - before, len(lines))), text) for n, text in errors]
-    if not found:
-        return CompileError(f"{source.name} did not compile:\n{log}")
-    said = [f"line {n}: {text}\n    {lines[n - 1].strip()}" for n, text in found[:5]]
-    return CompileError("\n".join([f"{source.name} did not compile:", *said]), found[0][0])

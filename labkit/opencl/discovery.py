@@ -1,11 +1,19 @@
 """Finding OpenCL devices, and choosing one."""
 
+from __future__ import annotations
+
 from collections import Counter
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
-from labkit.errors import Unsupported
+from labkit.core.errors import Unsupported
+from labkit.opencl import driver
 
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+#: None for the first device, a position in devices(), part of a name, or the device itself.
+DeviceName: TypeAlias = "cl.Device | int | str | None"
 INSTALL_HINT = (
     "For OpenCL on the CPU, install PoCL: `conda install -c conda-forge pocl-cpu`, or on Debian "
     "and Ubuntu `apt install pocl-opencl-icd`. For a GPU, install its maker's driver, and in a "
@@ -13,7 +21,7 @@ INSTALL_HINT = (
 )
 
 
-def devices() -> list[Any]:
+def devices() -> list[cl.Device]:
     """The pyopencl devices, GPUs first, none twice. Empty where there is no driver."""
     return list(_find())
 
@@ -27,8 +35,8 @@ def have_opencl(what: str) -> bool:
     return bool(_find())
 
 
-def find_device(device: Any = None) -> Any:
-    """The device meant by None (the first), a position in devices(), part of a name, or itself."""
+def find_device(device: DeviceName = None) -> cl.Device:
+    driver.check_not_forked()
     found = _find()
     if not found:
         raise Unsupported(f"no OpenCL device was found. The CPU rungs need none. {INSTALL_HINT}")
@@ -46,25 +54,27 @@ def find_device(device: Any = None) -> Any:
     raise ValueError(f"unknown device {device!r}. Give a number or part of a name from: {known}")
 
 
-def portable(device: Any) -> Any:
+def portable(device: DeviceName) -> int | str | None:
     """A way to name `device` that another process understands too."""
     return device if device is None or isinstance(device, int | str) else _find().index(device)
 
 
-def name_of(device: Any) -> str:
+def name_of(device: cl.Device) -> str:
     return str(device.name).strip()
 
 
-def is_gpu(device: Any) -> bool:
+def is_gpu(device: cl.Device) -> bool:
     import pyopencl as cl
 
     return bool(device.type & cl.device_type.GPU)
 
 
 @cache
-def _find() -> tuple[Any, ...]:
+@driver.starting()
+def _find() -> tuple[cl.Device, ...]:
     try:
         import pyopencl as cl
+        import pyopencl.array  # noqa: F401
     except ImportError:  # pyopencl cannot load where the system has no OpenCL library
         return ()
     try:
@@ -72,7 +82,7 @@ def _find() -> tuple[Any, ...]:
     except cl.Error:
         return ()
     # A driver that is registered twice lists its devices twice. Twin GPUs share one platform.
-    unique: dict[tuple[str, str, int], Any] = {}
+    unique: dict[tuple[str, str, int], cl.Device] = {}
     for platform in platforms:
         seen: Counter[str] = Counter()
         try:

@@ -1,9 +1,9 @@
 """A learner's OpenCL source, in the shape of a rung."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from labkit.kernel import Kernel, whole_number
+from labkit.core.kernel import Kernel, whole_number
+from labkit.core.machine import Array
 from labkit.opencl.device import Device
 from labkit.opencl.source import Source
 
@@ -14,9 +14,9 @@ def from_opencl(
     source: str,
     *,
     local: int | Sequence[int],
-    grid: Callable[[int, int], Any] | None = None,
+    grid: Callable[[int, int], int | Sequence[int]] | None = None,
     name: str = "your kernel",
-    **defines: Any,
+    **defines: object,
 ) -> Kernel:
     """A kernel that goes wherever a rung's name does.
 
@@ -37,7 +37,7 @@ def from_opencl(
     macros = tuple((key, int(v) if isinstance(v, bool) else v) for key, v in defines.items())
     program = Source(name, text, macros)
 
-    def launch(device: Device, *arrays: Any) -> None:
+    def launch(device: Device, *arrays: Array) -> None:
         m, k = arrays[0].shape
         sizes = (m, arrays[1].shape[1], k) if len(arrays) == 3 else (m, k)  # a transpose has no B
         items = _sizes("grid(m, n)", grid(*sizes[:2]) if grid else (sizes[1], m), least=0)
@@ -46,10 +46,10 @@ def from_opencl(
             device.launch(program, "", (*items, 1, 1)[:rank], (*group, 1, 1)[:rank], sizes + arrays)
 
     idea = "a learner's kernel"
-    return Kernel(name, idea, "opencl", launch, lambda: text, dtypes=("float32",), learners=True)
+    return Kernel(name, idea, "opencl", launch, lambda: text, dtypes=("float32",), by_learner=True)
 
 
-def _sizes(name: str, given: Any, least: int = 1) -> tuple[int, ...]:
+def _sizes(name: str, given: int | Sequence[int], least: int = 1) -> tuple[int, ...]:
     sizes = tuple(given) if isinstance(given, Sequence) else (given,)
     if not 1 <= len(sizes) <= 3:
         raise ValueError(f"{name} needs one to three sizes, not {given!r}")

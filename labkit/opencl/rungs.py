@@ -1,96 +1,89 @@
 """How each OpenCL rung is launched: its grid, its work-groups and its buffers."""
 
 import math
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from labkit.errors import DoesNotFit
-from labkit.kernel import Params, pieces, round_up
+from labkit.core.errors import DoesNotFit
+from labkit.core.kernel import Params, pieces, round_up
+from labkit.core.machine import Array
+from labkit.core.semiring import PLUS_TIMES
 from labkit.opencl.device import Device
 from labkit.opencl.discovery import is_gpu
-from labkit.opencl.source import C_TYPES, vector_macros
-from labkit.semiring import PLUS_TIMES
+from labkit.opencl.source import C_TYPES, vector_type
 
 #: More sums than this do not fit any GPU's registers, and take minutes to compile.
 MOST_SUMS = 256
 
 
-def sizes(a: Any, b: Any) -> tuple[int, int, int]:
+def sizes(a: Array, b: Array) -> tuple[int, int, int]:
     return a.shape[0], b.shape[1], a.shape[1]
 
 
-def naive(device: Device, a: Any, b: Any, c: Any, group_x: int, group_y: int) -> None:
+def naive(device: Device, a: Array, b: Array, c: Array, group_x: int, group_y: int) -> None:
     device.run("naive", c.shape, (group_x, group_y), *sizes(a, b), a, b, c, dtype=c.dtype)
 
 
-def coalesced(device: Device, a: Any, b: Any, c: Any, group_x: int, group_y: int) -> None:
+def coalesced(device: Device, a: Array, b: Array, c: Array, group_x: int, group_y: int) -> None:
     grid = c.shape[::-1]
     device.run("coalesced", grid, (group_x, group_y), *sizes(a, b), a, b, c, dtype=c.dtype)
 
 
-def group_defaults(device: Device, a: Any, b: Any) -> list[Params]:
+def group_defaults(device: Device, a: Array, b: Array) -> list[Params]:
     shapes = ((32, 8), (32, 4), (32, 2), (32, 1), (8, 1), (1, 1))
     return [{"group_x": x, "group_y": y} for x, y in shapes]
 
 
-def tiled(device: Device, a: Any, b: Any, c: Any, tile: int) -> None:
-    options = {"dtype": c.dtype, "local_bytes": 2 * tile * tile * c.dtype.itemsize, "TILE": tile}
+def tiled(device: Device, a: Array, b: Array, c: Array, tile: int) -> None:
     device.check_group((tile, tile))
-    device.run("tiled", c.shape[::-1], (tile, tile), *sizes(a, b), a, b, c, **options)
+    device.run(
+        "tiled", c.shape[::-1], (tile, tile), *sizes(a, b), a, b, c,
+        dtype=c.dtype, local_bytes=2 * tile * tile * c.itemsize, TILE=tile,
+    )  # fmt: skip
 
 
-def tiled_defaults(device: Device, a: Any, b: Any) -> list[Params]:
+def tiled_defaults(device: Device, a: Array, b: Array) -> list[Params]:
     return [{"tile": tile} for tile in (16, 8, 4, 2, 1)]
 
 
-def transposed(device: Device, a: Any, b: Any, c: Any, tile: int, pad: int) -> None:
+def transposed(device: Device, a: Array, b: Array, c: Array, tile: int, pad: int) -> None:
     m, n, k = sizes(a, b)
-    local_bytes = tile * (2 * tile + pad) * c.dtype.itemsize
-    options = {"dtype": c.dtype, "local_bytes": local_bytes, "TILE": tile, "PAD": pad}
+    local_bytes = tile * (2 * tile + pad) * c.itemsize
+    run = partial(device.run, dtype=c.dtype, local_bytes=local_bytes, TILE=tile, PAD=pad)
     device.check_group((tile, tile))
     bt = device.empty("Bt", (n, k), b.dtype)
-    device.run("transposed.transpose", (n, k), (tile, tile), k, n, b, bt, **options)
-    device.run("transposed", (n, m), (tile, tile), m, n, k, a, bt, c, **options)
+    run("transposed.transpose", (n, k), (tile, tile), k, n, b, bt)
+    run("transposed", (n, m), (tile, tile), m, n, k, a, bt, c)
 
 
-def transposed_defaults(device: Device, a: Any, b: Any) -> list[Params]:
+def transposed_defaults(device: Device, a: Array, b: Array) -> list[Params]:
     return [{"tile": tile, "pad": 1} for tile in (16, 8, 4, 2, 1)]
 
 
-def interleave_4x4(device: Device, a: Any) -> Any:
-    m, k = a.shape
-    out = device.empty("interleaved", (pieces(m, 4), 4 * k), a.dtype)
-    grid = (k, out.shape[0])
-    device.run("reshape.interleave_4x4", grid, None, m, k, a, out, dtype=f"u{a.dtype.itemsize}")
-    return out
+def interleave_4x4(device: Device, a: Array, out: Array) -> None:
+    (m, k), bits = a.shape, f"u{a.itemsize}"
+    device.run("reshape.interleave_4x4", (k, out.shape[0]), None, m, k, a, out, dtype=bits)
 
 
-def transpose_1xw(device: Device, b: Any) -> Any:
-    (k, n), w = b.shape, 16 // b.dtype.itemsize
-    out = device.empty("transposed", (pieces(n, w), k * w), b.dtype)
-    grid = (out.shape[0], k)
-    device.run("reshape.transpose_1xw", grid, None, k, n, b, out, dtype=f"u{b.dtype.itemsize}")
-    return out
+def transpose_1xw(device: Device, b: Array, out: Array) -> None:
+    (k, n), bits = b.shape, f"u{b.itemsize}"
+    device.run("reshape.transpose_1xw", (out.shape[0], k), None, k, n, b, out, dtype=bits)
 
 
-def reshaped(device: Device, a: Any, b: Any, c: Any) -> None:
-    (m, n, k), w = sizes(a, b), 16 // a.dtype.itemsize
-    load = "vload_half" if a.dtype == np.float16 else "vload"
-    options = vector_macros("ROW", c.dtype, w) | {
-        "dtype": c.dtype,
-        "W": w,
-        "IN": C_TYPES[a.dtype.name],
-        "COLUMN": f"{C_TYPES[c.dtype.name]}4",
-        "READ(p)": "vload_half(0, p)" if a.dtype == np.float16 else "(*(p))",
-        "READ_COLUMN(p)": f"{load}4(0, p)",
-        "READ_ROW(p)": f"{load}{w}(0, p)",
-    }
+def reshaped(device: Device, a: Array, b: Array, c: Array) -> None:
+    (m, n, k), w, scalar = sizes(a, b), 16 // a.itemsize, C_TYPES[c.dtype.name]
+    run = partial(
+        device.run, dtype=c.dtype, W=w, ROW=f"{scalar}{w}", COLUMN=f"{scalar}4",
+        IN=C_TYPES[a.dtype.name], HALVES=int(a.dtype == np.float16),
+    )  # fmt: skip
     if m == 1:
-        device.run("reshaped.vector_matrix", (pieces(n, w),), None, n, k, a, b, c, **options)
-    else:
-        a, b = interleave_4x4(device, a), transpose_1xw(device, b)
-        device.run("reshaped", (pieces(n, w), pieces(m, 4)), None, m, n, k, a, b, c, **options)
+        return run("reshaped.vector_matrix", (pieces(n, w),), None, n, k, a, b, c)
+    interleaved = device.empty("interleaved", (pieces(m, 4), 4 * k), a.dtype)
+    strips = device.empty("transposed", (pieces(n, w), k * w), b.dtype)
+    interleave_4x4(device, a, interleaved)
+    transpose_1xw(device, b, strips)
+    run("reshaped", (pieces(n, w), pieces(m, 4)), None, m, n, k, interleaved, strips, c)
 
 
 def private_block(m: int, n: int, k: int) -> tuple[int, int]:
@@ -98,25 +91,27 @@ def private_block(m: int, n: int, k: int) -> tuple[int, int]:
     return math.gcd(m, 16), math.gcd(n, k, 8)
 
 
-def private(device: Device, a: Any, b: Any, c: Any, group_x: int, group_y: int) -> None:
+def private(device: Device, a: Array, b: Array, c: Array, group_x: int, group_y: int) -> None:
     m, n, k = sizes(a, b)
     height, width = private_block(m, n, k)
     grid = (m // height, n // width)
     # With no bounds test in the kernel, the groups must divide the grid exactly.
     group = (math.gcd(grid[0], group_x), math.gcd(grid[1], group_y))
     device.check_group((group_x, group_y))
-    macros = vector_macros("COLUMN", c.dtype, height) | vector_macros("PIECE", c.dtype, width)
     device.run(
         "private", grid, group, m, n, k, a, b, c,
-        dtype=c.dtype, HEIGHT=height, WIDTH=width, **macros,
+        dtype=c.dtype, HEIGHT=height, WIDTH=width,
+        COLUMN=vector_type(C_TYPES[c.dtype.name], height),
     )  # fmt: skip
 
 
-def private_defaults(device: Device, a: Any, b: Any) -> list[Params]:
+def private_defaults(device: Device, a: Array, b: Array) -> list[Params]:
     return group_defaults(device, a, b) if is_gpu(device.info) else [{"group_x": 1, "group_y": 1}]
 
 
-def register(device: Device, a: Any, b: Any, c: Any, tile: int, per_item: int, depth: int) -> None:
+def register(
+    device: Device, a: Array, b: Array, c: Array, tile: int, per_item: int, depth: int
+) -> None:
     if tile % per_item:
         raise DoesNotFit(f"per_item ({per_item}) must divide tile ({tile})")
     _check_sums(per_item**2)
@@ -124,23 +119,23 @@ def register(device: Device, a: Any, b: Any, c: Any, tile: int, per_item: int, d
     device.run(
         "register", (pieces(n, per_item), pieces(m, per_item)), (tile // per_item,) * 2,
         m, n, k, a, b, c,
-        dtype=c.dtype, local_bytes=depth * (2 * tile + 4) * c.dtype.itemsize,
+        dtype=c.dtype, local_bytes=depth * (2 * tile + 4) * c.itemsize,
         TILE=tile, PER_ITEM=per_item, DEPTH=depth,
     )  # fmt: skip
 
 
-def register_defaults(device: Device, a: Any, b: Any) -> list[Params]:
+def register_defaults(device: Device, a: Array, b: Array) -> list[Params]:
     names = ("tile", "per_item", "depth")
     shapes = [(64, 4, 16), (32, 4, 8), (16, 4, 8), (8, 4, 4), (4, 2, 4), (1, 1, 1)]
     if not is_gpu(device.info):
         shapes.insert(0, (64, 8, 64))
-    elif a.dtype.itemsize <= 4 and _groups(a, b, 128, 128) >= device.info.max_compute_units:
+    elif a.itemsize <= 4 and _groups(a, b, 128, 128) >= device.info.max_compute_units:
         shapes.insert(0, (128, 8, 32))
     return [dict(zip(names, shape, strict=True)) for shape in shapes]
 
 
 def pipelined(
-    device: Device, a: Any, b: Any, c: Any,
+    device: Device, a: Array, b: Array, c: Array,
     tile_m: int, tile_n: int, item_m: int, item_n: int, depth: int,
 ) -> None:  # fmt: skip
     if item_m % 4 or item_n % 4 or depth % 4 or tile_m % (4 * item_m) or tile_n % (8 * item_n):
@@ -159,33 +154,30 @@ def pipelined(
         )
     m, n, k = sizes(a, b)
     all_m, all_n, all_k = round_up(m, tile_m), round_up(n, tile_n), round_up(k, depth)
-    options = {
-        "dtype": c.dtype,
-        "local_bytes": 2 * depth * (tile_m + 4 + tile_n) * c.dtype.itemsize,
-        "T4": f"{C_TYPES[c.dtype.name]}4",
-        "TILE_M": tile_m, "TILE_N": tile_n, "ITEM_M": item_m, "ITEM_N": item_n, "DEPTH": depth,
-    }  # fmt: skip
+    run = partial(
+        device.run, dtype=c.dtype, local_bytes=2 * depth * (tile_m + 4 + tile_n) * c.itemsize,
+        T4=f"{C_TYPES[c.dtype.name]}4",
+        TILE_M=tile_m, TILE_N=tile_n, ITEM_M=item_m, ITEM_N=item_n, DEPTH=depth,
+    )  # fmt: skip
 
-    def padded(name: str, x: Any, rows: int, cols: int) -> Any:
+    def padded(name: str, x: Array, rows: int, cols: int) -> Array:
         if x.shape == (rows, cols):
             return x
         out = device.empty(name, (rows, cols), x.dtype)
-        device.run(
-            "pipelined.pad", (cols // 4, rows), None, *x.shape, rows, cols, x, out, **options
-        )
+        run("pipelined.pad", (cols // 4, rows), None, *x.shape, rows, cols, x, out)
         return out
 
     a, b = padded("padded A", a, all_m, all_k), padded("padded B", b, all_k, all_n)
     grid = (all_n // tile_n * items, all_m // tile_m)
-    device.run("pipelined", grid, (items, 1), m, n, all_k, all_n, a, b, c, **options)
+    run("pipelined", grid, (items, 1), m, n, all_k, all_n, a, b, c)
 
 
-def pipelined_defaults(device: Device, a: Any, b: Any) -> list[Params]:
+def pipelined_defaults(device: Device, a: Array, b: Array) -> list[Params]:
     names = ("tile_m", "tile_n", "item_m", "item_n", "depth")
     shapes = [(64, 64, 4, 4, 16), (32, 64, 4, 8, 8), (16, 32, 4, 4, 8)]
     if not is_gpu(device.info):
         shapes.insert(0, (64, 128, 4, 16, 32))
-    elif a.dtype.itemsize == 4:
+    elif a.itemsize == 4:
         # The largest tile is fastest, as long as its last wave of groups leaves few units idle.
         waves = _groups(a, b, 128, 128) / (2 * device.info.max_compute_units)
         # Other semirings take two instructions a step, and do better with fewer sums per item.
@@ -195,7 +187,7 @@ def pipelined_defaults(device: Device, a: Any, b: Any) -> list[Params]:
     return [dict(zip(names, shape, strict=True)) for shape in shapes]
 
 
-def _groups(a: Any, b: Any, tile_m: int, tile_n: int) -> int:
+def _groups(a: Array, b: Array, tile_m: int, tile_n: int) -> int:
     return pieces(a.shape[0], tile_m) * pieces(b.shape[1], tile_n)
 
 

@@ -1,48 +1,71 @@
 """The text of an OpenCL kernel: its file, the macros set before it, and its semiring."""
 
+from __future__ import annotations
+
 import math
+import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from labkit.semiring import PLUS_TIMES, Semiring
+from labkit.core.semiring import PLUS_TIMES, Language, Semiring
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
 
 C_TYPES = {
     "float16": "half", "float32": "float", "float64": "double", "bool": "uchar",
     "int8": "char", "int16": "short", "int32": "int", "int64": "long",
     "uint8": "uchar", "uint16": "ushort", "uint32": "uint", "uint64": "ulong",
 }  # fmt: skip
+Macros = tuple[tuple[str, object], ...]
+
+_DOUBLES = "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif\n"
+#: A slice of a launch starts at an offset, which OpenCL leaves out of a group's number.
+_SLICED = (
+    "#undef get_group_id\n"
+    "#define get_group_id(d) "
+    "(get_group_id(d) + (uint)get_global_offset(d) / (uint)get_local_size(d))\n"
+)
+_INCLUDE = re.compile(r'^#include "(\w+\.h)"', re.MULTILINE)
 
 
 class Source(NamedTuple):
     name: str
     text: str
-    macros: tuple[tuple[str, Any], ...] = ()
+    macros: Macros = ()
+    #: It may run in slices, and its #include lines name files in `kernels/`.
+    built_in: bool = False
+
+    def definitions(self) -> list[str]:
+        """The macros and headers that `text` relies on."""
+        headers = _INCLUDE.findall(self.text) if self.built_in else []
+        return [*(f"#define {name} {value}\n" for name, value in self.macros), *map(read, headers)]
+
+    def body(self) -> str:
+        """`text`, with every line where it was, but without what `definitions` has put first."""
+        return _INCLUDE.sub("", self.text) if self.built_in else self.text
 
     def prelude(self) -> str:
-        """What the compiler gets before `text`. Some ignore #line, so messages count it too."""
-        doubles = "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif\n"
-        return doubles + "".join(f"#define {name} {value}\n" for name, value in self.macros)
+        """What the compiler gets before the body. Some ignore #line, so messages count it too."""
+        return _DOUBLES + _SLICED * self.built_in + "".join(self.definitions())
 
 
 @cache
-def read(file: str) -> str:
-    return (Path(__file__).parent / "kernels" / f"{file}.cl").read_text(encoding="utf-8")
+def read(name: str) -> str:
+    return (Path(__file__).parent / "kernels" / name).read_text(encoding="utf-8")
 
 
 @cache
-def specialise(
-    file: str, dtype: np.dtype, semiring: Semiring, macros: tuple[tuple[str, Any], ...]
-) -> Source:
+def specialise(file: str, dtype: np.dtype, semiring: Semiring, macros: Macros) -> Source:
     """A built-in kernel for elements of type T, where ZERO is the semiring's identity."""
-    text, algebra = read(file), {}
+    text, algebra = read(name := f"{file}.cl"), {}
     if semiring is not PLUS_TIMES:
-        text = _with_semiring(text)
-        extremum = "f{0}({1}, {2})" if dtype.kind == "f" else "{0}((T){1}, (T){2})"
-        reduce, combine = semiring.translate(dtype, _number, extremum)
+        text = _rewrite_sums(text, name)
+        reduce, combine = _in_c(semiring, dtype)
         algebra = {
             "where(test, yes, no)": "((test) ? (yes) : (no))",
             "reduce(x, y)": reduce,
@@ -50,25 +73,26 @@ def specialise(
         }
     elif dtype.kind == "i":  # the same bits, but C defines overflow only for unsigned types
         dtype = np.dtype(f"u{dtype.itemsize}")
-    basics = {"T": C_TYPES[dtype.name], "ZERO": _number(semiring.zero(dtype))}
-    return Source(f"{file}.cl", text, (*(basics | algebra).items(), *macros))
+    basics = {"T": C_TYPES[dtype.name], "ZERO": c_number(semiring.zero(dtype))}
+    return Source(name, text, (*(basics | algebra).items(), *macros), built_in=True)
 
 
-def vector_macros(prefix: str, dtype: np.dtype, lanes: int) -> dict[str, str]:
-    """A vector type, with its load and store. OpenCL has no vector of one, so that is a scalar."""
-    scalar = C_TYPES[dtype.name]
-    if lanes == 1:
-        load, store = "(*(p))", "(*(p) = (v))"
+def vector_type(scalar: str, lanes: int) -> str:
+    return scalar if lanes == 1 else f"{scalar}{lanes}"
+
+
+def c_number(value: np.generic, c_type: str = "T") -> str:
+    number = value.item()
+    if math.isinf(number):
+        text = "INFINITY" if number > 0 else "-INFINITY"
+    elif value.dtype.kind == "f":
+        text = f"{number!r}{'' if value.dtype == np.float64 else 'f'}"
     else:
-        load, store = f"vload{lanes}(0, p)", f"vstore{lanes}(v, 0, p)"
-    return {
-        prefix: scalar if lanes == 1 else f"{scalar}{lanes}",
-        f"LOAD_{prefix}(p)": load,
-        f"STORE_{prefix}(v, p)": store,
-    }
+        text = f"({number + 1} - 1)" if number < 0 else str(number)  # no literal is LONG_MIN
+    return f"(({c_type}){text})"
 
 
-def parse(text: bytes) -> Any:
+def parse(text: bytes) -> Node:
     """The root of the C syntax tree."""
     import tree_sitter
     import tree_sitter_c
@@ -76,29 +100,63 @@ def parse(text: bytes) -> Any:
     return tree_sitter.Parser(tree_sitter.Language(tree_sitter_c.language())).parse(text).root_node
 
 
-def walk(node: Any) -> Iterator[Any]:
+def walk(node: Node) -> Iterator[Node]:
     yield node
     for child in node.children:
         yield from walk(child)
 
 
-def _with_semiring(text: str) -> str:
-    """Rewrite each `total… += x * y`, and leave every line where it was."""
+def part(node: Node, name: str) -> Node:
+    """A child that this kind of node always has."""
+    child = node.child_by_field_name(name)
+    assert child, f"a {node.type} has no {name}"
+    return child
+
+
+def text_of(node: Node) -> str:
+    return (node.text or b"").decode()
+
+
+def _rewrite_sums(text: str, name: str) -> str:
+    """Every += on a variable of type T or T4 is a sum of the product, whatever it is called."""
     source = text.encode()
-    for node in reversed(list(walk(parse(source)))):
-        if node.type == "assignment_expression" and node.text.startswith(b"total"):
-            total, operator, product = node.children
-            if operator.type == "+=":
-                x, _, y = product.children
-                new = b"%s = reduce(%s, combine(%s, %s))" % (total.text, total.text, x.text, y.text)
-                source = source[: node.start_byte] + new + source[node.end_byte :]
+    nodes = list(walk(parse(source)))
+    elements = {
+        _variable(declarator)
+        for node in nodes
+        if node.type == "declaration" and text_of(node.children[0]) in ("T", "T4")
+        for declarator in node.children_by_field_name("declarator")
+    }
+    for node in reversed(nodes):
+        if node.type == "assignment_expression":
+            total, operator, term = (part(node, name) for name in ("left", "operator", "right"))
+            if operator.type == "+=" and _variable(total) in elements:
+                added = text_of(term)
+                if term.type == "binary_expression" and term.children[1].type == "*":
+                    added = "combine({0}, {2})".format(*map(text_of, term.children))
+                new = f"{text_of(total)} = reduce({text_of(total)}, {added})"
+                source = source[: node.start_byte] + new.encode() + source[node.end_byte :]
+    if source.decode() == text:
+        raise ValueError(f"{name} has no sum of the form `total += x * y` for a semiring")
     return source.decode()
 
 
-def _number(value: Any) -> str:
-    number = value.item()
-    if math.isinf(number):
-        return "((T)INFINITY)" if number > 0 else "((T)-INFINITY)"
-    if value.dtype.kind == "f":
-        return f"((T){number!r}{'' if value.dtype == np.float64 else 'f'})"
-    return f"((T)({number + 1} - 1))" if number < 0 else f"((T){number})"  # no literal is LONG_MIN
+def _variable(node: Node) -> str:
+    """Of `totals[i][j]`, or of `total = ZERO`. A pointer has none."""
+    return _variable(node.children[0]) if node.children else text_of(node)
+
+
+def _in_c(semiring: Semiring, dtype: np.dtype) -> tuple[str, str]:
+    def arithmetic(x: str, operator: str, y: str) -> str:
+        if dtype.kind == "f":
+            return f"(({x}) {operator} ({y}))"
+        unsigned = "ulong" if dtype.itemsize == 8 else "uint"  # for which C defines overflow
+        return f"((T)(({unsigned})({x}) {operator} ({unsigned})({y})))"
+
+    def extremum(name: str, x: str, y: str) -> str:
+        return f"f{name}({x}, {y})" if dtype.kind == "f" else f"{name}((T)({x}), (T)({y}))"
+
+    def number(value: float) -> str:
+        return c_number(semiring.constant(value, dtype))
+
+    return semiring.translate(dtype, Language(number, arithmetic, extremum))

@@ -1,8 +1,11 @@
 """Just enough of C's types to tell which expressions touch global or local memory."""
 
 from collections import ChainMap
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from tree_sitter import Node
+
+from labkit.opencl.source import part, text_of
 from labkit.tracing.preprocess import CONSTANT, GLOBAL, LOCAL
 
 _SPACES = {GLOBAL: "global", LOCAL: "local", CONSTANT: "constant"}
@@ -25,15 +28,7 @@ class Type(NamedTuple):
         return self._replace(levels="*" + self.levels)
 
 
-def text_of(node: Any) -> str:
-    return str(node.text.decode())
-
-
-def part(node: Any, name: str) -> Any:
-    return node.child_by_field_name(name)
-
-
-def unwrap(node: Any) -> Any:
+def unwrap(node: Node) -> Node:
     while node.type == "parenthesized_expression":
         node = node.named_children[0]
     return node
@@ -44,7 +39,7 @@ class Scopes:
         self.names: ChainMap[str, Type] = ChainMap()  # variables, typedefs and functions' results
         self.fields: dict[str, Type] = {}
 
-    def declared(self, owner: Any, declarator: Any) -> tuple[str, Type]:
+    def declared(self, owner: Node, declarator: Node | None) -> tuple[str, Type]:
         """The name and type that one declarator of a declaration, parameter or cast gives."""
         base = text_of(part(owner, "type"))
         named = self.names.get(f"typedef {base}", Type(base))
@@ -57,11 +52,13 @@ class Scopes:
             levels = _WRAPPERS.get(declarator.type.removeprefix("abstract_"), "") + levels
             bracketed = declarator.type.endswith("parenthesized_declarator")
             declarator = (
-                declarator.named_children[0] if bracketed else part(declarator, "declarator")
+                declarator.named_children[0]
+                if bracketed
+                else declarator.child_by_field_name("declarator")
             )
         return name, Type(named.base, levels + named.levels, spaces[0] if spaces else named.space)
 
-    def type_of(self, node: Any) -> Type:
+    def type_of(self, node: Node) -> Type:
         """For an lvalue, `space` is where it lives. What is unknown counts as a private number."""
         node = unwrap(node)
         match node.type:
@@ -80,7 +77,7 @@ class Scopes:
                 return member if "*" in member.levels else member._replace(space=owner.space)
             case "cast_expression":
                 descriptor = part(node, "type")
-                return self.declared(descriptor, part(descriptor, "declarator"))[1]
+                return self.declared(descriptor, descriptor.child_by_field_name("declarator"))[1]
             case "binary_expression" if part(node, "operator").type in ("+", "-"):
                 sides = [self.type_of(part(node, side)) for side in ("left", "right")]
                 pointers = [side for side in sides if side.levels]
@@ -97,6 +94,6 @@ class Scopes:
                 return self._indirect(part(node, field[node.type[:4]]))
         return Type()
 
-    def _indirect(self, *nodes: Any) -> Type:
+    def _indirect(self, *nodes: Node) -> Type:
         """The type of the first that is a pointer or an array."""
         return next((found for found in map(self.type_of, nodes) if found.levels), Type())

@@ -1,14 +1,13 @@
 """Turns the device's log into a trace's events, in the order that warps would issue them."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from labkit.opencl.source import C_TYPES
 from labkit.tracing.analysis import WARP, run_starts
 from labkit.tracing.instrument import Instrumented
-from labkit.tracing.record import EVENT, WATCHED, Fault, Trace
+from labkit.tracing.record import EVENT, WATCHED, Fault, Trace, Variables
 
 # These mirror recorder.cl.
 READ, WRITE, BARRIER, SUM, UNSET, PRIVATE_OUTSIDE = range(6)
@@ -33,7 +32,9 @@ class Reader:
         self.launch = trace.launches[-1]
         self.group_size = math.prod(self.launch.group)
 
-    def read(self, log: np.ndarray, values: np.ndarray, numbers: np.ndarray, watch: bool) -> Any:
+    def read(
+        self, log: np.ndarray, values: np.ndarray, numbers: np.ndarray, watch: bool
+    ) -> np.ndarray:
         log, request = self._in_lockstep(log)
         stray = (log["kind"] & OUTSIDE > 0) & (log["array"] < 0)
         sizes = np.array([memory.dtype.itemsize for memory in self.trace.arrays])
@@ -93,8 +94,10 @@ class Reader:
         order = np.lexsort((turn, warp, log["phase"], group))
         return log[order], request[order] - 1
 
-    def _find_faults(self, log: np.ndarray, values: np.ndarray, stray: Any, array: Any) -> None:
-        def add(problem: str, at: Any, what: str) -> None:
+    def _find_faults(
+        self, log: np.ndarray, values: np.ndarray, stray: np.ndarray, array: np.ndarray
+    ) -> None:
+        def add(problem: str, at: int, what: str) -> None:
             record = log[at]
             who = self.launch.who(*divmod(int(record["item"]), self.group_size))
             line = self.program.sites[record["site"]].line
@@ -151,7 +154,7 @@ class Reader:
 
     def _keep_sums(self, log: np.ndarray, values: np.ndarray, lanes: np.ndarray) -> None:
         """Give each of the first events the running sums of its work-item."""
-        sums: dict[int, dict[str, Any]] = {}
+        sums: dict[int, Variables] = {}
         for record, count in zip(log[self.steps < WATCHED].tolist(), lanes.tolist(), strict=False):
             index, item, site, kind, _, size, start = record[:7]
             if kind == SUM:

@@ -9,12 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from labkit.errors import Untraceable
-from labkit.opencl.device import entry_point
-from labkit.opencl.source import Source, parse, walk
-from labkit.tracing.c_types import Scopes, Type, part, text_of, unwrap
+from tree_sitter import Node
+
+from labkit.core.errors import Untraceable
+from labkit.opencl.build import entry_point
+from labkit.opencl.source import Source, parse, part, text_of, walk
+from labkit.tracing.c_types import Scopes, Type, unwrap
 from labkit.tracing.preprocess import CONSTANT, GLOBAL, KERNEL, LOCAL, preprocess
 
 _RESTORED = {GLOBAL: "global", LOCAL: "global", CONSTANT: "global", KERNEL: ""}
@@ -44,7 +46,7 @@ def instrument(source: Source, function: str, doubles: bool) -> Instrumented:
     for node in walk(root):
         if node.is_error or node.is_missing or node.type == "gnu_asm_expression":
             raise Untraceable(
-                f"`{text_of(node.parent if node.is_missing else node)[:60]}`", _line(node)
+                f"`{text_of((node.is_missing and node.parent) or node)[:60]}`", _line(node)
             )
     rewriter = _Rewriter()
     body = rewriter.emit(root)
@@ -73,7 +75,7 @@ kernel void lk_traced({", ".join(declared)}) {{
     return Instrumented(text, function, rewriter.sites, rewriter.locals, parameters)
 
 
-def _line(node: Any) -> int:
+def _line(node: Node) -> int:
     return int(node.start_point[0]) + 1
 
 
@@ -87,14 +89,14 @@ class _Rewriter:
         self.functions: set[str] = set()
         self.kernels: dict[str, list[Type]] = {}
 
-    def emit(self, node: Any) -> str:
+    def emit(self, node: Node) -> str:
         if node.type in _LVALUES and self.in_memory(node):
             return self.access(node, read=True)
         text = getattr(self, node.type, self.children)(node)
         is_statement = node.type.endswith("statement") or node.type == "declaration"
         return f"\n#line {_line(node) + _BEFORE}\n{text}" if is_statement else text
 
-    def children(self, node: Any, **replaced: str) -> str:
+    def children(self, node: Node, **replaced: str) -> str:
         if not node.children or node.type.endswith("literal"):
             return _RESTORED.get(text_of(node), text_of(node))
         fields = map(node.field_name_for_child, range(node.child_count))
@@ -103,17 +105,17 @@ class _Rewriter:
             for field, child in zip(fields, node.children, strict=True)
         )
 
-    def site(self, node: Any, name: str = "", base: str = "") -> int:
+    def site(self, node: Node, name: str = "", base: str = "") -> int:
         self.sites.append(Site(_line(node), name, base))
         return len(self.sites) - 1
 
     # Accesses
 
-    def in_memory(self, node: Any) -> bool:
+    def in_memory(self, node: Node) -> bool:
         kind = self.scopes.type_of(node)
         return kind.traced and not kind.levels and unwrap(node).type in _LVALUES
 
-    def access(self, node: Any, read: bool, change: str = "", result: str = "{}") -> str:
+    def access(self, node: Node, read: bool, change: str = "", result: str = "{}") -> str:
         """An expression that reads `node`, changes it, or both. {} stands for its value."""
         node = unwrap(node)
         if node.type == "field_expression" and self.component(node) == -1:
@@ -135,7 +137,7 @@ class _Rewriter:
             )
         return f"({{ {' '.join(steps)} {result.format(value)}; }})"
 
-    def address(self, node: Any) -> str:
+    def address(self, node: Node) -> str:
         if node.type == "field_expression" and (lane := self.component(node)) is not None:
             owner, base = part(node, "argument"), self.scopes.type_of(node).base
             start = (
@@ -144,20 +146,20 @@ class _Rewriter:
             return f"((global {base} *)({start}) + {lane})"
         return f"&({self.place(node, checked=True)})"
 
-    def owner(self, node: Any) -> Any:
+    def owner(self, node: Node) -> Node:
         if node.children[1].type == "->":
             raise Untraceable(
                 f"`{text_of(node)}`. Write (*p).{text_of(node.children[2])}", _line(node)
             )
         return part(node, "argument")
 
-    def component(self, node: Any) -> int | None:
+    def component(self, node: Node) -> int | None:
         """Which lane `v.x` names: -1 for several, and None if v is a struct."""
         if not self.scopes.type_of(part(node, "argument")).base[-1:].isdigit():
             return None
         return _COMPONENTS.get(text_of(part(node, "field")).lower(), -1)
 
-    def place(self, node: Any, checked: bool) -> str:
+    def place(self, node: Node, checked: bool) -> str:
         """An lvalue as it stands, not accessed. Its indices are tested against fixed lengths."""
         node = unwrap(node)
         if node.type == "field_expression" and node.children[1].type == ".":
@@ -180,26 +182,26 @@ class _Rewriter:
             index = f"lk_private_index(lk, {site}, ({index}), {length})"
         return f"{left}[{index}]"
 
-    def identifier(self, node: Any) -> str:
+    def identifier(self, node: Node) -> str:
         kind = self.scopes.type_of(node)
         is_local_variable = kind.space == "local" and "*" not in kind.levels
         return f"(*{text_of(node)})" if is_local_variable else text_of(node)
 
-    def subscript_expression(self, node: Any) -> str:
+    def subscript_expression(self, node: Node) -> str:
         return self.place(node, checked=not self.scopes.type_of(node).levels.startswith("["))
 
-    def pointer_expression(self, node: Any) -> str:
+    def pointer_expression(self, node: Node) -> str:
         if node.children[0].type == "&":
             return f"&({self.place(part(node, 'argument'), checked=False)})"
         return self.children(node)
 
-    def binary_expression(self, node: Any) -> str:
+    def binary_expression(self, node: Node) -> str:
         right = self.scopes.type_of(part(node, "right"))
         if part(node, "operator").type == "*" and right.levels and right.traced:
             raise Untraceable(f"`{text_of(node)}`. Put brackets round the *p", _line(node))
         return self.children(node)
 
-    def assignment_expression(self, node: Any) -> str:
+    def assignment_expression(self, node: Node) -> str:
         left, operator = unwrap(part(node, "left")), part(node, "operator").type
         if self.in_memory(left):
             return self.access(
@@ -226,14 +228,14 @@ class _Rewriter:
             f"(uchar *){total}, sizeof *{total}); *{total}; }})"
         )
 
-    def update_expression(self, node: Any) -> str:
+    def update_expression(self, node: Node) -> str:
         argument, operator = part(node, "argument"), part(node, "operator").type
         if not self.in_memory(argument):
             return self.children(node)
         undo = "" if node.children[0].type == operator else " - 1" if operator == "++" else " + 1"
         return self.access(argument, True, f"{operator[0]}= 1", "{}" + undo)
 
-    def call_expression(self, node: Any) -> str:
+    def call_expression(self, node: Node) -> str:
         name, nodes = text_of(part(node, "function")), part(node, "arguments").named_children
         pointer = next((k for k in map(self.scopes.type_of, nodes) if k.levels and k.traced), None)
         arguments = [self.emit(argument) for argument in nodes]
@@ -249,7 +251,7 @@ class _Rewriter:
             raise Untraceable(f"{name}()", _line(node))
         return f"{self.emit(part(node, 'function'))}({', '.join(arguments)})"
 
-    def vector_call(self, node: Any, call: re.Match[str], base: str, arguments: list[str]) -> str:
+    def vector_call(self, node: Node, call: re.Match[str], base: str, arguments: list[str]) -> str:
         """vloadN and vstoreN work on a private copy, which the recorder fills or writes out."""
         site, lanes = self.site(node), int(call[3] or 1)
         *value, offset, pointer = arguments
@@ -264,28 +266,28 @@ class _Rewriter:
 
     # Statements
 
-    def for_statement(self, node: Any) -> str:
+    def for_statement(self, node: Node) -> str:
         with self.scope():
             start, test, step = (
-                part(node, name) for name in ("initializer", "condition", "update")
+                node.child_by_field_name(name) for name in ("initializer", "condition", "update")
             )
             first = self.emit(start) if start else ""
             first += "" if start and start.type == "declaration" else ";"
             last = self.emit(step) if step else ""
             return f"for ({first} {self.go_on(node, test)}; {last}) {self.emit(part(node, 'body'))}"
 
-    def while_statement(self, node: Any) -> str:
+    def while_statement(self, node: Node) -> str:
         return self.children(node, condition=f"({self.go_on(node, part(node, 'condition'))})")
 
     do_statement = while_statement
 
-    def goto_statement(self, node: Any) -> str:
+    def goto_statement(self, node: Node) -> str:
         return f"{{ if ({self.go_on(node, None)}) {self.children(node)} }}"
 
-    def go_on(self, node: Any, test: Any) -> str:
+    def go_on(self, node: Node, test: Node | None) -> str:
         return f"lk_go_on(lk, {self.site(node)})" + (f" && ({self.emit(test)})" if test else "")
 
-    def compound_statement(self, node: Any) -> str:
+    def compound_statement(self, node: Node) -> str:
         with self.scope():
             return self.children(node)
 
@@ -297,7 +299,7 @@ class _Rewriter:
 
     # Declarations
 
-    def declaration(self, node: Any) -> str:
+    def declaration(self, node: Node) -> str:
         declarators = node.children_by_field_name("declarator")
         head = " ".join(
             self.emit(c) for c in node.children if c.end_byte <= declarators[0].start_byte
@@ -317,13 +319,13 @@ class _Rewriter:
             elif kind.space == "local" and "*" not in kind.levels:
                 after.append(self.local_variable(node, name, kind, texts.pop()))
             elif declarator.type != "init_declarator" and "*" not in kind.levels:
-                inside = node.parent.type == "compound_statement"
+                inside = node.parent and node.parent.type == "compound_statement"
                 if inside and kind.base.startswith(("float", "double")):
                     after.append(f"lk_poison((uchar *)&{name}, sizeof {name});")
             self.scopes.names[name] = kind
         return (f"{head} {', '.join(texts)};" if texts else "") + " ".join(after)
 
-    def local_variable(self, node: Any, name: str, kind: Type, declarator: str) -> str:
+    def local_variable(self, node: Node, name: str, kind: Type, declarator: str) -> str:
         self.locals.append(Site(_line(node), name, kind.base))
         row = f"(*{name})" + "[0]" * (len(kind.levels) - 1)
         pointer = declarator.replace(name, f"(*{name})", 1)
@@ -332,27 +334,27 @@ class _Rewriter:
             f"lk_declare(lk, {len(self.locals) - 1}, sizeof *{name}, sizeof {row});"
         )
 
-    def declarator(self, node: Any) -> str:
+    def declarator(self, node: Node) -> str:
         """The declared name stays as it is, whatever an outer scope means by it."""
         if node.type.endswith("identifier"):
             return text_of(node)
-        inner = part(node, "declarator")
+        inner = node.child_by_field_name("declarator")
         return self.children(node, **{"declarator": self.declarator(inner)} if inner else {})
 
-    def type_definition(self, node: Any) -> str:
+    def type_definition(self, node: Node) -> str:
         for declarator in node.children_by_field_name("declarator"):
             name, kind = self.scopes.declared(node, declarator)
             is_struct = part(node, "type").type in ("struct_specifier", "union_specifier")
             self.scopes.names[f"typedef {name}"] = kind._replace(base=name) if is_struct else kind
         return self.children(node)
 
-    def field_declaration(self, node: Any) -> str:
+    def field_declaration(self, node: Node) -> str:
         for declarator in node.children_by_field_name("declarator"):
             name, kind = self.scopes.declared(node, declarator)
             self.scopes.fields[name] = kind
         return self.children(node)
 
-    def function_definition(self, node: Any) -> str:
+    def function_definition(self, node: Node) -> str:
         name, result = self.scopes.declared(node, part(node, "declarator"))
         self.functions.add(name)
         self.scopes.names[name] = result
@@ -364,11 +366,13 @@ class _Rewriter:
                     raise Untraceable("a local argument. Declare the array inside", _line(node))
             return self.children(node, declarator=header)
 
-    def parameter_list(self, node: Any) -> str:
+    def parameter_list(self, node: Node) -> str:
         texts = ["lk_state *lk"]
         for parameter in node.named_children:
             if text_of(parameter) != "void":
                 texts.append(self.children(parameter))
-                name, kind = self.scopes.declared(parameter, part(parameter, "declarator"))
+                name, kind = self.scopes.declared(
+                    parameter, parameter.child_by_field_name("declarator")
+                )
                 self.scopes.names[name] = kind.inner().pointer() if kind.levels else kind
         return f"({', '.join(texts)})"

@@ -1,17 +1,20 @@
 """Tracing on an OpenCL device: the instrumented source runs there, and its log is read back."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+from pyopencl import MemoryObjectHolder as Buffer
 
-from labkit.errors import CompileError, Unsupported, Untraceable
-from labkit.kernel import round_up
-from labkit.opencl.device import Device, check_arguments
+from labkit.core.errors import CompileError, Unsupported, Untraceable
+from labkit.core.kernel import round_up
+from labkit.core.machine import Array, Order, Shape
+from labkit.opencl import device as cl_device
+from labkit.opencl.build import check_arguments
+from labkit.opencl.device import Device
 from labkit.opencl.source import Source
-from labkit.semiring import Semiring
 from labkit.tracing import decode
 from labkit.tracing.instrument import Instrumented, instrument
 from labkit.tracing.record import EVENT, WATCHED, Fault, Launch, Memory, TooLong, Trace, poison
@@ -21,55 +24,54 @@ MOST_ITEMS = 1 << 20
 _GROUP = 32  # of the real launch. The kernel sees the sizes that it asked for
 
 
-@dataclass(frozen=True)
-class Handle:
-    """Stands in for a device array. The contents stay on the host between launches."""
+class Handle(NamedTuple):
+    """Stands in for a buffer. The contents stay on the host between launches."""
 
     number: int
-    shape: tuple[int, ...]
     dtype: np.dtype
-    order: str
-
-    @property
-    def T(self) -> "Handle":
-        return replace(self, shape=self.shape[::-1], order="F" if self.order == "C" else "C")
 
 
-class TracingDevice(Device):
-    def __init__(
-        self, trace: Trace, semiring: Semiring, device: Any, limit: int, watch: bool
-    ) -> None:
-        super().__init__(device, semiring)
-        self.real = Device(self.info)
-        self.trace, self.limit, self.watch = trace, limit, watch
+class TracingDevice:
+    """A machine that runs each kernel on `real`, rewritten to log its accesses."""
+
+    def __init__(self, trace: Trace, real: Device, limit: int, watch: bool) -> None:
+        self.trace, self.real, self.limit, self.watch = trace, real, limit, watch
         self.contents: dict[int, np.ndarray] = {}
         self.logs = [np.empty(0, EVENT)]
 
-    def empty(self, name: str, shape: tuple[int, ...], dtype: Any, order: str = "C") -> Any:
-        memory = Memory(name, shape, np.dtype(dtype), order)
-        self.check_room(name, shape, memory.dtype)
-        self.trace.arrays.append(memory)
-        self.contents[len(self.trace.arrays) - 1] = poison(memory.size, memory.dtype)
-        return Handle(len(self.trace.arrays) - 1, shape, memory.dtype, order)
+    def allocate(self, array: Array) -> Handle:
+        return self._register(Memory.of(array), poison(array.size, array.dtype))
 
-    def upload(self, name: str, array: np.ndarray, order: Any = "C") -> Any:
-        handle = self.empty(name, array.shape, array.dtype, order)
-        self.contents[handle.number] = self.trace.arrays[-1].initial = array.flatten(order)
-        return handle
+    def upload(self, name: str, array: np.ndarray, order: Order = "C") -> Handle:
+        contents = array.flatten(order)
+        return self._register(
+            Memory(name, array.shape, array.dtype, order, initial=contents), contents
+        )
 
-    def download(self, array: Any, out: Any = None) -> np.ndarray:
-        return self.contents[array.number].reshape(array.shape, order=array.order)
+    def download(self, array: Handle, out: np.ndarray) -> np.ndarray:
+        out[...] = self.contents[array.number].reshape(
+            out.shape, order=self.trace.arrays[array.number].order
+        )
+        return out
+
+    def transpose(self, array: Handle) -> Handle:
+        return array
+
+    def bind(self, program: cl_device.Launch, work: float = 0) -> Callable[..., None]:
+        group = program.groups[0]
+        grid = tuple(map(round_up, program.grid, group))
+        return partial(self._run, program.source, program.function, grid, group)
 
     def finish(self) -> None:
         self.trace.events = np.concatenate(self.logs)
 
-    def enqueue(
-        self,
-        source: Source,
-        function: str,
-        grid: tuple[int, ...],
-        group: tuple[int, ...],
-        args: Sequence[Any],
+    def _register(self, memory: Memory, contents: np.ndarray) -> Handle:
+        self.contents[number := len(self.trace.arrays)] = contents
+        self.trace.arrays.append(memory)
+        return Handle(number, memory.dtype)
+
+    def _run(
+        self, source: Source, function: str, grid: Shape, group: Shape, *args: Handle | np.generic
     ) -> None:
         text = self.trace.add_source(source.name, source.text)
         if math.prod(grid) > MOST_ITEMS:
@@ -81,7 +83,7 @@ class TracingDevice(Device):
             raise CompileError("the kernel must take its sizes first, and then its arrays")
 
         before = sum(map(len, self.logs))
-        run = _Run(self, program, grid, group, args, handles, self.limit - before)
+        run = _Run(self, source.name, program, grid, group, args, handles, self.limit - before)
         log, values, status = run.play()
         launch = Launch(program.function, grid, group)
         self.trace.launches.append(launch)
@@ -99,15 +101,18 @@ class TracingDevice(Device):
 
     def _compile(self, source: Source, function: str) -> Instrumented:
         try:
-            program = instrument(source, function, bool(self.info.double_fp_config))
+            program = instrument(source, function, bool(self.real.info.double_fp_config))
             try:
-                self.real.build(Source(source.name, program.text), "lk_traced", (1,))
+                self._build(Source(source.name, program.text), "lk_traced")
             except CompileError as error:
                 raise Untraceable("this statement", error.line) from error
         except Untraceable:
-            self.real.build(source, function, (1,))  # a plain mistake is the compiler's to explain
+            self._build(source, function)  # a plain mistake is the compiler's to explain
             raise
         return program
+
+    def _build(self, source: Source, function: str) -> None:
+        self.real.build(cl_device.Launch(source, function, (1,), ((1,),)))
 
     def _add_locals(self, program: Instrumented, table: np.ndarray) -> list[int]:
         first = len(self.trace.arrays)
@@ -125,22 +130,27 @@ class _Run:
     def __init__(
         self,
         tracer: TracingDevice,
+        name: str,
         program: Instrumented,
-        grid: tuple[int, ...],
-        group: tuple[int, ...],
-        args: Sequence[Any],
+        grid: Shape,
+        group: Shape,
+        args: Sequence[Handle | np.generic],
         handles: list[Handle],
         room: int,
     ) -> None:
-        self.tracer, self.program, self.handles = tracer, program, handles
+        self.tracer, self.name, self.program, self.handles = tracer, name, program, handles
         self.items, self.groups = math.prod(grid), math.prod(grid) // math.prod(group)
         self.table = np.zeros((len(program.locals) + len(handles), 4), np.int32)
         self.arguments = [
-            handles.index(arg) if kind.levels else decode.scalar_type(kind.base).type(arg)
+            handles.index(arg)
+            if isinstance(arg, Handle)
+            else decode.scalar_type(kind.base).type(arg)
             for kind, arg in zip(program.parameters, args, strict=True)
         ]
         # A kernel that passes more barriers than this for its sizes will never stop.
-        self.enough_phases = 100 + 8 * math.prod(max(x, 1) for x in args if type(x) is int)
+        self.enough_phases = 100 + 8 * math.prod(
+            max(int(x), 1) for x in args if isinstance(x, np.int32)
+        )
         sums = 4 * WATCHED if tracer.watch else 0
         records = room + room // 2 + sums  # barriers take records too
         groups = [size // part for size, part in zip(grid, group, strict=True)]
@@ -149,20 +159,21 @@ class _Run:
 
         device = tracer.real
         self.sizes = device.upload("sizes", np.array(sizes, np.int32))
-        self.log = device.empty("the log", (records * decode.RECORD.itemsize,), np.uint8)
-        self.values = device.empty("the log", (12 * records,), np.uint8)
+        self.records = records
+        self.log = device.allocate(
+            device.check_room(Array.dense("the log", (records,), decode.RECORD))
+        )
+        self.values = device.allocate(Array.dense("the log", (12 * records,), np.uint8))
         self.first_read = device.upload("the log", np.full(self.items, -1, np.int32))
 
-    def play(self) -> tuple[np.ndarray, np.ndarray, Any]:
+    def play(self) -> tuple[np.ndarray, np.ndarray, np.void]:
         """Run phase after phase. Returns the records, the bytes that they moved, and the status."""
         device, status = self.tracer.real, np.zeros(1, decode.STATUS)
         table = device.upload("arrays", self.table)
         self._launch(self.sizes, table, status, phase=-1)  # measures the local arrays
-        self.table = device.download(table)
-        memory, table = (
-            device.upload("memory", self._lay_out()),
-            device.upload("arrays", self.table),
-        )
+        device.download(table, self.table)
+        contents = self._lay_out()
+        memory, table = device.upload("memory", contents), device.upload("arrays", self.table)
         for phase in range(min(self.enough_phases, MOST_PHASES)):
             status["waiting"] = 0
             self._launch(memory, table, status, phase)
@@ -176,11 +187,11 @@ class _Run:
         elif status["full"]:
             status["waiting"] = 0
 
-        after = device.download(memory)
+        after = device.download(memory, contents)
         for handle, (start, size, *_) in zip(self.handles[::-1], self.table[::-1], strict=False):
             self.tracer.contents[handle.number] = after[start : start + size].view(handle.dtype)
-        count = min(int(status["records"][0]), self.log.size // decode.RECORD.itemsize)
-        size = min(int(status["bytes"][0]), self.values.size)
+        count = min(int(status["records"][0]), self.records)
+        size = min(int(status["bytes"][0]), 12 * self.records)
         log, values = np.empty(count, decode.RECORD), np.zeros(size + 8, np.uint8)
         if count:
             device.download(self.log, log.view(np.uint8))
@@ -200,12 +211,12 @@ class _Run:
         self.table[len(self.program.locals) :, 1] = sizes[len(self.program.locals) :]
         return np.concatenate([block.view(np.uint8) for block in blocks])
 
-    def _launch(self, memory: Any, table: Any, status: np.ndarray, phase: int) -> None:
+    def _launch(self, memory: Buffer, table: Buffer, status: np.ndarray, phase: int) -> None:
         device = self.tracer.real
         there = device.upload("status", status.view(np.int32))
         buffers = (memory, self.values, table, self.log, self.first_read, there, self.sizes)
         group = min(_GROUP, device.info.max_work_group_size)
-        source = Source("the traced kernel", self.program.text)
+        source = Source(self.name, self.program.text)
         grid = (round_up(self.items, group),)
-        device.enqueue(source, "lk_traced", grid, (group,), (*buffers, phase, *self.arguments))
+        device.launch(source, "lk_traced", grid, (group,), (*buffers, phase, *self.arguments))
         device.download(there, status.view(np.int32))

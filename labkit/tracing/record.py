@@ -1,16 +1,19 @@
 """What a trace is: a table of memory accesses, with the arrays and sources that it refers to."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from labkit.core.machine import Array, Order
 from labkit.tracing import analysis
 
 #: The most accesses that one trace holds.
 LIMIT = 4_000_000
 #: Variables and running sums are kept for this many accesses, which is all that the stepper shows.
 WATCHED = 100_000
+#: Numbers and vectors, by name.
+Variables = dict[str, float | list[float]]
 
 EVENT = np.dtype(
     [
@@ -43,9 +46,13 @@ class Memory:
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    order: str = "C"
+    order: Order = "C"
     space: str = "global"  #: or "local", of which each work-group has its own
     initial: np.ndarray | None = None  #: its contents in memory order, or None if nothing set them
+
+    @classmethod
+    def of(cls, array: Array) -> Self:
+        return cls(array.name, array.shape, array.dtype, "C" if array.is_dense("C") else "F")
 
     @property
     def size(self) -> int:
@@ -53,14 +60,14 @@ class Memory:
 
     def as_matrix(self, flat: np.ndarray) -> np.ndarray:
         """A value for each place in memory, in this array's rows and columns."""
-        shaped = flat.reshape(self.shape, order="C" if self.order == "C" else "F")
+        shaped = flat.reshape(self.shape, order=self.order)
         return shaped.reshape(-1, *self.shape[-1:] or (1,))
 
     def element(self, index: int) -> str:
         """How the element at this place in memory is written: A[1, 2]."""
         if not 0 <= index < self.size:
             return f"{self.name}[{index}]"
-        position = np.unravel_index(index, self.shape, "C" if self.order == "C" else "F")
+        position = np.unravel_index(index, self.shape, self.order)
         return f"{self.name}[{', '.join(map(str, position))}]"
 
 
@@ -99,9 +106,9 @@ class Trace:
     launches: list[Launch] = field(default_factory=list)
     events: np.ndarray = field(default_factory=lambda: np.empty(0, EVENT))
     #: For each of the first accesses, the variables of the worker that made it.
-    variables: list[dict[str, Any]] = field(default_factory=list)
+    variables: list[Variables] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
-    result: Any = None
+    result: np.ndarray = field(default_factory=lambda: np.empty(0))  #: empty if it did not finish
     remark: str = ""
 
     def __len__(self) -> int:

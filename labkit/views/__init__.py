@@ -1,13 +1,16 @@
 """Widgets and plots. Nothing else in labkit imports ipywidgets, anywidget or matplotlib."""
 
-from labkit.views.access import address_plot, heat_map, misses_by_cache, misses_by_tile
-from labkit.views.layout import layout, reshapes
-from labkit.views.limits import landscape, roofline, tuner
-from labkit.views.panel import explore
-from labkit.views.plot import COLOURS, grid, subplots
-from labkit.views.source import diff, source
-from labkit.views.speed import chart, climb, ladder
-from labkit.views.stepper import compare, stepper
+from labkit.core import interrupts
+
+with interrupts.deferred():
+    from labkit.views.access import address_plot, heat_map, misses_by_cache, misses_by_tile
+    from labkit.views.layout import layout, reshapes
+    from labkit.views.limits import landscape, roofline, tuner
+    from labkit.views.panel import explore
+    from labkit.views.plot import COLOURS, grid, subplots
+    from labkit.views.source import diff, source
+    from labkit.views.speed import chart, climb, ladder
+    from labkit.views.stepper import compare, stepper
 
 __all__ = [
     "COLOURS", "address_plot", "chart", "climb", "compare", "diff", "explore", "grid", "heat_map",

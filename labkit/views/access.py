@@ -1,10 +1,12 @@
 """Plots of a trace's accesses."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
+from labkit.bench.harness import Choice
+from labkit.ladder import KernelLike
 from labkit.tracing.record import Trace
 from labkit.views.plot import Plot, as_text, colour_of, grid, plain_ticks, subplots
 from labkit.views.source import with_settings
@@ -62,7 +64,7 @@ def address_plot(*traces: Trace, steps: int = _MOST_POINTS) -> Plot:
 
 
 def misses_by_cache(
-    kernels: Sequence[Any],
+    kernels: Sequence[Choice],
     n: int = 16,
     *,
     sizes: Sequence[int] = (256, 512, 1024, 2048, 4096, 8192),
@@ -83,7 +85,7 @@ def misses_by_cache(
 
 
 def misses_by_tile(
-    kernel: Any = "cpu.blocked",
+    kernel: KernelLike = "cpu.blocked",
     n: int = 24,
     *,
     tiles: Sequence[int] = (2, 4, 6, 8, 12, 24),
@@ -102,7 +104,7 @@ def misses_by_tile(
     return figure
 
 
-def _misses_axes(title: str, label: str, ticks: Sequence[int]) -> tuple[Plot, Any]:
+def _misses_axes(title: str, label: str, ticks: Sequence[int]) -> tuple[Plot, Axes]:
     figure, ax = subplots()
     ax.set(xscale="log", yscale="log", xlabel=label, ylabel="simulated misses")
     ax.set_yscale("log", base=2)

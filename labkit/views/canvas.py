@@ -1,12 +1,11 @@
 """The base of the two views that draw in the browser."""
 
 from pathlib import Path
-from typing import Any
 
 import anywidget
 import traitlets
 
-from labkit.views.plot import Plot, as_bundle
+from labkit.views.plot import Bundle, Plot, as_bundle
 
 
 def read(*names: str) -> str:
@@ -23,7 +22,7 @@ class Canvas(anywidget.AnyWidget):
         """The picture that a saved notebook shows."""
         raise NotImplementedError
 
-    def _repr_mimebundle_(self, **options: Any) -> Any:
+    def _repr_mimebundle_(self, **options: dict) -> Bundle:
         live, _ = super()._repr_mimebundle_(**options) or ({}, {})
         picture, metadata = as_bundle(self.still().png())
         return live | picture | {"text/plain": repr(self)}, metadata

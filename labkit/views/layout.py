@@ -1,15 +1,16 @@
 """Where each element lies: in a NumPy array's memory, and after a reshape or packing."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from labkit.errors import Unsupported
-from labkit.kernel import pieces
-from labkit.operands import on_host
-from labkit.quantized.pixelwise import vector_lanes
-from labkit.reshape import interleave_4x4, transpose_1xw
+from labkit.core.errors import Unsupported
+from labkit.core.kernel import pieces
+from labkit.core.machine import Order
+from labkit.ops.operands import on_host
+from labkit.ops.pixelwise import vector_lanes
+from labkit.ops.reshape import interleave_4x4, transpose_1xw
 from labkit.views.canvas import Canvas, read
 from labkit.views.panel import Panel, explore
 from labkit.views.plot import COLOURS, Plot, grid, subplots
@@ -30,12 +31,12 @@ _VIEWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 class Map(Canvas):
     """A matrix, a second grid of `shape`, and links (cell of one, cell of the other)."""
 
-    _esm = read("board.js", "layout.js")
+    _esm = read("surface.js", "layout.js")
 
     def __init__(
         self, name: str, values: np.ndarray, shape: tuple[int, ...], links: np.ndarray,
         titles: tuple[str, str], notes: list[str], legend: str, unlinked: str,
-        row_names: list[str] | None = None, unused: Any = None,
+        row_names: list[str] | None = None, unused: np.ndarray | None = None,
     ) -> None:  # fmt: skip
         # Each row has a shade of its own, which shows where it ends up.
         rows, cols = values.shape
@@ -87,12 +88,12 @@ class Map(Canvas):
         return figure
 
 
-def layout(array: Any = None) -> Any:
+def layout(array: ArrayLike | None = None) -> Map | Panel:
     """Any NumPy array beside its memory. With none given, controls make one."""
     if array is not None:
         return _in_memory(on_host("array", array), "x")
 
-    def draw(rows: int, columns: int, gap: int, order: Any, view: str) -> Map:
+    def draw(rows: int, columns: int, gap: int, order: Order, view: str) -> Map:
         # A leading dimension longer than the matrix: it is the corner of a larger one.
         shape = (rows, columns + gap) if order == "C" else (rows + gap, columns)
         x = np.zeros(shape, np.float32, order)[:rows, :columns]
@@ -136,7 +137,7 @@ def _in_memory(x: np.ndarray, name: str) -> Map:
 
 
 def reshapes(
-    kind: str = "interleave_4x4", rows: int = 6, columns: int = 6, dtype: Any = "float32"
+    kind: str = "interleave_4x4", rows: int = 6, columns: int = 6, dtype: DTypeLike = "float32"
 ) -> Panel:
     """Where a copy puts each element. `kind` is "interleave_4x4", "transpose_1xw", "A panels",
     "B panels", or "leftover" for the vectors that cover a row of `columns` elements."""

@@ -1,14 +1,15 @@
 """How near a kernel comes to the machine's limits: the roofline, and the tuning landscape."""
 
 import textwrap
-from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
+from matplotlib.lines import Line2D
 
 from labkit.bench.results import Results, figure
 from labkit.bench.roofline import Roofline
 from labkit.bench.tuning import NOT_REACHED, Landscape, tune
+from labkit.ladder import LADDER
 from labkit.views.panel import Panel, explore
 from labkit.views.plot import Plot, as_text, plain_ticks, subplots
 from labkit.views.speed import line_style
@@ -17,7 +18,7 @@ from labkit.views.speed import line_style
 def roofline(*roofs: Roofline | Results) -> Plot:
     """What `lk.roofline` measured, or a recording's. Each gets a panel."""
     plot, axes = subplots(1, len(roofs), 3.9, squeeze=False)
-    marks: dict[str, Any] = {}
+    marks: dict[str, Line2D] = {}
     for ax, given in zip(axes[0], roofs, strict=True):
         roof = Roofline.stored_in(given) if isinstance(given, Results) else given
         x = np.geomspace(0.08, 100, 200)
@@ -46,9 +47,9 @@ def roofline(*roofs: Roofline | Results) -> Plot:
         plain_ticks(ax.yaxis)
     axes[0, 0].set_ylabel("GFLOP/s", size=9)
     plot.legend(marks.values(), marks, loc="outside right upper", frameon=False, fontsize=8.5)
-    if "cl.tensor" in marks:
+    if beyond := ", ".join(x.name for x in LADDER if x.tensor_cores and x.name in marks):
         plot.supxlabel(
-            "cl.tensor runs on tensor cores, which the float32 roof does not bound.", size=8
+            f"{beyond} runs on tensor cores, which the float32 roof does not bound.", size=8
         )
     return plot
 
@@ -88,19 +89,19 @@ def landscape(found: Landscape) -> Plot:
 
 
 def tuner(
-    kernel: str = "cpu.packed", size: int = 512, *, budget: float = 6.0, **options: Any
+    kernel: str = "cpu.packed", size: int = 512, *, budget: float = 6.0, **options: object
 ) -> Panel:
     """Search a rung's settings at a size that a slider picks. A button stores the winner."""
 
-    def draw(size: int, seconds: float) -> list[Any]:
-        found = tune(kernel, size, budget=seconds, **options)
+    def draw(size: int, seconds: float) -> list[Plot | widgets.Button]:
+        found = tune(kernel, size, budget=seconds, **options)  # type: ignore[arg-type]
         button = widgets.Button(
             description="Keep the winner for this machine",
             disabled=not found.best,
             layout={"width": "300px"},
         )
 
-        def keep(_: Any) -> None:
+        def keep(_: object) -> None:
             try:
                 found.store()
                 button.description, button.disabled = "Stored. labkit now uses it", True

@@ -2,19 +2,18 @@
 
 import html
 import io
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import ipywidgets as widgets
 from matplotlib.figure import Figure
 
-from labkit.views.plot import WIDTH, Plot, as_bundle
+from labkit.views.plot import WIDTH, Bundle, Plot, as_bundle
 
 
 class Panel(widgets.VBox):
     """`draw(**values)` returns a figure, text, a widget, or a list of those."""
 
-    def __init__(self, draw: Callable[..., Any], controls: dict[str, Any]) -> None:
+    def __init__(self, draw: Callable[..., object], controls: dict[str, widgets.Widget]) -> None:
         self.draw, self.controls = draw, controls
         self.stage, self.status, self.progress = widgets.VBox(), widgets.HTML(), widgets.Output()
         self.error = ""
@@ -25,7 +24,7 @@ class Panel(widgets.VBox):
         for control in controls.values():
             control.observe(self._moved, "value")
 
-    def _moved(self, _: Any) -> None:
+    def _moved(self, _: object) -> None:
         self._say("working", "Working. A kernel's first run includes compiling it.")
         with self.progress:
             self._redraw()
@@ -49,10 +48,10 @@ class Panel(widgets.VBox):
         style = f"line-height: 1.4; min-height: 1.4em; white-space: pre-wrap; {edge}"
         self.status.value = f'<div class="labkit-{state}" style="{style}">{html.escape(text)}</div>'
 
-    def _repr_mimebundle_(self, **options: Any) -> Any:
+    def _repr_mimebundle_(self, **options: object) -> Bundle:
         """The live widget, and for a saved notebook the first picture that it shows."""
         data = super()._repr_mimebundle_(**options)
-        metadata: dict[str, Any] = {}
+        metadata: dict[str, object] = {}
         data["text/plain"] = self.error or "<interactive view: run this cell to use it>"
         for part in self.stage.children:
             if isinstance(part, widgets.Image) or hasattr(part, "still"):
@@ -64,7 +63,7 @@ class Panel(widgets.VBox):
         return data, metadata
 
 
-def explore(draw: Callable[..., Any], **controls: Any) -> Panel:
+def explore(draw: Callable[..., object], **controls: object) -> Panel:
     """Call `draw` whenever a control moves, and show the figure or text that it returns.
 
     A control is a range or list of its values, a pair (values, first), a bool, or a widget.
@@ -73,23 +72,26 @@ def explore(draw: Callable[..., Any], **controls: Any) -> Panel:
     return Panel(draw, {name: control(name, given) for name, given in controls.items()})
 
 
-def control(name: str, given: Any) -> Any:
+def control(name: str, given: object) -> widgets.Widget:
     if isinstance(given, widgets.Widget):
         return given
-    options: dict[str, Any] = {"description": name.upper() if name in ("m", "n", "k") else name}
+    options: dict[str, object] = {"description": name.upper() if name in ("m", "n", "k") else name}
     options["style"] = {"description_width": "initial"}
     if isinstance(given, bool):
         return widgets.Checkbox(
             given, indent=False, layout={"width": "auto", "margin": "2px 12px"}, **options
         )
-    is_pair = (
-        isinstance(given, tuple)
-        and len(given) == 2
-        and isinstance(given[0], list | tuple | range | dict)
-    )
-    values = given[0] if is_pair else given
+    match given:
+        case tuple(((list() | tuple() | range() | dict()) as values, first)):
+            pass
+        case Iterable():
+            values = given if isinstance(given, dict) else list(given)
+            first = next(iter(values.values() if isinstance(values, dict) else values))
+        case _:
+            raise TypeError(
+                f"{name} is a range or list of values, a bool or a widget, not {given!r}"
+            )
     listed = list(values.values() if isinstance(values, dict) else values)
-    first = given[1] if is_pair else listed[0]
     if not isinstance(values, dict) and all(isinstance(x, int | float) for x in listed):
         layout = {"width": "250px", "margin": "2px 8px"}
         stops = sorted({*listed, first})
@@ -103,7 +105,7 @@ def control(name: str, given: Any) -> Any:
     return widgets.Dropdown(options=menu, value=first, layout=layout, **options)
 
 
-def _as_widget(drawn: Any) -> Any:
+def _as_widget(drawn: object) -> widgets.Widget:
     if isinstance(drawn, widgets.Widget):
         return drawn
     if isinstance(drawn, Figure):
@@ -119,7 +121,7 @@ def _as_widget(drawn: Any) -> Any:
     return widgets.HTML(f'<pre style="{style}">{html.escape(str(drawn))}</pre>')
 
 
-def _close(widget: Any) -> None:
+def _close(widget: widgets.Widget) -> None:
     """Jupyter keeps every widget until it is closed, and a trace can be megabytes."""
     for child in getattr(widget, "children", ()):
         _close(child)

@@ -1,11 +1,10 @@
 """One trace, packed up for the browser to play."""
 
-from typing import Any
-
 import numpy as np
+from matplotlib.gridspec import SubplotSpec
 
-from labkit.errors import Unsupported
-from labkit.kernel import pieces
+from labkit.core.errors import Unsupported
+from labkit.core.kernel import pieces
 from labkit.tracing import analysis
 from labkit.tracing.record import WATCHED, Memory, Trace
 from labkit.views.canvas import Canvas, read
@@ -17,7 +16,7 @@ _MOST_CELLS = 1 << 16
 
 
 class Player(Canvas):
-    _esm = read("board.js", "replay.js", "memory.js", "stepper.js")
+    _esm = read("surface.js", "replay.js", "memory.js", "stepper.js")
 
     def __init__(self, trace: Trace, step: int = 0, cache: tuple[int, int, int] = CACHE) -> None:
         if not can_play(trace):
@@ -34,7 +33,7 @@ class Player(Canvas):
         self.sketch(figure, figure.add_gridspec()[0])
         return figure
 
-    def sketch(self, figure: Plot, area: Any, columns: int = 104) -> None:
+    def sketch(self, figure: Plot, area: SubplotSpec, columns: int = 104) -> None:
         """The source and the arrays at the opening step, or else a third of the way through."""
         trace, events = self.recorded, self.recorded.events
         if not len(events):
@@ -87,7 +86,7 @@ def _names(trace: Trace) -> list[str]:
     return list(dict.fromkeys(memory.name for memory in trace.arrays if memory.size))
 
 
-def _scene(trace: Trace, step: int, cache: tuple[int, int, int]) -> dict[str, Any]:
+def _scene(trace: Trace, step: int, cache: tuple[int, int, int]) -> dict[str, object]:
     opencl = any(launch.grid for launch in trace.launches)
     in_cache = np.isin(trace.events["array"], trace.ids(space="global")) & ~trace.events["outside"]
     hit = np.zeros(len(trace), bool)
@@ -142,7 +141,7 @@ def _scene(trace: Trace, step: int, cache: tuple[int, int, int]) -> dict[str, An
 
 def _variables(trace: Trace) -> tuple[dict[str, np.ndarray], list[str]]:
     """Each distinct "name = value" once, and for each access a run of positions in that list."""
-    texts: dict[tuple[str, Any], int] = {}
+    texts: dict[tuple[str, object], int] = {}
     scope, starts, entries, previous = np.zeros(len(trace), int), [0, 0], [], None
     for step, variables in enumerate(trace.variables[: len(trace)]):
         if variables is not previous:
@@ -167,7 +166,7 @@ def _initial(memory: Memory) -> np.ndarray:
     return np.full(memory.size, np.nan) if memory.initial is None else memory.initial.astype(float)
 
 
-def _column(values: np.ndarray) -> dict[str, Any]:
+def _column(values: np.ndarray) -> dict[str, object]:
     if values.dtype.kind == "f":
         return {"kind": "Float64Array", "bytes": values.astype("<f8").tobytes()}
     return {"kind": "Int32Array", "bytes": values.astype("<i4").tobytes()}

@@ -2,18 +2,23 @@
 
 import base64
 import io
-from typing import Any
+from typing import Any  # what pyplot.subplots returns depends on its arguments
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from numpy.typing import ArrayLike
 from PIL import Image
 
 #: From Okabe and Ito's palette, which stays distinct under the common colour blindnesses.
 COLOURS = {"A": "#0072B2", "B": "#E69F00", "C": "#009E73", "other": "#CC79A7", "wrong": "#D55E00"}
 WIDTH = 8.2  # inches: a notebook's width on a 1280-pixel screen
+#: What Jupyter displays: data and metadata, each by MIME type.
+Bundle = tuple[dict[str, object], dict[str, object]]
 _FROM_A, _FROM_B = ("a", "interleaved"), ("b", "bt", "bs", "transposed")
 
 
@@ -33,21 +38,23 @@ class Plot(Figure):
         )
         return small.getvalue()
 
-    def _repr_mimebundle_(self, **_: Any) -> Any:
+    def _repr_mimebundle_(self, **_: object) -> Bundle:
         return as_bundle(self.png())
 
     def __repr__(self) -> str:
         return "<plot>"
 
 
-def as_bundle(png: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
+def as_bundle(png: bytes) -> Bundle:
     return {"image/png": base64.b64encode(png).decode()}, {"image/png": {"width": int(100 * WIDTH)}}
 
 
-def subplots(rows: int = 1, cols: int = 1, height: float = 3.2, **options: Any) -> tuple[Plot, Any]:
+def subplots(
+    rows: int = 1, cols: int = 1, height: float = 3.2, **options: object
+) -> tuple[Plot, Any]:
     """As pyplot.subplots, at a notebook's width. End a cell with the figure to show it."""
     figure = Plot(height)
-    axes = figure.subplots(rows, cols, **options)
+    axes = figure.subplots(rows, cols, **options)  # type: ignore[call-overload]
     for ax in figure.axes:
         ax.spines[["top", "right"]].set_visible(False)
     return figure, axes
@@ -66,18 +73,18 @@ def as_text(label: str) -> str:
     return label.replace("$", r"\$")
 
 
-def plain_ticks(axis: Any) -> None:
+def plain_ticks(axis: Axis) -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
     axis.set_minor_formatter(NullFormatter())
 
 
 def grid(
-    ax: Any,
-    values: Any,
+    ax: Axes,
+    values: ArrayLike,
     name: str = "",
     *,
-    shade: Any = 0.25,
-    lit: Any = None,
+    shade: ArrayLike = 0.25,
+    lit: ArrayLike | None = None,
     title: str | None = None,
 ) -> None:
     """Draw a matrix in `name`'s colour. NaN is left blank. `shade`, from 0 to 1, is how strong
@@ -87,7 +94,7 @@ def grid(
     tint = np.array(to_rgb(COLOURS.get(name) or colour_of(name)))
     ax.imshow(1 - strength * (1 - tint), interpolation="nearest")
     (rows, cols), box = values.shape, ax.get_position(original=True)
-    inches = np.array([box.width, box.height]) * ax.figure.get_size_inches()
+    inches = np.array([box.width, box.height]) * ax.figure.bbox.size / ax.figure.dpi
     cell = 72 * min(inches[0] / cols, inches[1] / rows)
     labels = {at: f"{value:.4g}" for at, value in np.ndenumerate(values) if value == value}
     size = min(10, 0.8 * cell, 1.45 * cell / max(map(len, labels.values()), default=1))

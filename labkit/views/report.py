@@ -5,8 +5,8 @@ import textwrap
 import numpy as np
 from IPython.display import display
 
+from labkit.checking.mistakes import wrong_cells
 from labkit.checking.report import Report
-from labkit.checking.slips import wrong_cells
 from labkit.views.player import Player, can_play
 from labkit.views.plot import Plot, grid, subplots
 

@@ -1,19 +1,18 @@
 """A kernel's source, and the difference between two."""
 
-import ast
 import difflib
 import html
-import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from labkit.cpu import build
-from labkit.ladder import find_kernel
-from labkit.opencl import source as opencl
+from labkit.bench.harness import Choice
+from labkit.ladder import KernelLike, find_kernel
+from labkit.ops.catalogue import OTHERS
+from labkit.views.excerpts import excerpt
 
 
 @dataclass(repr=False)
@@ -39,57 +38,29 @@ class Listing:
         return str(highlight(self.text, lexer, HtmlFormatter(prestyles=style)))
 
 
-def source(kernel: Any, *functions: str) -> Listing:
+def source(kernel: KernelLike, *functions: str) -> Listing:
     """The real source of a rung or a learner's kernel, or only these functions of it.
 
+    Its constants and macros have the values that run on this machine, for a large product.
     The files that are no rung go by name: "reshape", "fixed" or "pixelwise", with .py or .cl.
     """
-    if kernel in [
-        f"{name}.{end}" for name in ("reshape", "fixed", "pixelwise") for end in ("py", "cl")
-    ]:
-        is_c = kernel.endswith(".cl")
-        text = (opencl if is_c else build).read(kernel[:-3])
-    else:
-        rung = find_kernel(kernel)
-        text, is_c = rung.source, rung.backend == "opencl" and not rung.hand_over
-    if functions:
-        found = _c_functions(text) if is_c else _python_functions(text)
-        if missing := set(functions) - set(found):
-            raise ValueError(f"there is no function {missing.pop()}. There are: {', '.join(found)}")
-        text = "\n\n".join(found[name] for name in functions)
-    return Listing(text.rstrip(), "c" if is_c else "python")
+    found = next((x for x in OTHERS if kernel in x.files), None) or find_kernel(kernel)
+    is_c = found.backend == "opencl" and not found.dispatch
+    return Listing(excerpt(found, is_c, functions).rstrip(), "c" if is_c else "python")
 
 
-def diff(first: Any, second: Any) -> Listing:
+def diff(first: Choice, second: Choice) -> Listing:
     """What changes from one kernel's source to another's. Each may be (kernel, settings)."""
     names, texts = [], []
     for kernel, settings in map(with_settings, (first, second)):
-        loops = [settings["loops"]] if "loops" in settings else []  # one file holds all six
-        names.append(find_kernel(kernel).name)
-        texts.append(source(kernel, *loops).text.splitlines())
+        rung = find_kernel(kernel)
+        # A setting that is a word picks one function of the source.
+        words = [x for name, x in settings.items() if name in rung.choices and isinstance(x, str)]
+        names.append(rung.name)
+        texts.append((source(rung, *words).text if words else rung.source).rstrip().splitlines())
     lines = difflib.unified_diff(texts[0], texts[1], names[0], names[1], lineterm="")
     return Listing("\n".join(lines) or "The two have the same source.", "diff")
 
 
-def with_settings(given: Any) -> tuple[Any, dict[str, Any]]:
+def with_settings(given: Choice) -> tuple[KernelLike, Mapping[str, object]]:
     return given if isinstance(given, tuple) else (given, {})
-
-
-def _python_functions(text: str) -> dict[str, str]:
-    lines = text.split("\n")
-    return {
-        node.name: "\n".join(lines[node.lineno - 1 - len(node.decorator_list) : node.end_lineno])
-        for node in ast.parse(text).body
-        if isinstance(node, ast.FunctionDef)
-    }
-
-
-def _c_functions(text: str) -> dict[str, str]:
-    """Each with the comment above it. In labkit's files a function's braces stand at the margin."""
-    found = re.finditer(
-        r"^(?://.*\n)*(?:[^\s#/{}].*\n(?: .*\n)*)+\{\n(?:.*\n)*?\}", text, re.MULTILINE
-    )
-    heads = (
-        (re.search(r"^(?:kernel )?\w+ (?!__)(\w+)\(", f[0], re.MULTILINE), f[0]) for f in found
-    )
-    return {head[1]: body for head, body in heads if head}

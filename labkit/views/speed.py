@@ -2,16 +2,17 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import Any
 
 import ipywidgets as widgets
 import traitlets
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator
 
 from labkit.bench.contenders import PEERS
-from labkit.bench.harness import benchmark
+from labkit.bench.harness import Choice, benchmark
 from labkit.bench.results import Results, figure, recording
-from labkit.ladder import LADDER, RUNGS, find_kernel
+from labkit.ladder import LADDER, RUNGS, KernelLike, find_kernel
 from labkit.opencl.discovery import devices, name_of
 from labkit.views.panel import Panel, explore
 from labkit.views.plot import Plot, as_text, plain_ticks, subplots
@@ -20,13 +21,11 @@ from labkit.views.plot import Plot, as_text, plain_ticks, subplots
 KINDS = {"CPU": "#7B5EA7", "OpenCL": "#D55E00", "library": "#8C8C8C", "yours": "#222222"}
 _LINES = ("#7B5EA7", "#D55E00", "#56B4E9", "#222222", "#CC79A7", "#B8A900", "#8C510A")
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 100, 128, 200, 256, 384, 500, 512, 768, 1000, 1024)
-_FOR_ANY_SHAPE = [
-    rung.name for rung in LADDER if not rung.hand_over and rung.name != "cpu.unrolled"
-]
+_FOR_ANY_SHAPE = [rung.name for rung in LADDER if rung.any_shape and not rung.dispatch]
 _FIRST_CHOICE = ("cpu.naive", "cpu.reordered", "cpu.simd", "cpu.packed", "cl.naive", "cl.register")
 
 
-def line_style(number: int) -> dict[str, Any]:
+def line_style(number: int) -> dict:
     """Markers differ too, so that no two lines are told apart by colour alone."""
     return {
         "color": _LINES[number % len(_LINES)],
@@ -47,7 +46,7 @@ def chart(*results: Results) -> Plot:
 
 
 def climb(
-    upto: str = "cl.tensor", *, also: Sequence[Any] = (), n: int = 512, budget: float = 4.0
+    upto: str = LADDER[-1].name, *, also: Sequence[Choice] = (), n: int = 512, budget: float = 4.0
 ) -> Plot:
     """The running chart: every rung as far as `upto` and any others `also`, timed now.
 
@@ -72,32 +71,33 @@ def climb(
             results[0].timings[:0] = (
                 benchmark(slow, size, budget=0.15 * budget).select(*slow).timings
             )
-    if upto.startswith("cl."):
-        peers = ("clblast", "cublas", "cublas.tf32") if upto == "cl.tensor" else ("cublas",)
+    if LADDER[last].backend == "opencl":
+        peers = ("clblast", "cublas", "cublas.tf32") if LADDER[last].tensor_cores else ("cublas",)
         results.append(recording("h100").select(*names, *peers, group="ladder"))
     return bars(*results, order=names)
 
 
 def ladder(
-    kernels: Sequence[Any] = _FIRST_CHOICE,
+    kernels: Sequence[KernelLike] = _FIRST_CHOICE,
     m: int = 256,
     n: int = 256,
     k: int = 256,
     *,
-    menu: Sequence[Any] = _FOR_ANY_SHAPE,
+    menu: Sequence[KernelLike] = _FOR_ANY_SHAPE,
 ) -> Panel:
     """Pick rungs from `menu`, a device, a type and sizes, and see them timed beside NumPy."""
     offered = {getattr(x, "name", None) or find_kernel(x).name: x for x in [*menu, *kernels]}
     ticked = [find_kernel(x).name for x in kernels]
-    controls: dict[str, Any] = {
-        name: (_SIZES, size) for name, size in zip("mnk", (m, n, k), strict=True)
-    }
+    controls: dict = {name: (_SIZES, size) for name, size in zip("mnk", (m, n, k), strict=True)}
     controls["dtype"] = ["float32", "float64"]
     if devices() and any(find_kernel(x).backend == "opencl" for x in offered.values()):
         controls["device"] = {f"{i}: {name_of(each)}": i for i, each in enumerate(devices())}
 
-    def draw(m: int, n: int, k: int, rungs: tuple[str, ...], **options: Any) -> Plot:
-        return bars(benchmark([offered[name] for name in rungs], (m, n, k), budget=1.5, **options))
+    def draw(
+        m: int, n: int, k: int, rungs: tuple[str, ...], dtype: str, device: int | None = None
+    ) -> Plot:
+        chosen = [offered[name] for name in rungs]
+        return bars(benchmark(chosen, (m, n, k), dtype=dtype, device=device, budget=1.5))
 
     return explore(draw, **controls, rungs=_Ticks(list(offered), ticked))
 
@@ -115,7 +115,7 @@ class _Ticks(widgets.Box):
         for box in boxes:
             box.observe(self._gather, "value")
 
-    def _gather(self, _: Any = None) -> None:
+    def _gather(self, _: object = None) -> None:
         self.value = tuple(box.description for box in self.children if box.value)
 
 
@@ -191,7 +191,7 @@ def _lines(*results: Results) -> Plot:
         ax.xaxis.minorticks_off()
         _finish(ax, ax.yaxis, each, cases[0].dtype)
         names = [str(c.n) if squares else c.label.replace(f" {c.dtype}", "") for c in cases]
-        tilt: dict[str, Any] = {} if squares and len(cases) < 9 else {"rotation": 45, "ha": "right"}
+        tilt: dict = {} if squares and len(cases) < 9 else {"rotation": 45, "ha": "right"}
         ax.set_xticks(list(places.values()), names, **tilt)
         ax.set_xlabel("n" if squares else "M × N × K", size=9)
     axes[0, 0].set_ylabel("GFLOP/s (log scale)", size=9)
@@ -204,16 +204,12 @@ def _kind(label: str) -> str:
     name = label.partition(" ")[0]
     if name in PEERS:
         return "library"
-    return (
-        "OpenCL"
-        if name in RUNGS and name.startswith("cl.")
-        else "CPU"
-        if name in (*RUNGS, "auto")
-        else "yours"
-    )
+    if name in RUNGS:
+        return "OpenCL" if RUNGS[name].backend == "opencl" else "CPU"
+    return "CPU" if name == "auto" else "yours"
 
 
-def _finish(ax: Any, rates: Any, results: Results, problem: str) -> None:
+def _finish(ax: Axes, rates: Axis, results: Results, problem: str) -> None:
     on_device = results.recorded and any(t.transfer for t in results.timings)
     machine = results.hardware["device" if on_device else "cpu"].partition(" (")[0]
     machine = machine.replace("(R)", "").replace(" Processor", "")

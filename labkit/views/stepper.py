@@ -1,15 +1,17 @@
 """The stepper with its controls, and two kernels side by side."""
 
 import html
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import ipywidgets as widgets
 
-from labkit.ladder import LADDER, find_kernel
+from labkit.bench.harness import Choice
+from labkit.core.kernel import PRODUCT, Kernel
+from labkit.ladder import LADDER, KernelLike, find_kernel
 from labkit.opencl.discovery import devices
+from labkit.ops import catalogue
 from labkit.tracing.record import Trace
-from labkit.tracing.tracer import name_of_other, trace
+from labkit.tracing.tracer import trace
 from labkit.views.panel import Panel, explore
 from labkit.views.player import CACHE, Player
 from labkit.views.plot import Plot
@@ -22,17 +24,17 @@ _TILES = (2, 4, 8, 16)
 
 
 def stepper(
-    kernel: Any = "cpu.naive",
+    kernel: KernelLike | Trace = "cpu.naive",
     m: int = 4,
     n: int = 4,
     k: int = 4,
     *,
-    kernels: Sequence[Any] | None = None,
+    kernels: Sequence[KernelLike] | None = None,
     order: str = "C",
     cache: tuple[int, int, int] = CACHE,
     step: int = 0,
-    **options: Any,
-) -> Any:
+    **options: object,
+) -> Player | Panel:
     """Step through a kernel's real source, or through a trace that you already have.
 
     `kernels` fills the menu, by default with every rung. `cache` is (size, line, ways) in bytes.
@@ -40,35 +42,37 @@ def stepper(
     """
     if isinstance(kernel, Trace):
         return Player(kernel, step, cache)
-    if name := name_of_other(kernel):
-        sizes = _sizes(m, n, k if name == "fixed_gemm" else None)
-        return explore(lambda **size: Player(trace(name, **size, **options), step, cache), **sizes)
+    first = catalogue.find(kernel, dict(options))
+    if not first.operation.is_product:
+        sizes = _sizes(m, n, k if first.operation.flops is PRODUCT.flops else None)
+        return explore(
+            lambda **size: Player(labelled_trace(kernel, {}, **size, **options), step, cache),
+            **sizes,
+        )
 
     if kernels is None:
         backends = ("cpu", "opencl") if devices() else ("cpu",)
-        kernels = [x.name for x in LADDER if x.backend in backends and x.name != "cl.tensor"]
+        kernels = [x.name for x in LADDER if x.backend in backends and not x.untraceable]
     menu = {rung.name: rung for rung in map(find_kernel, kernels)}
-    first = find_kernel(kernel)
     menu[first.name] = first
     settings = {name for rung in menu.values() for name in rung.choices}
-    controls = {"kernel": (menu, first), "order": (ORDERS, order)}
-    if "loops" in settings:
-        controls["loops"] = (
-            find_kernel("cpu.reordered").choices["loops"],
-            options.pop("loops", "ikj"),
-        )
+    controls: dict[str, object] = {"kernel": (menu, first), "order": (ORDERS, order)}
+    for rung in menu.values():  # a setting that is a word gets a menu
+        for name, words in rung.choices.items():
+            if isinstance(words[0], str):
+                controls[name] = words, options.pop(name, rung.trace_settings[name])
     if "tile" in settings:
-        controls["tile"] = _TILES, options.pop("tile", first.small.get("tile", 4))
+        controls["tile"] = _TILES, options.pop("tile", first.trace_settings.get("tile", 4))
     if "threads" in options:
         controls["threads"] = range(1, 9), options.pop("threads")
 
-    def draw(kernel: Any, **chosen: Any) -> Player:
+    def draw(kernel: Kernel, **chosen: object) -> Player:
         given = {
             x: v for x, v in (options | chosen).items() if x in kernel.choices or x not in settings
         }
-        return Player(trace(kernel, **given), step, cache)
+        return Player(labelled_trace(kernel, {}, **given), step, cache)
 
-    def hide_unused(_: Any = None) -> None:
+    def hide_unused(_: object = None) -> None:
         for name in settings & set(controls):
             used = name in panel.controls["kernel"].value.choices
             panel.controls[name].layout.display = None if used else "none"
@@ -96,15 +100,15 @@ class _Pair(widgets.HBox):
 
 
 def compare(
-    first: Any,
-    second: Any,
+    first: Choice,
+    second: Choice,
     m: int = 8,
     n: int = 8,
     k: int = 8,
     *,
     order: str = "C",
     cache: tuple[int, int, int] = CACHE,
-    **options: Any,
+    **options: object,
 ) -> Panel:
     """Two kernels on one problem, with their counts and the diff. Each may be a pair of a
     kernel and its settings."""
@@ -112,7 +116,7 @@ def compare(
     changes = widgets.Accordion([widgets.HTML(diff(first, second)._repr_html_())])
     changes.set_title(0, "The difference between their sources")
 
-    def draw(**chosen: Any) -> list[Any]:
+    def draw(**chosen: object) -> list[str | _Pair]:
         traces = [labelled_trace(*each, **chosen, **options) for each in pair]
         return [_counts(traces, cache), _Pair([Player(t, 0, cache) for t in traces])]
 
@@ -121,20 +125,23 @@ def compare(
     return panel
 
 
-def labelled_trace(kernel: Any, settings: dict[str, Any], /, *sizes: int, **options: Any) -> Trace:
-    found = trace(kernel, *sizes, **options | settings)
+def labelled_trace(
+    kernel: KernelLike, settings: Mapping[str, object], /, *sizes: int, **options: object
+) -> Trace:
+    keywords: dict = {**options, **settings}
+    found = trace(kernel, *sizes, **keywords)
     found.kernel = " ".join([found.kernel, *(f"{name}={x}" for name, x in settings.items())])
     return found
 
 
-def _sizes(m: int, n: int, k: int | None) -> dict[str, Any]:
+def _sizes(m: int, n: int, k: int | None) -> dict[str, tuple[range, int]]:
     return {
         name: (SIZES, size) for name, size in zip("mnk", (m, n, k), strict=True) if size is not None
     }
 
 
 def _counts(traces: list[Trace], cache: tuple[int, int, int]) -> str:
-    rows: dict[str, Any] = {"reads": Trace.reads, "writes": Trace.writes}
+    rows: dict[str, Callable[[Trace], int]] = {"reads": Trace.reads, "writes": Trace.writes}
     if any(t.launches[0].grid for t in traces):
         rows |= {"sectors": Trace.sectors, "bank conflicts": Trace.bank_conflicts}
     if not all(t.launches[0].grid for t in traces):

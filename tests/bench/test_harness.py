@@ -22,7 +22,20 @@ def test_a_table_with_medians_and_ratios():
 
 def test_opencl_has_its_transfers_apart(device):
     timing = lk.benchmark("cl.naive", 20, budget=5).find("cl.naive")
-    assert timing.seconds > 0 and timing.transfer > 0
+    assert timing.seconds > 0 and timing.transfer > 0 and timing.call > 0
+
+
+def test_with_out_every_call_writes_to_one_array(monkeypatch):
+    outs = []
+
+    def spy(a, b, out, **options):
+        outs.append(out)
+        return lk.matmul(a, b, out=out, **options)
+
+    monkeypatch.setattr(contenders, "matmul", spy)
+    results = lk.benchmark("cpu.axpy", 8, budget=0.1, out=True)
+    assert results.find("cpu.axpy").error < 1e-6 and "with out=" in repr(results)
+    assert len(outs) > 3 and len(set(map(id, outs[1:]))) == 1
 
 
 def test_clblast_is_verified_like_the_rest():
@@ -55,7 +68,7 @@ def test_a_semiring_is_verified_too():
 def test_contenders_take_turns_and_the_first_run_is_not_timed(monkeypatch):
     turns = []
 
-    class Scripted(contenders.Trial):
+    class Scripted(contenders.HostTrial):
         def clock(self, repeats):
             super().clock(1)
             time.sleep(0.03)  # long enough that no run is repeated
@@ -107,8 +120,8 @@ def test_results_survive_a_file(tmp_path):
     text = path.read_text()
     path.write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
     assert lk.load_results(path) == results
-    path.write_text(json.dumps(json.loads(text) | {"format": 2}))
-    with pytest.raises(ValueError, match="format 2"):
+    path.write_text(json.dumps(json.loads(text) | {"format": 99}))
+    with pytest.raises(ValueError, match="format 99"):
         lk.load_results(path)
 
 

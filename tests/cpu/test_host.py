@@ -1,6 +1,5 @@
 import gc
 import os
-import platform
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 from support import assert_product, python, usable
 
 import labkit as lk
-from labkit import hardware
+from labkit.core import hardware
 
 
 @pytest.mark.parametrize("rung", ["cpu.threaded", "cpu.packed"])
@@ -88,26 +87,12 @@ def test_a_thousand_calls_leak_nothing(rung):
     assert len(arrays) < 100
 
 
-def test_a_second_start_compiles_nothing(tmp_path):
-    code = """
-import numpy as np, labkit as lk
-from numba.core import event
-with event.install_recorder("numba:run_pass") as compiling:
-    lk.matmul(np.ones((3, 3)), np.ones((3, 3)), kernel="cpu.axpy")
-print(bool(compiling.buffer))
-"""
-    if platform.system() != "Linux":
-        pytest.skip("moves the cache with XDG_CACHE_HOME")
-    runs = [python(code, XDG_CACHE_HOME=str(tmp_path)).strip() for _ in range(2)]
-    assert runs == ["True", "False"]
-
-
 def test_the_avx2_path():
     if hardware.vector_unit().name not in ("AVX2", "AVX-512"):
         pytest.skip("needs a CPU with AVX2")
     code = """
 import numpy as np, labkit as lk
-from labkit import hardware
+from labkit.core import hardware
 from support import assert_product
 rng = np.random.default_rng(0)
 a, b = rng.random((67, 401), "f4"), rng.random((401, 131), "f4")

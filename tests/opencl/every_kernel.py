@@ -2,22 +2,24 @@
 
 import numpy as np
 import pyopencl.array
-from support import assert_product, semiring_reference
+from support import assert_product, semiring_reference, split
 
 import labkit as lk
-from labkit.opencl import tensor
 from labkit.opencl.device import Device
 
 launched = set()
-enqueue = Device.enqueue
+bind = Device.bind
 
 
-def note(self, source, function, *rest):
-    enqueue(self, source, function, *rest)
-    launched.add(f"{source.name}:{function}")
+def note(self, program, work=0):
+    def launch(*args):
+        bind(self, program, work)(*args)
+        launched.add(f"{program.source.name}:{program.function}")
+
+    return launch
 
 
-Device.enqueue = note
+Device.bind = note
 assert "Oclgrind" in Device().name
 rng = np.random.default_rng(0)
 
@@ -26,15 +28,15 @@ for rung in lk.kernels():
         continue
     for params, (m, n, k), dtype, order in [
         ({}, (19, 35, 37), "f4", "C"),
-        (rung.small, (19, 35, 21), "f8", "F"),
-        (rung.small, (24, 20, 12), "f4", "F"),
-        (rung.small, (1, 7, 5), "f4", "C"),
+        (rung.trace_settings, (19, 35, 21), "f8", "F"),
+        (rung.trace_settings, (24, 20, 12), "f4", "F"),
+        (rung.trace_settings, (1, 7, 5), "f4", "C"),
     ]:
         a, b = rng.random((m, k)).astype(dtype, order), rng.random((k, n)).astype(dtype, order)
         assert_product(lk.matmul(a, b, kernel=rung.name, **params), a, b)
     if rung.semirings:
         a, b = rng.integers(0, 9, (9, 11), "i4"), rng.integers(0, 9, (11, 5), "i4")
-        got = lk.matmul(a, b, kernel=rung.name, semiring="min_plus", **rung.small)
+        got = lk.matmul(a, b, kernel=rung.name, semiring="min_plus", **rung.trace_settings)
         assert (got == semiring_reference("min_plus", a, b)).all()
 
 for m in (1, 5):
@@ -50,12 +52,13 @@ y = pyopencl.array.to_device(gpu.queue, x.astype("f4"))
 lk.gemm(y[1::2, ::-1], y.T, y[:2, :5], alpha=2, beta=3)
 lk.gemm(y, y.T, alpha=0)
 lk.matmul(y, y.T, semiring="max_min")
-tensor.split(gpu, "x", y, 5, 37, 37, 1)
-tensor.split(gpu, "x", y, 37, 5, 1, 37)
+split(gpu, "x", y.get(), 5, 37, 37, 1)
+split(gpu, "x", y.get(), 37, 5, 1, 37)
 
-ones, sums = gpu.upload("ones", np.ones(32, "f4")), gpu.empty("sums", (24,), "f4")
+ones, sums = gpu.upload("ones", np.ones(32, "f4")), gpu.upload("sums", np.zeros(24, "f4"))
 roof = {"dtype": "f4", "VECTOR": "float4", "CHAINS": 2}
 gpu.run("roof.reading", (6,), (3,), 8, 1, 6, 7, ones, sums, **roof)
 gpu.run("roof.arithmetic", (8,), (4,), 5, ones, **roof)
-assert (gpu.download(sums) == 8).all() and (gpu.download(ones) == 1 + 6 + 7).all()
+assert (gpu.download(sums, np.empty(24, "f4")) == 8).all()
+assert (gpu.download(ones, np.empty(32, "f4")) == 1 + 6 + 7).all()
 print(*launched)

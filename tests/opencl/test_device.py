@@ -1,16 +1,18 @@
+import os
+
 import numpy as np
 import pytest
 from support import assert_product, python
 
 import labkit as lk
+from labkit.opencl import build, discovery
 from labkit.opencl import device as module
-from labkit.opencl import discovery
 
 X = np.random.default_rng(0).random((70, 70), "f4")
 
 
 @pytest.fixture
-def pretend(device, monkeypatch):
+def pretend(device, monkeypatch, fresh_plans):
     """Makes the real device report other limits."""
 
     def apply(**limits):
@@ -50,9 +52,9 @@ def test_what_cannot_fit_names_the_limit(limits, message, pretend):
         lk.matmul(X, X, kernel="cl.tiled", tile=8)
 
 
-def test_the_compiled_kernels_own_limit_counts(device, monkeypatch):
-    real = module._kernel
-    monkeypatch.setattr(module, "_kernel", lambda *args: (real(*args)[0], 16, 0))
+def test_the_compiled_kernels_own_limit_counts(device, monkeypatch, fresh_plans):
+    real = build.build
+    monkeypatch.setattr(build, "build", lambda *args: real(*args)._replace(most_items=16))
     assert_product(lk.matmul(X, X, kernel="cl.tiled"), X, X)
     with pytest.raises(lk.Unsupported, match="compiled kernel, 16"):
         lk.matmul(X, X, kernel="cl.tiled", tile=8)
@@ -75,6 +77,29 @@ def test_choosing_a_device(device):
     assert len(set(lk.devices())) == len(lk.devices())
     with pytest.raises(ValueError, match="unknown device 'abacus'"):
         lk.matmul(X, X, device="abacus")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize(
+    ("before", "says"),
+    [
+        ("pass", "6.0"),
+        ("product()", "spawn"),
+        ("lk.devices()", "spawn"),
+        ("import pyopencl", "6.0"),
+    ],
+)
+def test_a_forked_worker_works_or_says_why_not(before, says, device):
+    code = f"""
+import multiprocessing, numpy as np, labkit as lk
+def product():
+    try: return lk.matmul(np.float32([2]), np.float32([3]), kernel="cl.naive")
+    except lk.Unsupported as error: return str(error)
+{before}
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply(product))
+"""
+    assert says in python(code)
 
 
 def test_without_a_driver(tmp_path):

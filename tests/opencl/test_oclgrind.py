@@ -23,7 +23,7 @@ def test_a_missing_barrier_would_be_reported(tmp_path):
     code = """
 import numpy as np, labkit as lk
 from labkit.opencl import source
-head, _, tail = source.read("tiled").rpartition("barrier(CLK_LOCAL_MEM_FENCE);")
+head, _, tail = source.read("tiled.cl").rpartition("barrier(CLK_LOCAL_MEM_FENCE);")
 source.read = lambda name: head + tail
 lk.matmul(np.ones((9, 9), "f4"), np.ones((9, 9), "f4"), kernel="cl.tiled", tile=4)
 """

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import usable
+from support import split, usable
 
 import labkit as lk
 from labkit.opencl import tensor
@@ -17,8 +17,7 @@ def test_splitting_and_packing_lose_almost_nothing(device, scale, name, along_ro
     x[5], x[6, 7] = 0, np.inf
     gpu = Device()
     strides = (k, 1) if along_rows else (1, lines)
-    stored = gpu.upload("x", x if along_rows else x.T)
-    largest, packed = map(gpu.download, tensor.split(gpu, name, stored, lines, k, *strides))
+    largest, packed = split(gpu, name, x if along_rows else x.T, lines, k, *strides)
     np.testing.assert_array_equal(largest, np.where(np.isfinite(x), abs(x), 0).max(axis=1))
 
     # The layout of mma.m16n8k16's A fragment: lane = (row, pair), value = (k half, row half, 0|1).
@@ -44,7 +43,7 @@ def test_scaled_inputs(scales, rng):
     )
 
 
-def test_elsewhere_it_is_unsupported(device, monkeypatch):
+def test_elsewhere_it_is_unsupported(device, monkeypatch, fresh_plans):
     monkeypatch.setattr(tensor, "available", lambda device: False)
     with pytest.raises(lk.Unsupported, match="NVIDIA.*cl.pipelined"):
         lk.matmul(np.ones((2, 2), "f4"), np.ones((2, 2), "f4"), kernel="cl.tensor")

@@ -1,11 +1,11 @@
 import broken
 import numpy as np
 import pytest
-from support import RUNGS, SEMIRING_RUNGS, semiring_reference, usable
+from support import RUNGS, SEMIRING_RUNGS, plan_of, semiring_reference, usable
 
 import labkit as lk
 from labkit.bench.roofline import intensity
-from labkit.semiring import SEMIRINGS
+from labkit.core.semiring import SEMIRINGS
 
 HEAD = f"kernel void f{broken.HEAD}"
 
@@ -51,13 +51,16 @@ def test_threads_own_rows():
 
 
 def test_packing_shows():
-    t = lk.trace("cpu.packed", 12, 8, 8)
-    assert (t.reads("A"), t.writes("A panels"), t.reads("B"), t.writes("B panels")) == (
-        96,
-        96,
-        64,
-        64,
-    )
+    t = lk.trace("cpu.packed", 12, 8, 8, narrow=0)
+    assert (t.reads("A"), t.writes("A panels")) == (96, 96)
+    assert (t.reads("B"), t.writes("B panels")) == (64, 64)
+
+
+def test_packed_is_traced_as_it_is_timed():
+    """With so few columns it reads A where it lies."""
+    assert lk.trace("cpu.packed", 12, 8, 8).writes("A panels") == 0
+    timed = plan_of(np.ones((12, 8), "f4"), np.ones((8, 8), "f4"), "cpu.packed")
+    assert timed.settings["narrow"] == timed.kernel.trace_settings["narrow"]
 
 
 def test_tiles_on_paper(device):
@@ -140,5 +143,5 @@ def test_the_rooflines_intensities_match_the_trace(rung):
         32,
         **({"block_m": 48, "block_n": 32, "block_k": 32} if rung.name == "cpu.packed" else {}),
     )
-    once = (t.reads() + t.writes()) - 2 * 48 * 32 * 32 / 4 / intensity(rung, rung.small)[0]
+    once = (t.reads() + t.writes()) - 2 * 48 * 32 * 32 / 4 / intensity(rung, rung.trace_settings)[0]
     assert -1 <= once <= 5 * 48 * 32

@@ -35,6 +35,7 @@ def test_saved_for_a_code_host(path):
         assert (path.parent / link).exists()
 
 
+@pytest.mark.slow
 @every_lesson
 def test_every_control_at_both_ends(path, lab):
     page = lab.open(path.name)
@@ -43,6 +44,7 @@ def test_every_control_at_both_ends(path, lab):
     assert not list(lab.try_every_control())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", [LESSONS[0], *LESSONS[7:]], ids=lambda path: path.stem)
 def test_without_opencl_a_lesson_carries_on(path, tmp_path, monkeypatch):
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))

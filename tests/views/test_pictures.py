@@ -2,7 +2,7 @@ import base64
 
 import numpy as np
 import pytest
-from support import RUNGS, usable
+from support import RUNGS, plan_of, usable
 
 import labkit as lk
 from labkit import views
@@ -71,6 +71,40 @@ def test_a_function_is_cut_from_the_real_source():
         ("cpu.packed", "pack"),
     ):
         text = views.source(rung, name).text
-        assert f" {name}(" in text and text in views.source(rung).text and "matmul" not in text
+        assert f" {name}(" in text and "matmul" not in text
+        assert set(text.splitlines()) <= set(views.source(rung).text.splitlines())
     with pytest.raises(ValueError, match="There are: axpy, by_axpy"):
         views.source("cpu.axpy", "saxpy")
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "kernel void matmul(int M,\n    global float *C) {",
+        "__kernel\nvoid matmul(int M, __global float *C)\n  {",
+        "kernel __attribute__((reqd_work_group_size(1, 1, 1))) void matmul(global int *C) {",
+    ],
+)
+def test_a_function_is_found_wherever_its_braces_are(head):
+    function = f"// what it does\n{head}\n  if (1) {{\n}}\n  C[0] = TWO; /* }} */ }}"
+    needed = "#define ONE 1\n#define TWO (2 * ONE)\n"
+    text = f"{needed}#define UNUSED\nint other() {{ return 1; }}\n\n{function}"
+    listing = views.source(lk.from_opencl(text, local=1), "matmul")
+    assert listing.text == f"{needed}\n{function}"
+
+
+def test_a_listing_has_the_values_that_run(device):
+    x = np.ones((512, 512), "f4")
+    width = plan_of(x, x, "cpu.simd").settings["width"]
+    assert f"WIDTH = {width} " in views.source("cpu.simd", "micro_kernel").text
+    tile = plan_of(x, x, "cl.tiled").settings["tile"]
+    assert f"#define TILE {tile}\n" in views.source("cl.tiled").text
+
+
+@pytest.mark.parametrize("name", ["cl.tiled", "cl.reshaped", "cl.private", "cl.pipelined"])
+def test_a_listing_compiles_as_it_stands(name, device):
+    import pyopencl as cl
+
+    functions = ("store_row", "matmul") if name == "cl.reshaped" else ()  # it has a second file
+    program = cl.Program(cl.Context([device]), views.source(name, *functions).text).build(["-w"])
+    assert "matmul" in program.kernel_names

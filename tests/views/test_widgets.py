@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 
@@ -119,6 +120,7 @@ kernel void mine(int M, int N, int K, global const float *A, global const float 
     expect(typo).to_contain_text("line 4: use of undeclared identifier 'one'")
 
 
+@pytest.mark.slow
 def test_the_first_lesson_opens_and_a_slider_changes_its_plot(lab):
     page = lab.open()
     expect(page).to_have_title(re.compile("00_start"))

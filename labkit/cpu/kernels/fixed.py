@@ -15,7 +15,9 @@ def saturate(x: int, bits: int) -> int:
 
 
 @compiled
-def fixed(a: Array, b: Array, c: Array, totals: Array, frac: int, alpha: int, beta: int) -> None:
+def fixed(
+    a: Array, b: Array, old: Array, c: Array, totals: Array, frac: int, alpha: int, beta: int
+) -> None:
     """`a` is interleaved, `b` is transposed in strips of 16, and `totals` is 4 × 16 of int16."""
     for block in range(len(a)):
         for strip in range(len(b)):
@@ -32,6 +34,6 @@ def fixed(a: Array, b: Array, c: Array, totals: Array, frac: int, alpha: int, be
                 for lane in range(c_block.shape[1]):
                     result = saturate(times(saturate(int(totals[row, lane]), 8), alpha, frac), 8)
                     if beta != 0:
-                        kept = saturate(times(beta, c_block[row, lane], frac), 8)
-                        result = saturate(result + kept, 8)
+                        kept = times(beta, old[4 * block + row, 16 * strip + lane], frac)
+                        result = saturate(result + saturate(kept, 8), 8)
                     c_block[row, lane] = result

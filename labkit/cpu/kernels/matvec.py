@@ -11,6 +11,13 @@ LANES = 16
 
 
 @compiled
+def gather(a: Array, c: Array) -> None:
+    """Copies a vector whose elements do not lie side by side."""
+    for k in range(a.shape[1]):
+        c[0, k] = a[0, k]
+
+
+@compiled
 def matrix_vector(a: Array, b: Array, c: Array, workers: int, worker: int) -> None:
     """Four DOTs at a time, which share their loads of the vector. `b` and `c` hold one row."""
     m, depth = a.shape

@@ -3,6 +3,8 @@
 A panel of A (6 × depth) stays in L1 while a block of B's panels streams past it from L2.
 """
 
+from typing import Final
+
 import numpy as np
 
 from labkit.cpu.kernels import Array, compiled, inlined, share
@@ -11,7 +13,7 @@ from labkit.cpu.vector import load, prefetch, splat, store
 ZERO = np.float32(0)
 WIDTH = 16  # as many lanes as leave six rows of sums, and one of B, in registers
 LINE = 16  # elements in a cache line
-ROWS = 6
+ROWS: Final = 6  # the micro-kernel has a variable for each
 NARROW = 512  # with no more columns than this, a panel of A is used too seldom to repay packing
 
 

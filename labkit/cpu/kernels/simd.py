@@ -1,5 +1,7 @@
 """Keep a 6 × WIDTH tile of C in vector registers while the sums run."""
 
+from typing import Final
+
 import numpy as np
 
 from labkit.cpu.kernels import Array, compiled
@@ -8,7 +10,7 @@ from labkit.cpu.vector import load, splat, store
 
 ZERO = np.float32(0)
 WIDTH = 16  # as many lanes as leave six rows of sums, and one of B, in registers
-ROWS = 6
+ROWS: Final = 6  # the micro-kernel has a variable for each
 
 
 @compiled

@@ -11,8 +11,8 @@ short16 saturate8(short16 x)
     return clamp(x, (short)-128, (short)127);
 }
 
-kernel void fixed(int M, int N, int K, global const char *A, global const char *B, global char *C,
-                  int frac, int alpha, int beta)
+kernel void fixed(int M, int N, int K, global const char *A, global const char *B,
+                  global const char *old, global char *C, int frac, int alpha, int beta)
 {
     int col = get_global_id(0) * 16, row = get_global_id(1) * 4;
     if (row >= M || col >= N) return;
@@ -31,14 +31,14 @@ kernel void fixed(int M, int N, int K, global const char *A, global const char *
 
     int lanes = min(16, N - col);
     for (int i = 0; i < min(4, M - row); i++) {
-        global char *out = C + (row + i) * N + col;
+        int first = (row + i) * N + col;
         short piece[16] = {0};
         short16 result = saturate8(times(alpha, saturate8(totals[i]), frac));
         if (beta != 0) {
-            for (int lane = 0; lane < lanes; lane++) piece[lane] = out[lane];
+            for (int lane = 0; lane < lanes; lane++) piece[lane] = old[first + lane];
             result = saturate8(result + saturate8(times(beta, vload16(0, piece), frac)));
         }
         vstore16(result, 0, piece);
-        for (int lane = 0; lane < lanes; lane++) out[lane] = piece[lane];
+        for (int lane = 0; lane < lanes; lane++) C[first + lane] = piece[lane];
     }
 }

@@ -1,5 +1,6 @@
 // Element-wise multiplies. Each item takes V adjacent elements of a row, as one vector.
 // A row step of 0 broadcasts an operand down the rows.
+#include "vectors.h"
 #pragma OPENCL FP_CONTRACT OFF  // every step rounds, as it does on the CPU
 
 // When V does not divide the width, item 0 takes the leftover and the others slide left to meet
@@ -12,10 +13,10 @@ int first_element(int width)
 void store(OUT result, global C_TYPE *c, int width)
 {
     if (get_global_id(0) > 0 || width % V == 0) {
-        STORE_OUT(result, c);
+        STORE(V, result, c);
     } else {  // the rest of item 0's lanes belong to item 1
         C_TYPE lanes[V];
-        STORE_OUT(result, lanes);
+        STORE(V, result, lanes);
         for (int lane = 0; lane < width % V; lane++) c[lane] = lanes[lane];
     }
 }
@@ -27,8 +28,8 @@ kernel void pixelwise(int rows, int width, int a_step, int b_step,
     int row = get_global_id(1), col = first_element(width);
     if (row >= rows || col >= width) return;
 
-    WIDE a = WIDEN(LOAD_OUT(A + row * a_step + col));
-    WIDE b = WIDEN(LOAD_OUT(B + row * b_step + col));
+    WIDE a = WIDEN(LOAD(V, A + row * a_step + col));
+    WIDE b = WIDEN(LOAD(V, B + row * b_step + col));
     store(NARROW((a * b) >> shift), C + row * width + col, width);  // NARROW saturates or wraps
 }
 #else
@@ -40,8 +41,8 @@ kernel void quantized(int rows, int width, int a_step, int b_step,
     int row = get_global_id(1), col = first_element(width);
     if (row >= rows || col >= width) return;
 
-    REAL x = TO_REAL(WIDEN(LOAD_OUT(A + row * a_step + col)) - a_zero) * a_scale;
-    REAL y = TO_REAL(WIDEN(LOAD_OUT(B + row * b_step + col)) - b_zero) * b_scale;
+    REAL x = TO_REAL(WIDEN(LOAD(V, A + row * a_step + col)) - a_zero) * a_scale;
+    REAL y = TO_REAL(WIDEN(LOAD(V, B + row * b_step + col)) - b_zero) * b_scale;
     store(ROUND(((x * y) * scale) / c_scale + (float)c_zero), C + row * width + col, width);
 }
 #endif

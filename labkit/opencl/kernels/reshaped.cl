@@ -1,14 +1,20 @@
 // With A interleaved and B transposed in strips, an item reads two contiguous rows and gets a
-// 4 × W block of C. ROW is a vector of W sums. The operands have type IN: T, or half, which the
-// READ macros widen to T as they load it.
+// 4 × W block of C. ROW is a vector of W sums, and COLUMN one of 4. The operands have type IN:
+// T, or half, which READ widens to T as it loads.
+#include "vectors.h"
+#if HALVES
+#define READ(n, p) LOAD_HALVES(n, p)
+#else
+#define READ(n, p) LOAD(n, p)
+#endif
 
 void store_row(ROW totals, global T *C, int room)
 {
     if (room >= W) {
-        STORE_ROW(totals, C);
+        STORE(W, totals, C);
     } else {  // the strip hangs over the edge of C
         T lanes[W];
-        STORE_ROW(totals, lanes);
+        STORE(W, totals, lanes);
         for (int lane = 0; lane < room; lane++) C[lane] = lanes[lane];
     }
 }
@@ -22,8 +28,8 @@ kernel void matmul(int M, int N, int K, global const IN *A, global const IN *B, 
 
     ROW total0 = ZERO, total1 = ZERO, total2 = ZERO, total3 = ZERO;
     for (int k = 0; k < K; k++) {  // one outer product: 4 + W values loaded, 4 × W products
-        COLUMN a = READ_COLUMN(A + 4 * k);
-        ROW b = READ_ROW(B + W * k);
+        COLUMN a = READ(4, A + 4 * k);
+        ROW b = READ(W, B + W * k);
         total0 += a.s0 * b;
         total1 += a.s1 * b;
         total2 += a.s2 * b;
@@ -44,13 +50,13 @@ kernel void vector_matrix(int N, int K, global const IN *A, global const IN *B, 
     if (col + W <= N) {
         ROW totals = ZERO;
         for (int k = 0; k < K; k++)
-            totals += READ(A + k) * READ_ROW(B + k * N + col);
-        STORE_ROW(totals, C + col);
+            totals += READ(1, A + k) * READ(W, B + k * N + col);
+        STORE(W, totals, C + col);
     } else {
         for (; col < N; col++) {
             T total = ZERO;
             for (int k = 0; k < K; k++)
-                total += READ(A + k) * READ(B + k * N + col);
+                total += READ(1, A + k) * READ(1, B + k * N + col);
             C[col] = total;
         }
     }

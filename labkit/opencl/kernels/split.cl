@@ -1,5 +1,6 @@
 // Gets an operand ready for cl.tensor: scale it, split it into float16 pairs, and pack it.
 // A "line" is a row of A or a column of B. Its element k is at line * line_stride + k * k_stride.
+#include "shift.h"
 
 // The largest finite size in each line, as bits: positive floats sort as their bits do.
 kernel void clear(int lines, global int *largest)

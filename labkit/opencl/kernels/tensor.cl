@@ -1,6 +1,9 @@
 // float32 on tensor cores, which multiply only float16. With x = high + low (see split.cl),
 // x·y is high·high + high·low + low·high, and low·low is too small to matter.
 // A warp makes a 64 × 64 block of C from fragments that it loads ready-made: no local memory.
+#include "shift.h"
+#define RUN 8    // steps of 16 along K that the tensor core sums by itself
+#define BAND 16  // rows of groups
 #define UNROLLED _Pragma("unroll") for
 
 // The whole warp computes sum + a·b, 16 × 16 by 16 × 8. Each lane holds a piece of each matrix.
@@ -24,8 +27,9 @@ void matmul(int M, int N, int steps, global const uint4 *A, global const uint4 *
             global const int *a_largest, global const int *b_largest, global float *C)
 {
     // Groups sweep C in bands of BAND rows of groups, so those that run together share L2.
-    int across = get_num_groups(0), group = get_group_id(1) * across + get_group_id(0);
-    int band = group / (BAND * across) * BAND, height = min(BAND, (int)get_num_groups(1) - band);
+    int across = (N + 127) / 128, down = (M + 127) / 128;
+    int group = get_group_id(1) * across + get_group_id(0);
+    int band = group / (BAND * across) * BAND, height = min(BAND, down - band);
     int in_band = group - band * across, lane = get_local_id(0) % 32;
     int row0 = (band + in_band % height) * 128 + get_local_id(1) * 64;
     int col0 = in_band / height * 128 + get_local_id(0) / 32 * 64;

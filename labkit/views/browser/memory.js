@@ -31,17 +31,17 @@ function arrange(replay, memory, width) {
   return [boxes, height];
 }
 
-function drawMemory(board, replay, [first, last], { memory, cached }) {
-  const e = replay.e, [boxes, height] = arrange(replay, memory, board.width);
+function drawMemory(surface, replay, [first, last], { memory, cached }) {
+  const e = replay.e, [boxes, height] = arrange(replay, memory, surface.width);
   const threads = !replay.opencl && replay.workers > 1;
-  board.begin(height);
+  surface.begin(height);
   for (const { id, array, x, y, rows, cols, cell, run, thin, perRow, tall, room, below } of boxes) {
     const { values, touched, writer } = memory[id];
     const now = new Set(id === e.array[first] ? e.index.subarray(first, last + 1) : []);
-    const pointed = board.pointed && board.pointed[0] === id ? board.pointed[1] : -1;
+    const pointed = surface.pointed && surface.pointed[0] === id ? surface.pointed[1] : -1;
     const runs = array.local ? "32 banks to a row" : replay.opencl ? "32-byte sectors" : `${replay.cache[1]}-byte lines`;
-    board.text(`${array.name}  ${array.shape.join(" × ")}${array.local ? ", local" : ""}`, x, y + 9, { bold: true, room });
-    board.text(`in memory: ${runs}`, x, below - 8, { size: 10, room });
+    surface.text(`${array.name}  ${array.shape.join(" × ")}${array.local ? ", local" : ""}`, x, y + 9, { bold: true, room });
+    surface.text(`in memory: ${runs}`, x, below - 8, { size: 10, room });
     const corner = (n) => [x + (n % perRow) * (run * thin + 4), below + Math.floor(n / perRow) * tall];
 
     for (let index = 0; index < values.length; index++) {
@@ -54,29 +54,29 @@ function drawMemory(board, replay, [first, last], { memory, cached }) {
       const strength = outline ? 0.8 : byThread ? Math.max(trail, 0.5) : trail;
       const blank = Number.isNaN(values[index]) && !outline;
       const [across, down] = [x + col * cell, y + 20 + row * cell], along = left + (index % run) * thin;
-      board.cell([id, index], across, down, cell, cell, { colour: blank ? null : colour, strength, outline, label: cell >= 14 ? short(values[index], 2) : "" });
+      surface.cell([id, index], across, down, cell, cell, { colour: blank ? null : colour, strength, outline, label: cell >= 14 ? short(values[index], 2) : "" });
       const held = replay.opencl ? outline : cached.has(array.firstLine + n);
       const high = tall > 3 ? tall - 3 : tall, shade = held ? 0.95 : 0.22;
       if (thin > 3 || (outline && replay.opencl)) {
-        board.cell([id, index], along, top, thin, high, { colour: array.colour, strength: shade, outline: outline && tall > 7 });
+        surface.cell([id, index], along, top, thin, high, { colour: array.colour, strength: shade, outline: outline && tall > 7 });
       } else {
-        board.cells.push({ key: [id, index], x: along, y: top, w: thin, h: high });
+        surface.cells.push({ key: [id, index], x: along, y: top, w: thin, h: high });
       }
       // Elements too thin to tell apart are painted a run at a time, which is far quicker.
       if (thin <= 3 && index % run === 0) {
-        board.paint(left, top, Math.min(run, values.length - index) * thin, high - 1, array.colour, shade);
+        surface.paint(left, top, Math.min(run, values.length - index) * thin, high - 1, array.colour, shade);
       }
       if (index === pointed) {
-        board.outline(across - 1, down - 1, cell + 1, cell + 1, board.ink, true);
-        board.outline(along - 2, top - 2, thin + 3, tall, board.ink, true);
+        surface.outline(across - 1, down - 1, cell + 1, cell + 1, surface.ink, true);
+        surface.outline(along - 2, top - 2, thin + 3, tall, surface.ink, true);
       }
     }
     if (!array.local) {
       for (const n of new Set([...now].filter((i) => i >= 0 && i < values.length).map((i) => Math.floor(i / run)))) {
         const [left, top] = corner(n);
-        board.outline(left - 1, top - 1, Math.min(run, values.length - n * run) * thin + 1, tall - 2);
+        surface.outline(left - 1, top - 1, Math.min(run, values.length - n * run) * thin + 1, tall - 2);
       }
     }
   }
-  board.end();
+  surface.end();
 }

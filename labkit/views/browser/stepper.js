@@ -56,7 +56,7 @@ function render({ model, el }) {
   if (replay.remark) add(root, "div", "legend", replay.remark);
   const code = add(root, "div", "code"), source = add(code, "div", "source"), variables = add(code, "div", "variables");
   const totals = add(root, "div", "totals");
-  const board = new Board(root, draw);
+  const surface = new Surface(root, draw);
   const address = add(root, "div", "address"), legend = add(root, "div", "legend");
   for (const [name, colour] of Object.entries(replay.colours)) swatch(legend, colour, name);
   for (let worker = 0; !replay.opencl && replay.workers > 1 && worker < Math.min(replay.workers, THREADS.length); worker++) {
@@ -112,18 +112,18 @@ function render({ model, el }) {
       ? ` of global memory, ${count(t.sectors, "sector")}, ${count(t.conflicts, "bank conflict")}`
       : `, ${count(t.hits, "hit")} and ${count(t.misses, "miss", "misses")} (a ${size}-byte, ${ways}-way cache)`);
     address.textContent = "Point at a cell to see its address.";
-    if (board.pointed) {
-      const array = replay.arrays[board.pointed[0]], index = board.pointed[1], byte = index * array.itemsize;
+    if (surface.pointed) {
+      const array = replay.arrays[surface.pointed[0]], index = surface.pointed[1], byte = index * array.itemsize;
       const unit = array.local ? `bank ${(byte >> 2) % 32}` : `${replay.opencl ? "sector" : "line"} ${Math.floor(index / array.perLine)}`;
       address.textContent = `${replay.element(array, index)} is element ${index} in memory, at byte ${byte}, in ${unit}.`;
     }
-    drawMemory(board, replay, step, state);
+    drawMemory(surface, replay, step, state);
     showLine(step[0]);
   }
 
   go(stepOf(replay.start));
   requestAnimationFrame(draw); // only now is it on the page, where the source can scroll
-  return () => (play(false), board.close());
+  return () => (play(false), surface.close());
 }
 
 export default { render };

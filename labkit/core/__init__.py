@@ -1,0 +1,1 @@
+"""What every other part of labkit builds on."""

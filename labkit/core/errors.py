@@ -1,0 +1,32 @@
+"""The errors that labkit adds to Python's."""
+
+
+class Unsupported(ValueError):
+    """This rung or device cannot do that. The message says what can."""
+
+
+class DoesNotFit(Unsupported):
+    """A tile or work-group size is beyond a limit. Smaller sizes may work."""
+
+
+class Interrupted(Exception):
+    """Compiled code gave up, because a product was stopped. It never reaches a caller."""
+
+
+class CompileError(ValueError):
+    """An OpenCL source did not build. `line` is the first one at fault, where known."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class Untraceable(Unsupported):
+    """OpenCL source that the tracer cannot instrument. `what` is the construct."""
+
+    def __init__(self, what: str, line: int | None = None) -> None:
+        super().__init__(what)
+        self.line = line
+
+    def __str__(self) -> str:
+        return f"line {self.line}: the tracer cannot follow {self.args[0]}"

@@ -1,0 +1,186 @@
+"""What a kernel is: source text, and a function that launches it."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from labkit.core import storage
+from labkit.core.errors import Unsupported
+from labkit.core.machine import Array, Order, Shape
+from labkit.core.semiring import PLUS_TIMES, SEMIRINGS, Semiring
+
+Backend = Literal["cpu", "opencl"]
+Size = tuple[int, int, int]  #: M, N and K
+Params = dict[str, int | str]
+LARGEST_PARAM = 1 << 16
+
+
+class Operation(NamedTuple):
+    """What a kernel computes, as far as its arrays show it."""
+
+    names: tuple[str, ...]  #: of the inputs, and last of the result
+    shapes: Callable[[int, int, int, np.dtype], Sequence[Shape]]  #: of the same, for M, N and K
+    flops: Callable[[int, int, int], int]  #: how many arithmetic operations
+    dtype: str = "float32"  #: the usual type of its elements
+    is_product: bool = False  #: so it follows numpy.matmul's rules for shapes and types
+
+
+PRODUCT = Operation(
+    ("A", "B", "C"),
+    lambda m, n, k, dtype: ((m, k), (k, n), (m, n)),
+    lambda m, n, k: 2 * m * n * k,
+    is_product=True,
+)
+
+
+class Named(Protocol):
+    name: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Kernel:
+    """A rung of the ladder, another built-in operation, or a learner's kernel.
+
+    `launch(machine, *inputs, result, **settings)` does all its work through `machine`, which is a
+    `Host` or a `Device`. A plan records that work once, and then runs it or traces it.
+    """
+
+    name: str
+    idea: str
+    backend: Backend
+    launch: Callable[..., None] | None
+    read_source: Callable[[], str]
+    files: tuple[str, ...] = ()  #: in its back end's `kernels/`, which make up the source
+    operation: Operation = PRODUCT
+    #: In place of a launch: the rung that it passes (m, n, dtype, order) on to.
+    dispatch: "Callable[[int, int, np.dtype, Order], Kernel] | None" = None
+
+    # Settings
+    #: Values worth trying for each setting: the stops of a slider, the axes of a search.
+    choices: Mapping[str, Sequence[int] | Sequence[str]] = field(default_factory=dict)
+    #: Settings for (machine, a, b), best first. The first that fits is used.
+    defaults: Callable[..., Iterable[Params]] = lambda machine, *inputs: [{}]
+    #: For a trace: sizes that are small enough to watch, and the same on every machine.
+    trace_settings: Mapping[str, object] = field(default_factory=dict)
+    options: tuple[str, ...] = ()  #: further keywords, which its launch checks
+
+    # What it takes
+    #: The order that the source assumes. The other one runs as Cᵀ = BᵀAᵀ. None: it assumes none.
+    order: Order | None = "C"
+    strided: bool = False  #: it reads views of its inputs where they lie
+    #: Whether it takes these stacks, A and B, in one launch. If not, it gets a product at a time.
+    takes_stack: Callable[[Array, Array], bool] = lambda a, b: False
+    semirings: bool = False  #: it takes every semiring, with all their types
+    #: It pads K with the identity, which is harmless in the built-in semirings. It takes those.
+    padded_semirings: bool = False
+    dtypes: tuple[str, ...] = ("float32", "float64")
+    #: Raises Unsupported for an (m, n, k, semiring) that it will not take.
+    limit: Callable[[int, int, int, Semiring], None] = lambda m, n, k, semiring: None
+    any_shape: bool = True  #: false where `limit` refuses most shapes
+
+    # How it runs
+    #: Elements read or written per multiply-add, as a function of the settings that it names.
+    traffic: Callable[..., float] | None = None
+    compiled: bool = True
+    threaded: bool = False
+    tensor_cores: bool = False
+    untraceable: str = ""  #: why it cannot be traced, if it cannot
+    #: It may be wrong. So it gets copies of its inputs, and is examined in another process.
+    by_learner: bool = False
+    function: Callable[..., object] | None = None  #: the Python or Numba function of a learner
+
+    @property
+    def source(self) -> str:
+        return self.read_source()
+
+    @property
+    def params(self) -> dict[str, None]:
+        """The keyword arguments that it takes. None leaves each to suit the hardware."""
+        return dict.fromkeys(self.choices)
+
+    @property
+    def tunable(self) -> bool:
+        return any(isinstance(values[0], int) for values in self.choices.values())
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {self.idea}>"
+
+    def check_params(self, params: Mapping[str, object]) -> Params:
+        """The settings that the caller really made, once known to be valid."""
+        asked: dict = {}
+        for name, value in params.items():
+            if name in self.options:
+                asked[name] = value
+            elif name not in self.choices:
+                takes = ", ".join([*self.choices, *self.options]) or "none"
+                raise TypeError(f"{self.name} has no parameter {name!r}; it takes {takes}")
+            elif value is None:
+                continue
+            elif isinstance(first := self.choices[name][0], int):
+                asked[name] = whole_number(name, value, min(first, 1), LARGEST_PARAM)
+            elif value in self.choices[name]:
+                asked[name] = value
+            else:
+                known = ", ".join(map(str, self.choices[name]))
+                raise ValueError(f"{name} is one of {known}, not {value!r}")
+        return asked
+
+    def check_algebra(self, semiring: Semiring, dtype: np.dtype) -> None:
+        takes = list(SEMIRINGS.values()) if self.padded_semirings else [PLUS_TIMES]
+        if self.semirings or (semiring in takes and dtype.name in self.dtypes):
+            return
+        other = "cpu.packed" if self.backend == "cpu" else "cl.register"
+        raise Unsupported(
+            f"{self.name} takes {'built-in semirings' if self.padded_semirings else 'plus_times'} "
+            f"on {' or '.join(self.dtypes)}, not {semiring.name} on {dtype}. "
+            f'{other} and "auto" take every semiring and type'
+        )
+
+    def candidates(self, machine: Named, *inputs: Array) -> list[Params]:
+        """The tuned settings, if there are any, and then the defaults."""
+        candidates = list(self.defaults(machine, *inputs))
+        if self.tunable and (
+            winner := storage.tuned(machine.name, self.name, inputs[0].dtype.name)
+        ):
+            try:
+                candidates.insert(0, candidates[0] | self.check_params(winner))
+            except (TypeError, ValueError) as error:
+                warnings.warn(f"ignoring the tuned settings: {error}", stacklevel=2)
+        return candidates
+
+    def traffic_with(self, settings: Mapping[str, object]) -> tuple[float, dict[str, object]]:
+        """Elements per multiply-add, and the settings which that depends on."""
+        if self.traffic is None:
+            return 2, {}
+        used = {name: settings[name] for name in inspect.signature(self.traffic).parameters}
+        return self.traffic(**used), used
+
+
+def check_order(order: str) -> Order:
+    if order not in ("C", "F"):
+        raise ValueError(f'order is "C" (row-major) or "F" (column-major), not {order!r}')
+    return "C" if order == "C" else "F"
+
+
+def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:
+    """`value` as an int, or an error that names it and its range."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if int(value) < least or (most is not None and int(value) > most):
+        bounds = f"at least {least}" if most is None else f"from {least} to {most}"
+        raise ValueError(f"{name} must be {bounds}, not {value}")
+    return int(value)
+
+
+def pieces(length: int, size: int) -> int:
+    """How many pieces of `size` it takes to cover `length`."""
+    return -(-length // size)
+
+
+def round_up(length: int, size: int) -> int:
+    return pieces(length, size) * size

@@ -1,0 +1,91 @@
+"""What a kernel runs on, and the arrays that its launch sees."""
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal, Protocol, Self, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+Order = Literal["C", "F"]
+Shape = tuple[int, ...]
+#: A kernel, with all that is fixed before it runs: its types, its constants and its grid.
+Program = TypeVar("Program", bound=Hashable, contravariant=True)
+#: A machine's own memory for one array.
+Buffer = TypeVar("Buffer")
+
+
+def dense_strides(shape: Shape, itemsize: int, order: Order) -> Shape:
+    """The strides of a stack of matrices that are each contiguous in `order`."""
+    if order == "F" and len(shape) > 1:
+        *stack, column, row = dense_strides((*shape[:-2], shape[-1], shape[-2]), itemsize, "C")
+        return (*stack, row, column)
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """An array as a launch sees it: a name and a layout, but no elements."""
+
+    name: str
+    shape: Shape
+    dtype: np.dtype
+    strides: Shape
+    per_worker: bool = False  #: its first axis gives each thread working memory of its own
+    transpose_of: "Array | None" = None
+
+    @classmethod
+    def dense(cls, name: str, shape: Shape, dtype: DTypeLike, order: Order = "C") -> Self:
+        dtype = np.dtype(dtype)
+        return cls(name, shape, dtype, dense_strides(shape, dtype.itemsize, order))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def mT(self) -> "Array":
+        """As in NumPy: the same memory, with the last two axes swapped."""
+        shape, strides = ((*x[:-2], x[-1], x[-2]) for x in (self.shape, self.strides))
+        return self.transpose_of or replace(self, shape=shape, strides=strides, transpose_of=self)
+
+    def allocator(self) -> Callable[[], np.ndarray]:
+        """A function that makes a NumPy array of this layout, which must have no gaps."""
+        if self.is_dense("C"):
+            return partial(np.empty, self.shape, self.dtype)
+        return lambda: np.ndarray(self.shape, self.dtype, strides=self.strides)
+
+    def is_dense(self, order: Order) -> bool:
+        wanted = dense_strides(self.shape, self.itemsize, order)
+        axes = zip(self.shape, self.strides, wanted, strict=True)
+        return all(length == 1 or stride == dense for length, stride, dense in axes)
+
+
+class Machine(Protocol[Program, Buffer]):
+    """The CPU, an OpenCL device, or a tracer in the place of either."""
+
+    def allocate(self, array: Array) -> Buffer: ...
+
+    def upload(self, name: str, array: np.ndarray, order: Order = "C") -> Buffer: ...
+
+    def download(self, array: Buffer, out: np.ndarray) -> np.ndarray:
+        """Copy into `out`, which has the layout that `array` was allocated with."""
+
+    def transpose(self, array: Buffer) -> Buffer:
+        """The same memory, with the last two axes swapped."""
+
+    def bind(self, program: Program, work: float = 0) -> Callable[..., object]:
+        """Compile `program`, and return a function of its arguments.
+
+        `work` is about how many elements it reads. Much work is run so that it can be stopped.
+        """

@@ -1,0 +1,77 @@
+"""A launch is run once, on arrays with no elements. The calls that it makes are then replayed."""
+
+import copy
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import partial
+from operator import itemgetter
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from labkit.core.machine import Array, Buffer, Machine
+
+Program = TypeVar("Program", bound=Hashable)
+Argument = Array | int | np.generic
+
+
+class Call(NamedTuple, Generic[Program]):
+    program: Program
+    arguments: tuple[Argument, ...]
+
+
+@dataclass
+class Recording(Generic[Program]):
+    """All that one launch asked of its machine."""
+
+    operands: tuple[Array, ...]
+    temporaries: list[Array] = field(default_factory=list)
+    calls: list[Call[Program]] = field(default_factory=list)
+
+    def add_call(self, program: Program, *arguments: Argument) -> None:
+        self.calls.append(Call(program, arguments))
+
+    def add_temporary(self, array: Array) -> Array:
+        self.temporaries.append(array)
+        return array
+
+    def replay(self, machine: Machine[Program, Buffer], work: float = 0) -> Callable[..., object]:
+        """A function of the operands' buffers that makes the same calls on `machine`."""
+        kernels = [machine.bind(call.program, work) for call in self.calls]
+        if [[*map(id, call.arguments)] for call in self.calls] == [[*map(id, self.operands)]]:
+            return kernels[0]
+
+        # A run keeps its arguments in one list: the operands, the numbers, the temporaries, and
+        # the transposes of any of those. Each call picks its own by position.
+        arguments = [x for call in self.calls for x in call.arguments]
+        numbers = [x for x in arguments if not isinstance(x, Array)]
+        views = [x for x in arguments if isinstance(x, Array) and x.transpose_of]
+        everything = (*self.operands, *numbers, *self.temporaries, *views)
+        position = {id(x): i for i, x in enumerate(everything)}
+        allocations = [partial(machine.allocate, array) for array in self.temporaries]
+        transposed = [position[id(view.transpose_of)] for view in views]
+        picks = [itemgetter(*(position[id(x)] for x in call.arguments)) for call in self.calls]
+        steps = list(zip(kernels, picks, strict=True))
+
+        def run(*operands: Buffer) -> None:
+            values: list = [*operands, *numbers]
+            for allocate in allocations:
+                values.append(allocate())
+            for i in transposed:
+                values.append(machine.transpose(values[i]))
+            for kernel, pick in steps:
+                kernel(*pick(values))
+
+        return run
+
+
+class Recorder(Generic[Program]):
+    """A machine that a launch can be given. While it records, it runs and allocates nothing."""
+
+    recording: Recording[Program] | None = None
+
+    def record(self, launch: Callable[..., None], *operands: Array) -> Recording[Program]:
+        recorder = copy.copy(self)  # other threads may be using this machine
+        recorder.recording = Recording(operands)
+        launch(recorder, *operands)
+        return recorder.recording

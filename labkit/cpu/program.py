@@ -1,0 +1,77 @@
+"""What the CPU runs: one function of a kernel's file, for one kind of arguments."""
+
+import ast
+import hashlib
+import linecache
+import sys
+import types
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from labkit.core.semiring import Semiring
+from labkit.cpu import source
+
+Constants = tuple[tuple[str, int], ...]
+
+
+class ArrayType(NamedTuple):
+    dtype: np.dtype
+    ndim: int
+    layout: str  #: "C", "F", or "A" for any strides
+
+
+class Variant(NamedTuple):
+    """A built-in kernel, with everything that is fixed before it is compiled."""
+
+    file: str
+    function: str
+    dtype: np.dtype
+    semiring: Semiring
+    constants: Constants
+    kinds: tuple[ArrayType | type, ...]  #: of its arguments
+    for_each: bool = False  #: it is called for each item along the first axis of a, b and c
+    parallel: bool = False  #: it is called by each worker, with that worker's number last
+
+    def text(self) -> str:
+        return source.specialise(self.file, self.dtype, self.semiring, dict(self.constants))
+
+    def load(self) -> Callable[..., None]:
+        """The function, not yet compiled."""
+        return getattr(_module(self.file, self.dtype, self.semiring, self.constants), self.function)
+
+
+#: A learner's function is run as it is.
+Program = Variant | Callable[..., object]
+
+
+@cache
+def _module(
+    file: str, dtype: np.dtype, semiring: Semiring, constants: Constants
+) -> types.ModuleType:
+    text = source.specialise(file, dtype, semiring, dict(constants))
+    module = types.ModuleType(name := f"labkit_{file}_{digest(text)}")
+    module.__file__ = path = f"{name}/{file}.py"
+    linecache.cache[path] = (len(text), None, text.splitlines(keepends=True), path)
+    exec(compile(text, path, "exec"), module.__dict__)
+    return sys.modules.setdefault(name, module)
+
+
+@cache
+def digest(text: str) -> str:
+    """Of the code, and of the files here that it imports. Comments and layout do not count."""
+    tree = ast.parse(text)
+    parts = [ast.dump(tree)]
+    for node in ast.walk(tree):
+        if (
+            isinstance(node, ast.ImportFrom)
+            and node.module
+            and node.module.startswith("labkit.cpu.")
+        ):
+            path = Path(__file__).parent.joinpath(*node.module.split(".")[2:])
+            path = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
+            parts.append(digest(path.read_text(encoding="utf-8")))
+    return hashlib.sha256("".join(parts).encode()).hexdigest()[:16]

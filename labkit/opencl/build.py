@@ -1,0 +1,81 @@
+"""From OpenCL C to a kernel object, or to an error that shows the line at fault."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Sized
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from labkit.core import interrupts
+from labkit.core.errors import CompileError
+from labkit.opencl.source import Source
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+
+class Built(NamedTuple):
+    kernel: cl.Kernel
+    most_items: int  #: in a work-group
+    local_bytes: int
+
+
+@lru_cache(maxsize=512)
+def build(context: cl.Context, device: cl.Device, source: Source, function: str) -> Built:
+    """The driver keeps the binary on disk for the next start."""
+    import pyopencl as cl
+
+    options = ["-w"]  # drivers print a bare count of warnings, which tells a learner nothing
+    if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+    program = cl.Program(context, f"{source.prelude()}{source.body()}\n")
+    try:
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            interrupts.in_background(partial(program.build, options, [device]))
+    except cl.Error as error:
+        raise _compile_error(source, str(error)) from None
+    names = [name for name in program.kernel_names.split(";") if name]
+    with interrupts.deferred():  # the first kernel object imports more of pyopencl
+        kernel = cl.Kernel(program, entry_point(names, function))
+    about = cl.kernel_work_group_info
+    return Built(
+        kernel,
+        kernel.get_work_group_info(about.WORK_GROUP_SIZE, device),
+        kernel.get_work_group_info(about.LOCAL_MEM_SIZE, device),
+    )
+
+
+def check_arguments(count: int, args: Sized) -> None:
+    if count != len(args):
+        wanted = "int M, int N, int K, global const float *A, global const float *B"
+        if len(args) == 4:
+            wanted = "int M, int N, global const float *A"
+        raise CompileError(
+            f"the kernel has {count} parameters, but must take ({wanted}, global float *C)"
+        )
+
+
+def entry_point(names: list[str], function: str) -> str:
+    """Which of a source's kernels to launch. A learner's may have any name."""
+    if function or "matmul" in names:
+        return function or "matmul"
+    if len(names) != 1:
+        raise CompileError(
+            f"the source needs one function marked `kernel`, or one called matmul. It has {names}"
+        )
+    return names[0]
+
+
+def _compile_error(source: Source, log: str) -> CompileError:
+    """The compiler's errors, each under the line that it is about."""
+    lines, before = source.text.split("\n"), source.prelude().count("\n")
+    # Drivers write either "file:3:7: error: text" or "error: file:3:7: text".
+    pattern = r"^(?=.*error)[^\n]*?:(\d+):\d+(?: <[^>]*>)?: (?:(?:fatal )?error: )?(.*)$"
+    errors = re.findall(pattern, log, re.MULTILINE)
+    found = [(max(1, min(int(n) - before, len(lines))), text) for n, text in errors]
+    if not found:
+        return CompileError(f"{source.name} did not compile:\n{log}")
+    said = [f"line {n}: {text}\n    {lines[n - 1].strip()}" for n, text in found[:5]]
+    return CompileError("\n".join([f"{source.name} did not compile:", *said]), found[0][0])

@@ -1,0 +1,89 @@
+"""Starting OpenCL, so that neither a bad cache nor a fork can crash it or make it hang."""
+
+import os
+import struct
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from labkit.core import cache, interrupts
+from labkit.core.errors import Unsupported
+
+_started = False
+_inherited: bool | None = False  # a driver from before a fork. None: pyopencl is, so it may be
+
+
+@contextmanager
+def starting() -> Iterator[None]:
+    """Import pyopencl and list the devices inside this. Drivers read their settings then."""
+    global _started
+    pocl = cache.writable_folder("pocl")
+    with suppress(OSError):
+        cache.prune(pocl.glob("*/*"), damaged=_is_cut_short)
+    # pyopencl's own cache saves little, and fails if it is damaged or cannot be written.
+    settings = {"POCL_CACHE_DIR": str(pocl), "PYOPENCL_NO_CACHE": "1"}
+    added = {name: value for name, value in settings.items() if name not in os.environ}
+    with interrupts.deferred():
+        os.environ.update(added)
+        try:
+            yield
+        finally:
+            _started = True
+            for name in added:
+                os.environ.pop(name, None)
+
+
+def check_not_forked() -> None:
+    global _inherited
+    if _inherited is None:
+        _inherited = not _responds()
+    if _inherited:
+        raise Unsupported(
+            "this process was forked from one that had started OpenCL, and a driver does not "
+            'survive a fork. Start workers with multiprocessing.get_context("spawn"), or use '
+            "a CPU rung"
+        )
+
+
+def _responds() -> bool:
+    import pyopencl as cl
+
+    def run_a_command() -> None:
+        with suppress(cl.Error):
+            for device in (x for platform in cl.get_platforms() for x in platform.get_devices()):
+                queue = cl.CommandQueue(cl.Context([device]))
+                cl.enqueue_copy(queue, cl.Buffer(queue.context, 0, 4), b"test")
+                break
+            done.set()
+
+    done = threading.Event()
+    with starting():
+        threading.Thread(target=run_a_command, daemon=True).start()
+        return done.wait(10)
+
+
+def _after_fork() -> None:
+    global _inherited
+    _inherited = True if _started else None if "pyopencl" in sys.modules else False
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _is_cut_short(path: Path) -> bool:
+    """PoCL crashes on a part of a file. Its two kinds of file say how long they should be."""
+    if path.suffix not in (".so", ".bc"):
+        return False
+    data = path.read_bytes()
+    if len(data) < 64:
+        return True
+    if data.startswith(b"\x7fELF\x02"):  # a library ends with its table of sections
+        table, entry, entries = struct.unpack_from("<Q10xHH", data, 40)
+        return table + entry * entries > len(data)
+    end = 4  # LLVM bitcode is a row of blocks, each with its length in words
+    while data.startswith(b"BC") and end + 8 <= len(data):
+        end += 8 + 4 * struct.unpack_from("<I", data, end + 4)[0]
+    return end > len(data)

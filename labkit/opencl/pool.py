@@ -1,0 +1,60 @@
+"""Device memory that is kept for the next call, since making and freeing a buffer is slow and
+may wait for the device."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING
+
+from labkit.core.errors import Unsupported
+from labkit.opencl.discovery import name_of
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+MOST_BYTES = 2 << 30
+#: One for each device. It serves one queue, whose order is what makes it safe to hand a buffer
+#: out again while its last kernel has yet to run.
+_pools: dict[cl.Device, Pool] = {}
+_lock = threading.Lock()
+
+
+class Pool:
+    """pyopencl's pool, with a bound. What does not fit the bound is an ordinary buffer."""
+
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        from pyopencl.tools import ImmediateAllocator, MemoryPool
+
+        self.queue, self.limit = queue, min(MOST_BYTES, queue.device.global_mem_size // 16)
+        self.allocator = ImmediateAllocator(queue)  # a shortage shows now, and not at a launch
+        self.kept = MemoryPool(self.allocator)  # which frees what it holds when there is one
+
+    def allocate(self, size: int) -> cl.MemoryObjectHolder:
+        kept = self.kept
+        if kept.active_bytes + kept.alloc_size(kept.bin_number(size)) > self.limit:
+            kept.free_held()
+            return self.allocator(size)
+        buffer = kept.allocate(size)
+        if kept.managed_bytes > self.limit:
+            kept.free_held()
+        return buffer
+
+
+def pool_for(queue: cl.CommandQueue) -> Pool:
+    device = queue.device
+    if device in _pools and _pools[device].queue != queue:
+        _pools.pop(device).kept.stop_holding()
+    return _pools.get(device) or _pools.setdefault(device, Pool(queue))
+
+
+def allocate(queue: cl.CommandQueue, name: str, size: int) -> cl.MemoryObjectHolder:
+    import pyopencl as cl
+
+    try:
+        with _lock:
+            return pool_for(queue).allocate(max(size, 1))
+    except cl.MemoryError:
+        raise Unsupported(
+            f"{name} needs {size:,} bytes, and {name_of(queue.device)} has too little memory "
+            "free. Delete device arrays that you no longer need, or use a CPU rung"
+        ) from None

@@ -1,0 +1,22 @@
+"""What a CPU rung compiles to."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from labkit.core import interrupts
+from labkit.core.errors import Unsupported
+from labkit.ladder import KernelLike, find_kernel
+from labkit.ops.plan import layout_of, plan_for
+
+
+def assembly(kernel: KernelLike, dtype: DTypeLike = "float32", **params: int | str | None) -> str:
+    """The rung's machine code for this CPU, as text. It is compiled afresh, in a few seconds."""
+    rung = find_kernel(kernel)
+    if rung.backend != "cpu" or not rung.compiled or rung.dispatch or rung.by_learner:
+        raise Unsupported(f"{rung.name} has no machine code of its own. Try cpu.naive or cpu.simd")
+    layouts = tuple(layout_of(np.empty(shape, dtype)) for shape in ((6, 6), (6, 256)))
+    program = plan_for(rung, layouts, threads=1, params=params).recording.calls[0].program
+    with interrupts.deferred():
+        from labkit.cpu import build
+
+    return interrupts.in_background(lambda: build.assembly(program))

@@ -1,0 +1,243 @@
+"""Products of pyopencl arrays. The work joins their queue, and no operand leaves the device."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+import numpy as np
+
+from labkit.core.machine import Array, Order, Shape
+from labkit.core.semiring import OR_AND, PLUS_TIMES, Semiring
+from labkit.ladder import KernelLike
+from labkit.opencl import driver
+from labkit.opencl.device import Device
+from labkit.opencl.discovery import DeviceName, find_device, name_of
+from labkit.opencl.source import C_TYPES, c_number
+from labkit.ops import operands
+from labkit.ops.operands import Scaling
+from labkit.ops.plan import Layout, Plan, plan_for
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+    from numpy.typing import ArrayLike
+    from pyopencl.array import Array as DeviceArray
+
+
+class View(NamedTuple):
+    """An array in a device's buffer, from byte `offset`."""
+
+    buffer: cl.MemoryObjectHolder
+    array: Array
+    offset: int = 0
+
+    def matrix(self, batch: Shape, index: Shape) -> View:
+        """One of a stack, which is broadcast to `batch`."""
+        if not batch:
+            return self
+        stack = operands.broadcast(self.array, batch + self.array.shape[-2:])
+        start = sum(i * stride for i, stride in zip(index, stack.strides, strict=False))
+        return View(self.buffer, operands.last_axes(stack, 2), self.offset + start)
+
+    def in_elements(self) -> list[np.int64]:
+        """The offset and the strides."""
+        return [np.int64(x // self.array.itemsize) for x in (self.offset, *self.array.strides)]
+
+
+def gemm(
+    a: ArrayLike, b: ArrayLike, c: ArrayLike | None, alpha: float, beta: float, out: object,
+    kernel: KernelLike, semiring: str | Semiring, threads: int | None, device: DeviceName,
+    params: Mapping[str, object],
+) -> np.ndarray:  # fmt: skip
+    """`matmul` or `gemm`, where at least one of the arrays is a device array."""
+    import pyopencl as cl
+    from pyopencl.array import Array as DeviceArray
+
+    driver.check_not_forked()
+    if not (out is None or isinstance(out, DeviceArray)):
+        raise TypeError("out must be a device array when an operand is one")
+    residents = [x for x in (a, b, c, out) if isinstance(x, DeviceArray)]
+    queue = _queue_of(residents, device)
+    x, y = _on_queue(queue, "a", a), _on_queue(queue, "b", b)
+    z = None if c is None else _on_queue(queue, "c", c)
+    layouts, target = (_layout_of(x), _layout_of(y)), None if out is None else _layout_of(out)
+    plan = plan_for(kernel, layouts, target, semiring, threads, queue, params)
+    gpu, task = cast(Device, plan.machine), plan.task
+    scaling = operands.describe_scaling(task, z, out, alpha, beta)
+
+    if events := [event for each in residents for event in each.events]:
+        cl.enqueue_barrier(queue, wait_for=events)
+    if not gpu.in_order:  # also for what may still use the pool's buffers
+        cl.enqueue_barrier(queue)
+    inputs = [_view(each, array) for each, array in zip((x, y), task.inputs, strict=True)]
+    addend = None
+    if z is not None and scaling and scaling.beta:
+        addend = _view(z, task.with_both_axes(operands.broadcast(_array(z), task.shape)))
+
+    if out is None:
+        result = _new(gpu, plan, (scaling or task).result)
+        _compute(gpu, plan, inputs, result, scaling, addend)
+        strides = task.without_added_axes(result.array.strides)
+        out = DeviceArray(
+            queue, task.shape, result.array.dtype, data=result.buffer, strides=strides
+        )
+    else:
+        final = _view(out, task.with_both_axes(_array(out)))
+        direct = plan.writes_out and not (scaling or _may_share(out, x) or _may_share(out, y))
+        result = final if direct else _new(gpu, plan, (scaling or task).result)
+        _compute(gpu, plan, inputs, result, scaling, addend)
+        for index in np.ndindex(task.batch) if out.size and not direct else ():
+            _convert(
+                gpu,
+                result.matrix(task.batch, index),
+                final.matrix(task.batch, index),
+                task.semiring,
+            )
+    # The marker follows all of out's earlier events. Array.add_event would wait for old ones.
+    out.events[:] = [cl.enqueue_marker(queue)]
+    queue.flush()
+    return cast(np.ndarray, out)
+
+
+def _compute(
+    gpu: Device, plan: Plan, inputs: list[View], result: View, scaling: Scaling | None,
+    addend: View | None,
+) -> None:  # fmt: skip
+    """Fill `result`, whose matrices are each dense in the plan's order."""
+    task, planned = plan.task, plan.recording.operands
+    for index in np.ndindex(task.batch) if result.array.size else ():
+        c = final = result.matrix(task.batch, index)
+        if final.offset or final.array.dtype != task.work:
+            c = View(gpu.allocate(planned[-1]), planned[-1])
+        if plan.recording.calls and not (scaling and scaling.alpha == 0):
+            a, b = (
+                _input(gpu, plan, i, x.matrix(task.batch, index), index)
+                for i, x in enumerate(inputs)
+            )
+            plan.launch(a.buffer, b.buffer, c.buffer)
+        else:
+            _each_element(gpu, "fill", c, task.semiring.zero(task.work), c.buffer)
+        if task.result.kind == "u":  # the same bits
+            c = View(c.buffer, replace(c.array, dtype=task.result))
+        if scaling:
+            c = _dense(gpu, plan, c, scaling.work)
+            y = _dense(gpu, plan, addend.matrix(task.batch, index), scaling.work) if addend else c
+            alpha, beta = scaling.work.type(scaling.alpha), scaling.work.type(scaling.beta)
+            _each_element(gpu, "scale_add", c, alpha, c.buffer, beta, y.buffer)
+        if c.buffer is not final.buffer:
+            _convert(gpu, c, final)
+
+
+def _input(gpu: Device, plan: Plan, number: int, x: View, index: Shape) -> View:
+    """One matrix as the kernel reads it."""
+    task, planned = plan.task, plan.recording.operands[number]
+    if plan.copies[number] or x.offset:
+        x, given = View(gpu.allocate(planned), planned), x
+        _convert(gpu, given, x, task.semiring)
+    if task.semiring.ordered and planned.dtype.kind == "f":  # the one case that must wait
+        first = np.array([planned.size], np.int32)
+        _each_element(gpu, "first_nan", x, x.buffer, flag := gpu.upload("a flag", first))
+        if (flat := gpu.download(flag, first)[0]) < planned.size:
+            raise task.nan_error(
+                number, (*index, *np.unravel_index(flat, planned.shape, plan.order))
+            )
+    return x
+
+
+def _new(gpu: Device, plan: Plan, dtype: np.dtype) -> View:
+    result = plan.result
+    if dtype != result.dtype or plan.task.batch:
+        result = gpu.check_room(Array.dense(result.name, result.shape, dtype, plan.order))
+    return View(gpu.allocate(result), result)
+
+
+def _dense(gpu: Device, plan: Plan, x: View, dtype: np.dtype) -> View:
+    if x.array.dtype == dtype and x.array.is_dense(plan.order) and not x.offset:
+        return x
+    array = gpu.check_room(Array.dense("an operand", x.array.shape, dtype, plan.order))
+    _convert(gpu, x, copy := View(gpu.allocate(array), array))
+    return copy
+
+
+# Small kernels that do what NumPy does for arrays on the host
+
+
+def _each_element(
+    gpu: Device, function: str, x: View, *args: np.generic | cl.MemoryObjectHolder
+) -> None:
+    size, name = x.array.size, f"elementwise.{function}"
+    Device(gpu.queue).run(name, (size,), None, size, *args, dtype=x.array.dtype)
+
+
+def _convert(gpu: Device, origin: View, target: View, semiring: Semiring = PLUS_TIMES) -> None:
+    """`operands.convert`, on the device."""
+    old, new = gpu.check_room(origin.array).dtype, gpu.check_room(target.array).dtype
+    macros: dict[str, object] = {
+        "FROM": C_TYPES[old.name], "FROM_HALF": int(old == np.float16),
+        "TO": C_TYPES[new.name], "TO_HALF": int(new == np.float16),
+        "TRUTH": int(semiring is OR_AND),
+    }  # fmt: skip
+    if old != new and (identity := semiring.stand_in(old)) is not None:
+        macros["FROM_IDENTITY"] = c_number(identity, "FROM")
+        macros["TO_IDENTITY"] = c_number(semiring.zero(new), "float" if new == np.float16 else "TO")
+        if new.kind != "f":
+            limits = (c_number(old.type(x), "FROM") for x in operands.common_range(old, new))
+            macros["LOWEST"], macros["HIGHEST"] = limits
+    rows, cols = target.array.shape
+    Device(gpu.queue).run(
+        "convert.convert", (cols, rows), None, rows, cols, origin.buffer, *origin.in_elements(),
+        target.buffer, *target.in_elements(), dtype=np.uint8, local_bytes=0, **macros,
+    )  # fmt: skip
+
+
+# pyopencl's arrays
+
+
+def _queue_of(arrays: list[DeviceArray], device: DeviceName) -> cl.CommandQueue:
+    queue = next((x.queue for x in arrays if x.queue is not None), None)
+    if queue is None:
+        raise ValueError("the device arrays have no queue. Give one a queue with .with_queue()")
+    context = queue.context
+    if any(x.context != context for x in arrays):
+        raise ValueError("the device arrays belong to different OpenCL contexts")
+    if device is not None and find_device(device) != queue.device:
+        raise ValueError(f"the arrays are on {name_of(queue.device)}, not on the device asked for")
+    if not all(x.dtype.isnative for x in arrays):
+        raise TypeError("a device array must have this machine's byte order")
+    return queue
+
+
+def _on_queue(queue: cl.CommandQueue, name: str, x: ArrayLike) -> DeviceArray:
+    from pyopencl.array import Array as DeviceArray
+
+    if isinstance(x, DeviceArray):
+        return x
+    x = operands.on_host(name, x)
+    order: Order = "F" if x.flags.fnc else "C"
+    x = np.asarray(x, x.dtype.newbyteorder("="), order)
+    return DeviceArray(queue, x.shape, x.dtype, order, data=Device(queue).upload(name, x, order))
+
+
+def _layout_of(x: DeviceArray) -> Layout:
+    return x.shape, x.dtype, x.strides, not x.offset  # a kernel starts at the start of a buffer
+
+
+def _array(x: DeviceArray) -> Array:
+    return Array("an operand", x.shape, x.dtype, x.strides)
+
+
+def _view(x: DeviceArray, array: Array) -> View:
+    return View(cast("cl.Buffer", x.base_data), array, x.offset)
+
+
+def _may_share(x: DeviceArray, y: DeviceArray) -> bool:
+    import pyopencl as cl
+
+    def whole(data: object) -> object:
+        """The buffer that a sub-buffer is a part of. Other kinds of memory count as one."""
+        if not isinstance(data, cl.MemoryObjectHolder):
+            return None
+        return cast(cl.Buffer, data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or data).int_ptr
+
+    return whole(x.base_data) == whole(y.base_data)

@@ -1,1 +1,0 @@
-"""Arithmetic on small integers: fixed point, and element-wise multiplies."""

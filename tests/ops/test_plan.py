@@ -1,0 +1,59 @@
+"""One plan serves every call of the same layout, and every instrument."""
+
+import numpy as np
+import pytest
+from support import RUNGS, plan_of, usable
+
+import labkit as lk
+from labkit.core import hardware
+from labkit.ops.plan import Plan
+
+X = np.ones((4, 4), "f4")
+
+
+@pytest.mark.parametrize("rung", ["auto", *RUNGS])
+def test_a_call_is_planned_once(rung, monkeypatch):
+    usable(rung)
+    settings = {} if rung == "auto" else lk.kernels()[RUNGS.index(rung)].trace_settings
+    calls = [{}, {"out": X.copy()}, settings]
+    for options in calls:
+        lk.matmul(X, X, kernel=rung, **options)
+    monkeypatch.setattr(Plan, "__init__", None)
+    for options in calls:
+        assert (lk.matmul(X + 1, X, kernel=rung, **options) == 8).all()
+
+
+def test_an_equal_value_of_a_wrong_type_is_still_refused():
+    lk.matmul(X, X, kernel="cpu.blocked", tile=1, threads=1)
+    for options in ({"tile": 1.0}, {"tile": True}, {"tile": [1]}, {"threads": 1.0}):
+        with pytest.raises(TypeError, match="whole number"):
+            lk.matmul(X, X, kernel="cpu.blocked", **{"tile": 1, "threads": 1} | options)
+
+
+def test_a_plan_follows_the_number_of_cores(monkeypatch, fresh_plans):
+    a = np.ones((300, 300), "f4")
+    for cores in (3, 1, 2):
+        monkeypatch.setattr(hardware, "default_threads", lambda cores=cores: cores)
+        assert plan_of(a, a, "cpu.threaded").recording.calls[0].arguments[-1] == cores
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda: lk.matmul(X, X, kernel="cpu.blocked"),
+        lambda: lk.trace("cpu.blocked", 4, 4, 4),
+        lambda: lk.check("cpu.blocked"),
+        lambda: lk.benchmark("cpu.blocked", 4),
+        lambda: lk.tune("cpu.blocked", 4),
+        lambda: lk.interleave_4x4(X),
+        lambda: lk.fixed_gemm([[1]], [[1]], frac_bits=1),
+        lambda: lk.pixelwise_mul(np.int8([1]), np.int8([1])),
+    ],
+)
+def test_everything_runs_through_a_plan(use, monkeypatch):
+    def compute(*_):
+        raise LookupError("the one path")
+
+    monkeypatch.setattr(Plan, "compute", compute)
+    with pytest.raises(LookupError, match="the one path"):
+        use()

@@ -1,0 +1,85 @@
+"""What users made with an earlier release works with this one.
+
+Each folder here is named after a release's commit, and holds files that the release wrote. Its
+notebooks.zip has that release's lessons and solutions, without their outputs. Never edit them.
+"""
+
+import json
+import zipfile
+from dataclasses import asdict
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pytest
+from nbclient import NotebookClient
+from support import plan_of
+
+import labkit as lk
+from labkit.bench.roofline import Roofline
+from labkit.cli import main
+from labkit.core import hardware, storage
+
+RELEASES = [path.parent for path in Path(__file__).parent.glob("*/notebooks.zip")]
+NOTEBOOKS = [
+    pytest.param(release, name, id=f"{release.name}/{name}")
+    for release in RELEASES
+    for name in zipfile.ZipFile(release / "notebooks.zip").namelist()
+]
+every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("release", "name"), NOTEBOOKS)
+def test_its_notebooks_run(release, name, device, monkeypatch):
+    monkeypatch.setenv("LABKIT_QUIET", "1")
+    notebook = nbformat.reads(zipfile.Path(release / "notebooks.zip", name).read_text("utf-8"), 4)
+    NotebookClient(notebook, timeout=600).execute()
+    assert "labkit-error" not in json.dumps(notebook.metadata)  # a view shows its own errors
+    checks = [cell for cell in notebook.cells if "check" in cell.metadata.get("tags", ())]
+    passed = {" passes." in "".join(x.get("text", "") for x in cell.outputs) for cell in checks}
+    assert passed == {name.startswith("solutions")}
+
+
+@every_release
+def test_its_results_open_whole(release, tmp_path):
+    stored = json.loads((release / "results.json").read_text("utf-8"))
+    results = lk.load_results(release / "results.json")
+    for name in ("hardware", "command", "extras"):
+        assert getattr(results, name) == stored[name]
+    for row, timing in zip(stored["timings"], results.timings, strict=True):
+        case = row.pop("case")
+        assert row.items() <= asdict(timing).items()
+        assert results.select(row["kernel"], **case).timings == [timing]
+    (pixelwise,) = results.select(semiring="pixelwise").cases
+    assert (pixelwise.label, pixelwise.operations) == ("4000×4000 uint8 pixelwise", 16_000_000)
+    assert Roofline.stored_in(results).points
+    results.save(tmp_path / "again.json")
+    assert lk.load_results(tmp_path / "again.json") == results
+
+
+@every_release
+def test_its_tuned_settings_are_used(release, monkeypatch, fresh_plans, request):
+    monkeypatch.setenv("LABKIT_TUNED", str(release / "tuned.json"))
+    monkeypatch.setattr(hardware, "cpu_name", lambda: "Some CPU")
+    storage._read_settings.cache_clear()
+    request.addfinalizer(storage._read_settings.cache_clear)
+    x = np.ones((300, 300), "f4")
+    for row in json.loads((release / "tuned.json").read_text("utf-8"))["winners"]:
+        assert row["params"].items() <= plan_of(x, x, row["rung"]).settings.items()
+        assert (lk.matmul(x, x, kernel=row["rung"]) == 300).all()
+
+
+@every_release
+def test_marks_keep_their_form(release, tmp_path, monkeypatch):
+    stored = json.loads((release / "marks.json").read_text("utf-8"))
+    monkeypatch.chdir(tmp_path)
+    Path("right.py").write_text("def matmul(a, b, c):\n    c[:] = a @ b\n")
+    Path("wrong.py").write_text("def matmul(a, b, c):\n    c[:] = 2 * a @ b\n")
+    main(["check", *(row["file"] for row in stored["files"]), "--json", "marks.json"])
+    marks = json.loads(Path("marks.json").read_text("utf-8"))
+    assert marks["format"] == stored["format"]
+    for old, new in zip(stored["files"], marks["files"], strict=True):
+        assert (
+            new.keys() >= old.keys() and (old | {"message": new["message"]}).items() <= new.items()
+        )
