@@ -95,10 +95,11 @@ class Host(Recorder[Program]):
         if not array.per_worker:
             return np.empty(array.shape, array.dtype)
         # The calling thread keeps this for its next call: new memory has a page fault every 4 KB.
-        size, kept = array.shape[0] * array.strides[0], _kept.__dict__
-        if array.name not in kept or kept[array.name].size < size:
-            kept[array.name] = aligned((size,), np.dtype(np.uint8))
-        return np.ndarray(array.shape, array.dtype, kept[array.name])
+        last, view = _kept.__dict__.get(array.name, (None, None))
+        if last is not array:
+            view = aligned(array.shape, array.dtype, last and view.base)
+            _kept.__dict__[array.name] = array, view
+        return view
 
     def upload(self, name: str, array: np.ndarray, order: Order = "C") -> np.ndarray:
         return np.require(array, requirements=[order, "A"])
@@ -125,9 +126,14 @@ class IdealHost(Host):
         return self.threads or max(1, min(worthwhile, 4))
 
 
-def aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:
-    """An array that starts on a cache line, so that no vector straddles two."""
-    memory = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
+def aligned(shape: Shape, dtype: np.dtype, memory: np.ndarray | None = None) -> np.ndarray:
+    """An array that starts on a cache line, so that no vector straddles two.
+
+    It lies in the bytes of `memory`, if they are enough.
+    """
+    size = math.prod(shape) * dtype.itemsize + 64
+    if memory is None or memory.size < size:
+        memory = np.empty(size, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
 
 

@@ -54,6 +54,12 @@ def defaults(host: Host, a: Array | np.ndarray, b: Array | np.ndarray) -> list[P
     width = tile_width(itemsize)
     while width >= 2 * n > 2 and width * itemsize > hardware.vector_unit().bytes:
         width //= 2  # a narrow C would leave whole registers multiplying padding
+    if (
+        width == tile_width(itemsize)
+        and n > 1
+        and 7 * round_up(n, width) > 8 * round_up(n, width // 2)
+    ):
+        width //= 2  # as would the last panel of a small one
     # The deeper a block, the fewer times C is read and written. The taller, the fewer times B is
     # packed, but A's block should stay in L3. A large L2 is the sign of room for both.
     block_k, block_m = 384 if itemsize == 8 else 512, 4104 // max(itemsize, 4)
@@ -80,7 +86,7 @@ def _matvec(host: Host, a: Array, b: Array, c: Array, width: int) -> None:
         host.run("matvec.gather", scattered, vector, strided=True)
     lanes = min(width, 2 * hardware.vector_unit().bytes // a.itemsize)
     workers = host.workers(lines.size * lines.itemsize // MATVEC_BYTES_PER_THREAD)
-    options = {"strided": True, "parallel": True, "LANES": lanes}
+    options = {"parallel": True, "LANES": lanes}
     if lines.strides[1] == lines.itemsize:
         host.run("matvec.matrix_vector", lines, vector, c, workers, **options)
     else:

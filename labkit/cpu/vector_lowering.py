@@ -254,7 +254,8 @@ def _define_binary(function: Callable[..., object], name: str, scalars: bool = F
 def _define(
     function: Callable[..., object], body: Callable[..., object], literal: bool = False
 ) -> None:
-    overload(function, prefer_literal=literal, strict=False)(lambda *_: body)
+    options = {"forceinline": True}  # a call would cost more than the one instruction
+    overload(function, options, prefer_literal=literal, strict=False)(lambda *_: body)
 
 
 def register(functions: Mapping[str, Callable[..., object]]) -> None:

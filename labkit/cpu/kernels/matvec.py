@@ -45,21 +45,20 @@ def matrix_vector(a: Array, b: Array, c: Array, workers: int, worker: int) -> No
 def vector_matrix(a: Array, b: Array, c: Array, workers: int, worker: int) -> None:
     """Four AXPYs at a time, which share their load and store of C. `a` and `c` hold one row."""
     first, last = share(b.shape[1], 64, workers, worker)
-    b, c = b[:, first:last], c[:, first:last]
-    depth, n = b.shape
-    whole_k, whole_n = depth - depth % 4, n - n % LANES
-    c[:] = ZERO
+    depth = len(b)
+    whole_k, whole_n = depth - depth % 4, last - (last - first) % LANES
+    c[0, first:last] = ZERO
     for k in range(0, whole_k, 4):
         x0, x1, x2, x3 = a[0, k], a[0, k + 1], a[0, k + 2], a[0, k + 3]
-        for j in range(0, whole_n, LANES):
+        for j in range(first, whole_n, LANES):
             totals = load(c, 0, j, LANES)
             totals += x0 * load(b, k, j, LANES)
             totals += x1 * load(b, k + 1, j, LANES)
             totals += x2 * load(b, k + 2, j, LANES)
             totals += x3 * load(b, k + 3, j, LANES)
             store(c, 0, j, totals)
-    for k in range(0 if whole_n < n else whole_k, depth):  # the columns and rows left over
-        for j in range(whole_n if k < whole_k else 0, n):
+    for k in range(0 if whole_n < last else whole_k, depth):  # the columns and rows left over
+        for j in range(whole_n if k < whole_k else first, last):
             total = c[0, j]
             total += a[0, k] * b[k, j]
             c[0, j] = total
