@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal, Protocol, Self, TypeVar
 
 import numpy as np
@@ -52,6 +52,10 @@ class Array:
     @property
     def itemsize(self) -> int:
         return self.dtype.itemsize
+
+    @cached_property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
 
     @property
     def mT(self) -> "Array":

@@ -8,6 +8,7 @@ import ast
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ class Semiring:
         for name in names:  # only to refuse what no language could spell
             self.translate(np.dtype(name), Language(str, "".format, "".format))
 
-    @property
+    @cached_property
     def ordered(self) -> bool:
         """Whether it takes a min or a max, which NaN has no place in."""
         return any(word in self.reduce + self.combine for word in ("min", "max"))

@@ -8,12 +8,17 @@ from collections.abc import Sized
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from labkit.core import interrupts
 from labkit.core.errors import CompileError
 from labkit.opencl.source import Source
 
 if TYPE_CHECKING:
     import pyopencl as cl
+
+#: Of a kernel's arguments. None is a buffer.
+Types = tuple[np.dtype | None, ...]
 
 
 class Built(NamedTuple):
@@ -23,7 +28,27 @@ class Built(NamedTuple):
 
 
 @lru_cache(maxsize=512)
-def build(context: cl.Context, device: cl.Device, source: Source, function: str) -> Built:
+def build(
+    context: cl.Context, device: cl.Device, source: Source, function: str, types: Types
+) -> Built:
+    import pyopencl as cl
+
+    program = compile_source(context, device, source)
+    names = [name for name in program.kernel_names.split(";") if name]
+    with interrupts.deferred():  # the first kernel object imports more of pyopencl
+        kernel = cl.Kernel(program, entry_point(names, function))
+        check_arguments(kernel.num_args, types)
+        kernel.set_scalar_arg_dtypes(types)  # or else each number takes longer than the launch
+    about = cl.kernel_work_group_info
+    return Built(
+        kernel,
+        kernel.get_work_group_info(about.WORK_GROUP_SIZE, device),
+        kernel.get_work_group_info(about.LOCAL_MEM_SIZE, device),
+    )
+
+
+@lru_cache(maxsize=512)
+def compile_source(context: cl.Context, device: cl.Device, source: Source) -> cl.Program:
     """The driver keeps the binary on disk for the next start."""
     import pyopencl as cl
 
@@ -36,15 +61,7 @@ def build(context: cl.Context, device: cl.Device, source: Source, function: str)
             interrupts.in_background(partial(program.build, options, [device]))
     except cl.Error as error:
         raise _compile_error(source, str(error)) from None
-    names = [name for name in program.kernel_names.split(";") if name]
-    with interrupts.deferred():  # the first kernel object imports more of pyopencl
-        kernel = cl.Kernel(program, entry_point(names, function))
-    about = cl.kernel_work_group_info
-    return Built(
-        kernel,
-        kernel.get_work_group_info(about.WORK_GROUP_SIZE, device),
-        kernel.get_work_group_info(about.LOCAL_MEM_SIZE, device),
-    )
+    return program
 
 
 def check_arguments(count: int, args: Sized) -> None:

@@ -46,6 +46,7 @@ class Launch(NamedTuple):
     function: str  #: empty for a learner's, which may have any name
     grid: Shape
     groups: tuple[Shape, ...]  #: the first that the compiled kernel allows is used
+    types: build.Types
 
 
 class Device(Recorder[Launch]):
@@ -93,8 +94,9 @@ class Device(Recorder[Launch]):
             groups = tuple(shape for shape in shapes if not self._beyond_limits(shape))
         else:
             groups = (self.check_group(group),)
-        program = Launch(source, function, grid, groups)
         values = [np.int32(x) if isinstance(x, int) else x for x in args]
+        types = tuple(x.dtype if isinstance(x, np.generic) else None for x in values)
+        program = Launch(source, function, grid, groups, types)
         if self.recording:
             self.recording.add_call(program, *values)  # type: ignore[arg-type]
         else:
@@ -106,7 +108,7 @@ class Device(Recorder[Launch]):
         return group
 
     def check_room(self, array: Array) -> Array:
-        size, limit = array.size * array.itemsize, self.info.max_mem_alloc_size
+        size, limit = array.nbytes, self.info.max_mem_alloc_size
         if array.dtype == np.float64 and not self.info.double_fp_config:
             raise Unsupported(f"{self.name} has no float64. Use float32, or a CPU rung")
         if size > limit:
@@ -125,7 +127,7 @@ class Device(Recorder[Launch]):
 
     def allocate(self, array: Array) -> Buffer:
         driver.check_not_forked()
-        return pool.allocate(self.queue, array.name, array.size * array.itemsize)
+        return pool.allocate(self.queue, array.name, array.nbytes)
 
     def upload(self, name: str, array: np.ndarray, order: Order = "C") -> Buffer:
         buffer = self.allocate(self.check_room(Array.dense(name, array.shape, array.dtype)))
@@ -142,7 +144,7 @@ class Device(Recorder[Launch]):
 
     def bind(self, program: Launch, work: float = 0) -> Callable[..., None]:
         kernel, group = self.build(program)
-        grid, count = tuple(map(round_up, program.grid, group)), kernel.num_args
+        grid = tuple(map(round_up, program.grid, group))
         # What even a slow device of this size does in about `interrupts.LONGEST_RUN`.
         units = self.info.max_compute_units
         brief = units << (27 if discovery.is_gpu(self.info) else 25)
@@ -150,8 +152,6 @@ class Device(Recorder[Launch]):
 
         def enqueue(*args: object) -> None:
             nonlocal may_be_long
-            if count != len(args):
-                build.check_arguments(count, args)
             if not (may_be_long and interrupts.in_main_thread()):
                 return self._enqueue(kernel, grid, group, args)
 
@@ -169,7 +169,9 @@ class Device(Recorder[Launch]):
     def build(self, program: Launch) -> tuple[cl.Kernel, Shape]:
         """The compiled kernel, and the work-group with which it fits the device."""
         driver.check_not_forked()
-        built = build.build(self.queue.context, self.queue.device, program.source, program.function)
+        built = build.build(
+            self.queue.context, self.queue.device, program.source, program.function, program.types
+        )
         self._check_local_memory(built.local_bytes)
         for group in program.groups:
             if math.prod(group) <= built.most_items:

@@ -31,7 +31,7 @@ class Pool:
 
     def allocate(self, size: int) -> cl.MemoryObjectHolder:
         kept = self.kept
-        if kept.active_bytes + kept.alloc_size(kept.bin_number(size)) > self.limit:
+        if kept.active_bytes + size + size // 8 > self.limit:  # it rounds sizes up, by less
             kept.free_held()
             return self.allocator(size)
         buffer = kept.allocate(size)
@@ -41,10 +41,13 @@ class Pool:
 
 
 def pool_for(queue: cl.CommandQueue) -> Pool:
-    device = queue.device
-    if device in _pools and _pools[device].queue != queue:
-        _pools.pop(device).kept.stop_holding()
-    return _pools.get(device) or _pools.setdefault(device, Pool(queue))
+    for pool in _pools.values():
+        if pool.queue is queue or pool.queue == queue:
+            return pool
+    if queue.device in _pools:
+        _pools[queue.device].kept.stop_holding()
+    pool = _pools[queue.device] = Pool(queue)
+    return pool
 
 
 def allocate(queue: cl.CommandQueue, name: str, size: int) -> cl.MemoryObjectHolder:

@@ -10,7 +10,8 @@ from labkit.core.machine import Array
 from labkit.opencl.device import Device
 
 GROUP = 128  # rows and columns of C for one work-group
-SHARE = 64  # elements of a line that one item measures
+ITEMS = 128  # that measure one row
+SHARE = 64  # elements of a column that one item measures
 
 
 def available(device: Device) -> bool:
@@ -42,11 +43,13 @@ def split(
     largest = device.empty(f"sizes of {name}", (lines,), np.float32)
     packed = device.empty(f"split {name}", (fragments // 4, steps, 4, 2, 32, 8), np.float16)
     shape = (lines, k, line_stride, k_stride)
-    run = partial(device.run, dtype=np.float32, SHARE=SHARE)
+    run = partial(device.run, dtype=np.float32, ITEMS=ITEMS, SHARE=SHARE)
 
-    run("split.clear", (lines,), None, lines, largest)
-    grid = (pieces(k, 32 * SHARE) * 32, lines) if k_stride == 1 else (lines, pieces(k, SHARE))
-    run("split.measure", grid, None, *shape, x, largest)
+    if k_stride == 1:
+        run("split.measure_rows", (ITEMS, lines), (ITEMS, 1), k, x, largest)
+    else:
+        run("split.clear", (lines,), None, lines, largest)
+        run("split.measure_columns", (lines, pieces(k, SHARE)), None, lines, k, x, largest)
     arguments = (*shape, steps, fragments, int(name == "B"), x, largest, packed)
     run("split.split", (steps * 32, fragments), None, *arguments)
     return largest, packed

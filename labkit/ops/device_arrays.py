@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -16,7 +17,7 @@ from labkit.opencl.device import Device
 from labkit.opencl.discovery import DeviceName, find_device, name_of
 from labkit.opencl.source import C_TYPES, c_number
 from labkit.ops import operands
-from labkit.ops.operands import Scaling
+from labkit.ops.operands import Scaling, Task
 from labkit.ops.plan import Layout, Plan, plan_for
 
 if TYPE_CHECKING:
@@ -59,18 +60,20 @@ def gemm(
         raise TypeError("out must be a device array when an operand is one")
     residents = [x for x in (a, b, c, out) if isinstance(x, DeviceArray)]
     queue = _queue_of(residents, device)
-    x, y = _on_queue(queue, "a", a), _on_queue(queue, "b", b)
-    z = None if c is None else _on_queue(queue, "c", c)
+    x = a if isinstance(a, DeviceArray) else _upload(queue, "a", a)
+    y = b if isinstance(b, DeviceArray) else _upload(queue, "b", b)
+    z = c if c is None or isinstance(c, DeviceArray) else _upload(queue, "c", c)
     layouts, target = (_layout_of(x), _layout_of(y)), None if out is None else _layout_of(out)
     plan = plan_for(kernel, layouts, target, semiring, threads, queue, params)
     gpu, task = cast(Device, plan.machine), plan.task
     scaling = operands.describe_scaling(task, z, out, alpha, beta)
 
-    if events := [event for each in residents for event in each.events]:
+    # The queue itself keeps its own events in order.
+    if events := [e for each in residents for e in each.events if e.command_queue != queue]:
         cl.enqueue_barrier(queue, wait_for=events)
-    if not gpu.in_order:  # also for what may still use the pool's buffers
+    if not gpu.in_order:  # or else this does, and so also guards the pool's buffers
         cl.enqueue_barrier(queue)
-    inputs = [_view(each, array) for each, array in zip((x, y), task.inputs, strict=True)]
+    inputs = [_view(x, task.inputs[0]), _view(y, task.inputs[1])]
     addend = None
     if z is not None and scaling and scaling.beta:
         addend = _view(z, task.with_both_axes(operands.broadcast(_array(z), task.shape)))
@@ -87,7 +90,7 @@ def gemm(
         direct = plan.writes_out and not (scaling or _may_share(out, x) or _may_share(out, y))
         result = final if direct else _new(gpu, plan, (scaling or task).result)
         _compute(gpu, plan, inputs, result, scaling, addend)
-        for index in np.ndindex(task.batch) if out.size and not direct else ():
+        for index in () if direct else _indices(task):
             _convert(
                 gpu,
                 result.matrix(task.batch, index),
@@ -106,15 +109,12 @@ def _compute(
 ) -> None:  # fmt: skip
     """Fill `result`, whose matrices are each dense in the plan's order."""
     task, planned = plan.task, plan.recording.operands
-    for index in np.ndindex(task.batch) if result.array.size else ():
+    for index in _indices(task):
         c = final = result.matrix(task.batch, index)
         if final.offset or final.array.dtype != task.work:
             c = View(gpu.allocate(planned[-1]), planned[-1])
         if plan.recording.calls and not (scaling and scaling.alpha == 0):
-            a, b = (
-                _input(gpu, plan, i, x.matrix(task.batch, index), index)
-                for i, x in enumerate(inputs)
-            )
+            a, b = _input(gpu, plan, 0, inputs[0], index), _input(gpu, plan, 1, inputs[1], index)
             plan.launch(a.buffer, b.buffer, c.buffer)
         else:
             _each_element(gpu, "fill", c, task.semiring.zero(task.work), c.buffer)
@@ -129,9 +129,14 @@ def _compute(
             _convert(gpu, c, final)
 
 
+def _indices(task: Task) -> Iterable[Shape]:
+    return () if 0 in task.shape else itertools.product(*map(range, task.batch))
+
+
 def _input(gpu: Device, plan: Plan, number: int, x: View, index: Shape) -> View:
     """One matrix as the kernel reads it."""
     task, planned = plan.task, plan.recording.operands[number]
+    x = x.matrix(task.batch, index)
     if plan.copies[number] or x.offset:
         x, given = View(gpu.allocate(planned), planned), x
         _convert(gpu, given, x, task.semiring)
@@ -195,24 +200,23 @@ def _convert(gpu: Device, origin: View, target: View, semiring: Semiring = PLUS_
 
 
 def _queue_of(arrays: list[DeviceArray], device: DeviceName) -> cl.CommandQueue:
-    queue = next((x.queue for x in arrays if x.queue is not None), None)
-    if queue is None:
+    queues = [x.queue for x in arrays if x.queue is not None]
+    if not queues:
         raise ValueError("the device arrays have no queue. Give one a queue with .with_queue()")
-    context = queue.context
-    if any(x.context != context for x in arrays):
-        raise ValueError("the device arrays belong to different OpenCL contexts")
+    queue = queues[0]
+    for x in arrays:
+        if x.queue is not queue and x.context != queue.context:
+            raise ValueError("the device arrays belong to different OpenCL contexts")
+        if not x.dtype.isnative:
+            raise TypeError("a device array must have this machine's byte order")
     if device is not None and find_device(device) != queue.device:
         raise ValueError(f"the arrays are on {name_of(queue.device)}, not on the device asked for")
-    if not all(x.dtype.isnative for x in arrays):
-        raise TypeError("a device array must have this machine's byte order")
     return queue
 
 
-def _on_queue(queue: cl.CommandQueue, name: str, x: ArrayLike) -> DeviceArray:
+def _upload(queue: cl.CommandQueue, name: str, x: ArrayLike) -> DeviceArray:
     from pyopencl.array import Array as DeviceArray
 
-    if isinstance(x, DeviceArray):
-        return x
     x = operands.on_host(name, x)
     order: Order = "F" if x.flags.fnc else "C"
     x = np.asarray(x, x.dtype.newbyteorder("="), order)

@@ -12,7 +12,7 @@ from labkit.core.errors import CompileError, Unsupported, Untraceable
 from labkit.core.kernel import round_up
 from labkit.core.machine import Array, Order, Shape
 from labkit.opencl import device as cl_device
-from labkit.opencl.build import check_arguments
+from labkit.opencl.build import check_arguments, compile_source
 from labkit.opencl.device import Device
 from labkit.opencl.source import Source
 from labkit.tracing import decode
@@ -100,19 +100,17 @@ class TracingDevice:
             raise TooLong
 
     def _compile(self, source: Source, function: str) -> Instrumented:
+        build = partial(compile_source, self.real.queue.context, self.real.queue.device)
         try:
             program = instrument(source, function, bool(self.real.info.double_fp_config))
             try:
-                self._build(Source(source.name, program.text), "lk_traced")
+                build(Source(source.name, program.text))
             except CompileError as error:
                 raise Untraceable("this statement", error.line) from error
         except Untraceable:
-            self._build(source, function)  # a plain mistake is the compiler's to explain
+            build(source)  # a plain mistake is the compiler's to explain
             raise
         return program
-
-    def _build(self, source: Source, function: str) -> None:
-        self.real.build(cl_device.Launch(source, function, (1,), ((1,),)))
 
     def _add_locals(self, program: Instrumented, table: np.ndarray) -> list[int]:
         first = len(self.trace.arrays)

@@ -103,3 +103,18 @@ def test_out_may_be_a_sub_buffer_of_an_operand(to_device):
     a = to_device(X)
     out = cl.array.Array(a.queue, a.shape, a.dtype, data=a.base_data.get_sub_region(0, a.nbytes))
     assert (lk.matmul(a, a, out=out, kernel="cl.naive").get() == X @ X).all()
+
+
+def test_a_call_waits_for_work_on_another_queue(to_device):
+    a = to_device(X)
+    lk.matmul(a, a).finish()
+    other, gate = cl.CommandQueue(a.context), cl.UserEvent(a.context)
+    b = cl.array.empty(other, X.shape, X.dtype)
+    b.add_event(cl.enqueue_copy(other, b.data, a.data, wait_for=[gate]))
+    result = lk.matmul(a, b)
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    other.flush()
+    assert (result.get() == X @ X).all()
+    b = b.with_queue(a.queue)
+    del other  # b still holds an event of it
+    assert (lk.matmul(b, a).get() == X @ X).all()

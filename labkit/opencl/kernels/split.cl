@@ -2,30 +2,41 @@
 // A "line" is a row of A or a column of B. Its element k is at line * line_stride + k * k_stride.
 #include "shift.h"
 
-// The largest finite size in each line, as bits: positive floats sort as their bits do.
+// The next kernels find the largest finite size in each line, as bits: positive floats sort as
+// their bits do. Neighbouring items read neighbouring elements, whichever way the lines run.
+int size_bits(float x)
+{
+    return fabs(x) < INFINITY ? as_int(fabs(x)) : 0;
+}
+
+// One work-group takes each row.
+kernel void measure_rows(int K, global const float *in, global int *largest)
+{
+    local int in_row;
+    int line = get_global_id(1), item = get_local_id(0), most = 0;
+    if (item == 0) in_row = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    #pragma unroll 8
+    for (int k = item; k < K; k += ITEMS) most = max(most, size_bits(in[line * K + k]));
+    atomic_max(&in_row, most);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (item == 0) largest[line] = in_row;
+}
+
 kernel void clear(int lines, global int *largest)
 {
     if (get_global_id(0) < lines) largest[get_global_id(0)] = 0;
 }
 
-kernel void measure(int lines, int K, int line_stride, int k_stride,
-                    global const float *in, global int *largest)
+// Many groups share a column, so `largest` has to be cleared first.
+kernel void measure_columns(int lines, int K, global const float *in, global int *largest)
 {
-    // Neighbouring items read neighbouring elements, whichever way the lines run.
-    int x = get_global_id(0), y = get_global_id(1);
-    int line = k_stride == 1 ? y : x;
-    int first = k_stride == 1 ? x / 32 * (32 * SHARE) + x % 32 : y * SHARE;
-    int step = k_stride == 1 ? 32 : 1;
+    int line = get_global_id(0), first = get_global_id(1) * SHARE, most = 0;
     if (line >= lines || first >= K) return;
-
-    float most = 0;
     #pragma unroll 8
-    for (int i = 0; i < SHARE; i++) {
-        int k = first + i * step;
-        float size = k < K ? fabs(in[line * line_stride + k * k_stride]) : 0;
-        if (size < INFINITY) most = fmax(most, size);
-    }
-    atomic_max(largest + line, as_int(most));
+    for (int k = first; k < first + SHARE; k++)
+        most = max(most, k < K ? size_bits(in[k * lines + line]) : 0);
+    atomic_max(largest + line, most);
 }
 
 // Each item makes what one lane of a warp holds of a 16 × 16 fragment: eight high halves and
