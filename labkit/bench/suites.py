@@ -87,7 +87,7 @@ def _opencl(gpu: bool) -> Iterator[Job]:
         seconds = 3 + n / 400 if gpu else 3 + (n / 256) ** 3
         yield [*rungs, *peers], Case(n, n, n, threads=cores, group="ladder"), seconds
     if gpu:
-        top = [rung for rung in LADDER if rung is TOP[-1] or rung.tensor_cores]
+        top = [rung for rung in LADDER if rung in TOP[1:] or rung.tensor_cores]
         for n in (3001, 4000, 4097, 8192):
             yield [*top, *peers], Case(n, n, n, threads=cores, group="top"), n / 400
         yield TOP[-1:], Case(4096, 4096, 4096, semiring="min_plus", threads=cores, group="top"), 3

@@ -54,7 +54,8 @@ def check(
         _size(budget.size)
     spec = find_spec(spec)
     if rung.by_learner:  # it computes whatever the spec says, under none of a product's rules
-        rung = replace(rung, operation=PRODUCT._replace(is_product=False))
+        names = (*"ABDEFGH"[: len(spec.shapes(*(chosen or SIZES)[0]))], "C")
+        rung = replace(rung, operation=PRODUCT._replace(names=names, is_product=False))
     elif spec.semiring is None:
         raise Unsupported(f"{rung.name} multiplies matrices, which this spec does not")
     trial = _Trial(rung, spec, device, rung.check_params(params))
@@ -229,9 +230,8 @@ class _Trial:
         except CompileError as error:
             return Report(self.rung.name, "compile", str(error), error.line)
         except Unsupported as error:
-            return Report(
-                self.rung.name, "compile", f"{self.rung.name} cannot be launched: {error}"
-            )
+            why = str(error).removeprefix(f"{self.rung.name}: ")
+            return Report(self.rung.name, "compile", f"{self.rung.name} cannot be launched: {why}")
         except Exception as error:
             if self.rung.backend == "opencl":  # their grid function
                 return Report(self.rung.name, "exception", f"{type(error).__name__}: {error}")

@@ -89,6 +89,7 @@ class Kernel:
     compiled: bool = True
     threaded: bool = False
     tensor_cores: bool = False
+    repeatable: bool = True  #: its launch does the same for the same layouts, so plans can be kept
     untraceable: str = ""  #: why it cannot be traced, if it cannot
     #: It may be wrong. So it gets copies of its inputs, and is examined in another process.
     by_learner: bool = False

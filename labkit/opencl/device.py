@@ -136,7 +136,8 @@ class Device(Recorder[Launch]):
         return buffer
 
     def download(self, array: Buffer, out: np.ndarray) -> np.ndarray:
-        self._copy(out, array)
+        if out.size:
+            self._copy(out, array)
         return out
 
     def transpose(self, array: Buffer) -> Buffer:

@@ -46,7 +46,10 @@ def from_opencl(
             device.launch(program, "", (*items, 1, 1)[:rank], (*group, 1, 1)[:rank], sizes + arrays)
 
     idea = "a learner's kernel"
-    return Kernel(name, idea, "opencl", launch, lambda: text, dtypes=("float32",), by_learner=True)
+    return Kernel(
+        name, idea, "opencl", launch, lambda: text, dtypes=("float32",), by_learner=True,
+        repeatable=grid is None,  # a grid function may read a notebook's variables
+    )  # fmt: skip
 
 
 def _sizes(name: str, given: int | Sequence[int], least: int = 1) -> tuple[int, ...]:

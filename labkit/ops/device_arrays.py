@@ -79,7 +79,8 @@ def gemm(
         addend = _view(z, task.with_both_axes(operands.broadcast(_array(z), task.shape)))
 
     if out is None:
-        result = _new(gpu, plan, (scaling or task).result)
+        # pyopencl's own operations need it to be row-major.
+        result = _new(gpu, plan, (scaling or task).result, "C")
         _compute(gpu, plan, inputs, result, scaling, addend)
         strides = task.without_added_axes(result.array.strides)
         out = DeviceArray(
@@ -88,7 +89,7 @@ def gemm(
     else:
         final = _view(out, task.with_both_axes(_array(out)))
         direct = plan.writes_out and not (scaling or _may_share(out, x) or _may_share(out, y))
-        result = final if direct else _new(gpu, plan, (scaling or task).result)
+        result = final if direct else _new(gpu, plan, (scaling or task).result, plan.order)
         _compute(gpu, plan, inputs, result, scaling, addend)
         for index in () if direct else _indices(task):
             _convert(
@@ -107,13 +108,14 @@ def _compute(
     gpu: Device, plan: Plan, inputs: list[View], result: View, scaling: Scaling | None,
     addend: View | None,
 ) -> None:  # fmt: skip
-    """Fill `result`, whose matrices are each dense in the plan's order."""
+    """Fill `result`, whose matrices are each dense, and row-major or in the plan's order."""
     task, planned = plan.task, plan.recording.operands
     for index in _indices(task):
         c = final = result.matrix(task.batch, index)
-        if final.offset or final.array.dtype != task.work:
+        in_order = plan.order == "C" or final.array.is_dense("F")
+        if final.offset or final.array.dtype != task.work or not in_order:
             c = View(gpu.allocate(planned[-1]), planned[-1])
-        if plan.recording.calls and not (scaling and scaling.alpha == 0):
+        if not (plan.is_empty or (scaling and scaling.alpha == 0)):
             a, b = _input(gpu, plan, 0, inputs[0], index), _input(gpu, plan, 1, inputs[1], index)
             plan.launch(a.buffer, b.buffer, c.buffer)
         else:
@@ -150,10 +152,10 @@ def _input(gpu: Device, plan: Plan, number: int, x: View, index: Shape) -> View:
     return x
 
 
-def _new(gpu: Device, plan: Plan, dtype: np.dtype) -> View:
+def _new(gpu: Device, plan: Plan, dtype: np.dtype, order: Order) -> View:
     result = plan.result
-    if dtype != result.dtype or plan.task.batch:
-        result = gpu.check_room(Array.dense(result.name, result.shape, dtype, plan.order))
+    if dtype != result.dtype or order != plan.order or plan.task.batch:
+        result = gpu.check_room(Array.dense(result.name, result.shape, dtype, order))
     return View(gpu.allocate(result), result)
 
 

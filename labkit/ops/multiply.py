@@ -1,5 +1,7 @@
 """`matmul` and `gemm`."""
 
+from typing import cast
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -57,17 +59,17 @@ def gemm(
     `c` is left as it is. Give out=c to update it in place. The rest is as in `matmul`.
     """
     alpha, beta = operands.factor("alpha", alpha), operands.factor("beta", beta)
-    if any(map(on_device, (a, b, c, out))):
+    if any(map(on_device, (a, b, out))) or (on_device(c) and (alpha, beta) != (1, 0)):
         return device_arrays.gemm(
             a, b, c, alpha, beta, out, kernel, PLUS_TIMES, threads, device, params
         )
-    a, b, c = on_host("a", a), on_host("b", b), None if c is None else on_host("c", c)
+    a, b, c = on_host("a", a), on_host("b", b), c if c is None or on_device(c) else on_host("c", c)
     target = None if out is None else layout_of(operands.writable(out))
     plan = plan_for(
         kernel, (layout_of(a), layout_of(b)), target, PLUS_TIMES, threads, device, params
     )
     task = plan.task
-    scaling = operands.describe_scaling(task, c, out, alpha, beta)
+    scaling = operands.describe_scaling(task, cast(np.ndarray | None, c), out, alpha, beta)
     if scaling is None:
         return plan.run((a, b), out)
 

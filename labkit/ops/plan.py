@@ -59,7 +59,7 @@ def plan_for(
     if plan and plan.cores and plan.cores != hardware.default_threads():
         _plan.cache_clear()
         plan = None
-    return plan or _plan.__wrapped__(*key, **params)
+    return plan if plan and plan.kernel.repeatable else _plan.__wrapped__(*key, **params)
 
 
 @lru_cache(maxsize=1024, typed=True)
@@ -127,12 +127,14 @@ class Plan:
         machine.semiring = task.semiring.transposed() if self.swapped else task.semiring
 
         *names, result_name = kernel.operation.names
-        given = [replace(x, name=name) for x, name in zip(task.inputs, names, strict=False)]
+        given = [replace(x, name=name) for x, name in zip(task.inputs, names, strict=True)]
         #: For each input, the copy that the kernel needs of it. None if it reads the input itself.
         self.copies = [self._copy_of(*pair) for pair in zip(given, aligned, strict=True)]
         shape = task.with_both_axes(Array.dense("", task.shape, task.work)).shape
         #: The result as the kernel writes it: in the working type, and with both axes.
         self.result = Array.dense(result_name, shape, task.work, self.order)
+        #: A product with no terms or no result, for which nothing is launched.
+        self.is_empty = kernel.operation.is_product and 0 in (*task.sizes, *task.batch)
         self.writes_out = bool(
             out
             and out.dtype == task.work == task.result
@@ -230,7 +232,7 @@ class Plan:
             arrays = stacks if whole else [operands.last_axes(x, 2) for x in stacks]
         self.recording: Recording = Recording(tuple(arrays))
         self.settings, self.work = asked, 0.0
-        if not (self.result.size and all(x.size for x in inputs)):
+        if self.is_empty:
             return
         if isinstance(machine, Device):
             for x in arrays:
@@ -270,7 +272,7 @@ class Plan:
     @cached_property
     def _on_host_arrays(self) -> Callable[..., object]:
         """The launch, inside whichever of the steps below it needs."""
-        if not self.recording.calls:
+        if self.is_empty:
             return self._fill
         step = self.launch if isinstance(self.machine, Host) else self._with_transfers
         return partial(self._for_each_product, step) if self.task.batch else step
@@ -298,6 +300,8 @@ def apply(
     kernel: Kernel, inputs: Sequence[np.ndarray], out: np.ndarray, device: Place, **params: object
 ) -> np.ndarray:
     """Run a kernel that is no product."""
+    if not out.size:
+        return out
     layouts = tuple(map(layout_of, inputs))
     return plan_for(kernel, layouts, layout_of(out), device=device, params=params).run(inputs, out)
 

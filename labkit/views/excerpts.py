@@ -30,7 +30,8 @@ class Part(NamedTuple):
 
 def excerpt(kernel: Kernel, is_c: bool, functions: Sequence[str]) -> str:
     """These functions, or with none the whole source. Each file comes with its own values."""
-    shown, known = [], []
+    shown: list[str] = []
+    known: list[str] = []
     for text, before in _files(kernel):
         if functions:
             parts = list(_c_parts(text) if is_c else _python_parts(text))
@@ -79,7 +80,8 @@ def _files(kernel: Kernel) -> Iterator[tuple[str, list[Part]]]:
             yield variants[file].text() if file in variants else read_file(file), []
         else:
             source = sources.get(file) or opencl.Source(file, read_file(file), built_in=True)
-            yield source.body(), [_definition(text.rstrip()) for text in source.definitions()]
+            text = re.sub(r"\n{3,}", "\n\n", source.body())  # where an #include was
+            yield text, [_definition(x.rstrip()) for x in source.definitions()]
 
 
 def _definition(text: str) -> Part:

@@ -78,6 +78,25 @@ def test_other_specifications():
     )
 
 
+def test_a_spec_may_have_empty_arrays_and_more_inputs():
+    def differences(a, c):
+        for i in range(len(c)):
+            c[i] = a[i + 1] - a[i]
+
+    def joined(a, b, d, c):
+        c[:] = np.concatenate([a, b, d])
+
+    assert lk.check(differences, lk.Spec(np.diff, lambda m, n, k: [(m,)])).ok
+    spec = lk.Spec(lambda *x: np.concatenate(x), lambda m, n, k: [(m,), (n - 1,), (k,)])
+    assert lk.check(joined, spec).ok
+
+
+def test_a_grid_that_rounds_down_to_nothing(device):
+    source = unusual.OPENCL["naive"].source
+    kernel = lk.from_opencl(source, local=(8, 8), grid=lambda m, n: (n // 8 * 8, m // 8 * 8))
+    assert lk.check(kernel).problem == "unwritten"
+
+
 def test_sizes_can_be_narrowed():
     kernel = broken.PYTHON["drops_the_last_tile_of_k"].kernel
     assert lk.check(kernel, sizes=[(3, 5, 16), (2, 2, 8)]).ok

@@ -208,6 +208,19 @@ def test_device_views_out_and_gemm(to_device, rng):
         lk.matmul(da, to_device(b), semiring="min_plus")
 
 
+@pytest.mark.parametrize("stack", [(), (2,)])
+def test_a_device_result_is_row_major(stack, to_device, rng):
+    a, b = small(rng, (*stack, 4, 3)), small(rng, (5, 4))
+    columns = to_device(a).transpose((0, 2, 1) if stack else (1, 0))
+    for result in (lk.matmul(columns, to_device(b).T), lk.gemm(columns, b.T, alpha=-1) * -1):
+        assert result.flags.c_contiguous
+        np.testing.assert_array_equal(result.get(), a.mT @ b.T)
+
+
+def test_a_device_array_that_is_not_read_does_not_move_the_work(to_device):
+    assert lk.gemm(X, X, to_device(X), kernel="cpu.naive").tolist() == [[2, 2], [2, 2]]
+
+
 def test_import_is_light():
     code = "import sys, labkit; print({'numba', 'pyopencl', 'matplotlib'} & set(sys.modules))"
     assert python(code).strip() == "set()"

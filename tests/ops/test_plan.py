@@ -1,5 +1,6 @@
 """One plan serves every call of the same layout, and every instrument."""
 
+import broken
 import numpy as np
 import pytest
 from support import RUNGS, plan_of, usable
@@ -35,6 +36,15 @@ def test_a_plan_follows_the_number_of_cores(monkeypatch, fresh_plans):
     for cores in (3, 1, 2):
         monkeypatch.setattr(hardware, "default_threads", lambda cores=cores: cores)
         assert plan_of(a, a, "cpu.threaded").recording.calls[0].arguments[-1] == cores
+
+
+def test_a_learners_grid_is_asked_for_each_call(device):
+    source = f"kernel void f{broken.HEAD} {{ C[0] = get_global_size(0); }}"
+    items = []
+    kernel = lk.from_opencl(source, local=1, grid=lambda m, n: len(items))
+    for count in (1, 2, 3):
+        items.append(count)
+        assert lk.matmul(X, X, kernel=kernel)[0, 0] == count
 
 
 @pytest.mark.parametrize(
