@@ -29,8 +29,8 @@ from labkit.ops.operands import Task
 
 #: Shape, type, strides, and whether it is aligned. A plain tuple, since every call makes several.
 Layout = tuple[Shape, np.dtype, Shape, bool]
-#: A plan for less work than this is not made again when the number of usable cores changes.
-_LITTLE_WORK = 1 << 14
+#: Counting the usable cores takes microseconds. A plan for less work than this keeps its threads.
+_LITTLE_WORK = 1 << 20
 
 
 def layout_of(x: np.ndarray) -> Layout:
@@ -163,8 +163,9 @@ class Plan:
         result = None
         if self.writes_out and out is not None:
             result = out if self._is_final else out.reshape(self.result.shape)
+            owner = out.flags.owndata  # two owners share nothing, and that is quicker to ask
             for x in inputs:
-                if np.may_share_memory(x, out):
+                if x is out if owner and x.flags.owndata else np.may_share_memory(x, out):
                     result = None
         if result is None:
             result = self._new_result()
