@@ -63,7 +63,7 @@ def _cpu() -> Iterator[Job]:
         yield against_numpy(special(4, 4, 4))
         yield against_numpy(special(96, 96, 96, out=True))
         yield against_numpy(special(1024, 1024, 1024))
-        yield ["auto"], special(1024, 1024, 1024, semiring="min_plus"), 8
+        yield ["auto"], special(1024, 1024, 1024, semiring="min_plus"), 12
         yield ["auto"], special(512, 512, 512, "int32"), 3
         yield ["auto"], special(4000, 4000, 1, "uint8", semiring="", operation="pixelwise"), 2
     # At this size a call is all overhead.

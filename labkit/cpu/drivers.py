@@ -6,6 +6,7 @@ from numba.core.dispatcher import Dispatcher
 
 from labkit.cpu.handoff import describe, native, run_job
 from labkit.cpu.kernels import Array, compiled
+from labkit.cpu.polling import poll
 
 
 def for_each(kernel: Dispatcher) -> Dispatcher:
@@ -13,6 +14,7 @@ def for_each(kernel: Dispatcher) -> Dispatcher:
 
     def each(a: Array, b: Array, c: Array, numbers: tuple[int, ...]) -> None:
         for item in range(len(c)):
+            poll()
             kernel(a[item], b[item], c[item], *numbers)
 
     return compiled(_named_after(kernel, each))

@@ -1,7 +1,7 @@
-"""How compiled code notices a stop: before it starts any loop, it looks at one flag.
+"""How compiled code notices a stop: before it starts a loop inside another, it looks at one flag.
 
-A compiler pass adds the test, so that no kernel has to spell it out, and no innermost loop
-holds it.
+A compiler pass adds the test, so that no kernel has to spell it out. It stays out of innermost
+loops, of helpers with no nested loop and of inlined helpers, where it would make slower code.
 """
 
 import ctypes
@@ -14,7 +14,7 @@ from numba.core.base import BaseContext
 from numba.core.compiler import CompilerBase, DefaultPassBuilder, StateDict
 from numba.core.compiler_machinery import FunctionPass, PassManager, register_pass
 from numba.core.typing import Signature
-from numba.core.untyped_passes import InlineInlinables
+from numba.core.untyped_passes import IRProcessing
 from numba.extending import intrinsic
 
 from labkit.core.errors import Interrupted
@@ -33,7 +33,7 @@ def stop_kernels(wait: Callable[[], object]) -> None:
 
 
 @intrinsic
-def _poll(_: object) -> tuple[Signature, Callable[..., object]]:
+def poll(_: object) -> tuple[Signature, Callable[..., object]]:
     def emit(context: BaseContext, builder: llvm.IRBuilder, *_: object) -> llvm.Value:
         module, word = builder.module, llvm.IntType(32)
         flag = module.globals.get("labkit_stop") or llvm.GlobalVariable(module, word, "labkit_stop")
@@ -54,22 +54,23 @@ class _PollBeforeLoops(FunctionPass):
 
     def run_pass(self, state: StateDict) -> bool:
         blocks = state.func_ir.blocks
-        for loop in analysis.compute_cfg_from_blocks(blocks).loops().values():
-            for block in map(blocks.get, loop.entries):
-                place = block.terminator.loc
-                poll, unused = block.scope.make_temp(place), block.scope.make_temp(place)
-                block.insert_before_terminator(
-                    ir.Assign(ir.Global("poll", _poll, place), poll, place)
-                )
-                block.insert_before_terminator(
-                    ir.Assign(ir.Expr.call(poll, [], (), place), unused, place)
-                )
+        loops = analysis.compute_cfg_from_blocks(blocks).loops().values()
+        inside = {label for loop in loops for label in loop.body}
+        for label in sorted({label for loop in loops for label in loop.entries} & inside):
+            block = blocks[label]
+            place = block.terminator.loc
+            function, unused = block.scope.make_temp(place), block.scope.make_temp(place)
+            call = ir.Expr.call(function, [], (), place)
+            block.insert_before_terminator(
+                ir.Assign(ir.Global("poll", poll, place), function, place)
+            )
+            block.insert_before_terminator(ir.Assign(call, unused, place))
         return True
 
 
 class PollingCompiler(CompilerBase):
     def define_pipelines(self) -> list[PassManager]:
         passes = DefaultPassBuilder.define_nopython_pipeline(self.state)
-        passes.add_pass_after(_PollBeforeLoops, InlineInlinables)
+        passes.add_pass_after(_PollBeforeLoops, IRProcessing)
         passes.finalize()
         return [passes]

@@ -4,6 +4,7 @@ may wait for the device."""
 from __future__ import annotations
 
 import threading
+from functools import partial
 from typing import TYPE_CHECKING
 
 from labkit.core.errors import Unsupported
@@ -20,23 +21,25 @@ _lock = threading.Lock()
 
 
 class Pool:
-    """pyopencl's pool, with a bound. What does not fit the bound is an ordinary buffer."""
+    """pyopencl's pool, with a bound on the memory that it could come to hold."""
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         from pyopencl.tools import ImmediateAllocator, MemoryPool
 
         self.queue, self.limit = queue, min(MOST_BYTES, queue.device.global_mem_size // 16)
         self.allocator = ImmediateAllocator(queue)  # a shortage shows now, and not at a launch
-        self.kept = MemoryPool(self.allocator)  # which frees what it holds when there is one
+        self.new_pool = partial(MemoryPool, self.allocator)  # which then frees what it holds
+        self.kept = self.new_pool()
 
     def allocate(self, size: int) -> cl.MemoryObjectHolder:
-        kept = self.kept
-        if kept.active_bytes + size + size // 8 > self.limit:  # it rounds sizes up, by less
-            kept.free_held()
-            return self.allocator(size)
-        buffer = kept.allocate(size)
-        if kept.managed_bytes > self.limit:
-            kept.free_held()
+        room = self.limit - size - size // 8  # it rounds sizes up, by less than that
+        if self.kept.active_bytes > room:
+            # The arrays that are alive fill it. Their memory will be freed, and a new pool starts.
+            self.kept.stop_holding()
+            self.kept = self.new_pool()
+        buffer = self.kept.allocate(size) if room >= 0 else self.allocator(size)
+        if self.kept.managed_bytes > self.limit:
+            self.kept.free_held()
         return buffer
 
 

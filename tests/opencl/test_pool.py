@@ -36,6 +36,17 @@ def test_the_pool_is_bounded(to_device, monkeypatch):
         assert pool.pool_for(a.queue).kept.managed_bytes <= 30_000
 
 
+def test_arrays_that_are_kept_do_not_end_the_reuse(to_device, monkeypatch):
+    monkeypatch.setattr(pool, "MOST_BYTES", 200_000)
+    a = to_device(X)
+    kept = [lk.matmul(a, a, kernel="cl.naive") for _ in range(10)]
+    lk.matmul(a, a, kernel="cl.naive")
+    found = pool.pool_for(a.queue)
+    assert found.kept.held_blocks == 1 and all((x.get() == X @ X).all() for x in kept)
+    kept.clear()
+    assert found.kept.managed_bytes <= 200_000
+
+
 def test_memory_is_given_back_when_the_device_is_short(to_device, monkeypatch):
     a = to_device(X)
     lk.matmul(a[:50], a, kernel="cl.naive")
@@ -45,11 +56,12 @@ def test_memory_is_given_back_when_the_device_is_short(to_device, monkeypatch):
     def no_room(size):
         raise cl.MemoryError("out of memory")
 
-    monkeypatch.setattr(found, "limit", found.kept.managed_bytes)
+    kept = found.kept
+    monkeypatch.setattr(found, "limit", kept.managed_bytes)
     monkeypatch.setattr(found, "allocator", no_room)
     with pytest.raises(lk.Unsupported, match="40,000 bytes.*too little memory"):
         lk.matmul(a, a, kernel="cl.naive")
-    assert not found.kept.held_blocks
+    assert not kept.held_blocks
 
 
 @pytest.mark.parametrize("rung", [rung for rung in RUNGS if rung.startswith("cl.")])
