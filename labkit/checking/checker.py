@@ -53,10 +53,7 @@ def check(
     if budget:
         _size(budget.size)
     spec = find_spec(spec)
-    if rung.by_learner:  # it computes whatever the spec says, under none of a product's rules
-        names = (*"ABDEFGH"[: len(spec.shapes(*(chosen or SIZES)[0]))], "C")
-        rung = replace(rung, operation=PRODUCT._replace(names=names, is_product=False))
-    elif spec.semiring is None:
+    if not rung.by_learner and spec.semiring is None:
         raise Unsupported(f"{rung.name} multiplies matrices, which this spec does not")
     trial = _Trial(rung, spec, device, rung.check_params(params))
     if not rung.by_learner:
@@ -143,9 +140,12 @@ class _Trial:
         return inputs, poison(expected.size, expected.dtype).reshape(expected.shape)
 
     def plan(self, inputs: list[np.ndarray], out: np.ndarray, for_trace: bool = False) -> Plan:
-        layouts = tuple(map(layout_of, inputs))
+        rung, layouts = self.rung, tuple(map(layout_of, inputs))
+        if rung.by_learner:  # it computes whatever the spec says, under none of a product's rules
+            names = (*"ABDEFGH"[: len(inputs)], "C")
+            rung = replace(rung, operation=PRODUCT._replace(names=names, is_product=False))
         return plan_for(
-            self.rung, layouts, layout_of(out), self.spec.semiring or PLUS_TIMES,
+            rung, layouts, layout_of(out), self.spec.semiring or PLUS_TIMES,
             device=self.device, params=self.params, for_trace=for_trace,
         )  # fmt: skip
 

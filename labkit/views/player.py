@@ -39,7 +39,9 @@ class Player(Canvas):
         if not len(events):
             return
         step = min(self.step, len(events) - 1) or len(events) // 3
-        now, ids = events[step], [trace.ids(name)[0] for name in _names(trace)][: columns // 20]
+        now, names = events[step], _names(trace)[: columns // 20]
+        # A local array has no size in a launch that does not use it.
+        ids = [max(trace.ids(name), key=lambda i: trace.arrays[i].size) for name in names]
         cells = area.subgridspec(2, len(ids), height_ratios=[1, 1.5])
         ax = figure.add_subplot(cells[0, :], frameon=False, xticks=[], yticks=[], ylim=(6.5, -0.5))
         ax.set_title(

@@ -91,6 +91,17 @@ def test_a_spec_may_have_empty_arrays_and_more_inputs():
     assert lk.check(joined, spec).ok
 
 
+def test_a_spec_may_make_its_own_inputs():
+    class Counting(lk.Spec):
+        def inputs(self, size):
+            return [np.arange(size[0], dtype="f4")]
+
+    def negative(a, c):
+        c[:] = 0 - a
+
+    assert lk.check(negative, Counting(np.negative)).ok
+
+
 def test_a_grid_that_rounds_down_to_nothing(device):
     source = unusual.OPENCL["naive"].source
     kernel = lk.from_opencl(source, local=(8, 8), grid=lambda m, n: (n // 8 * 8, m // 8 * 8))

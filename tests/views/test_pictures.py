@@ -48,6 +48,11 @@ def test_a_widget_carries_a_picture(make):
     assert "application/vnd.jupyter.widget-view+json" in data
 
 
+def test_a_picture_of_several_launches(device):
+    figure = views.stepper(lk.trace("cl.pipelined", 16, 16, 16)).still()
+    assert [ax.get_title() for ax in figure.axes[1:]] == ["A", "B", "C", "padded B", "a_tiles"]
+
+
 def test_an_error_is_shown_as_text_and_the_view_lives_on():
     view = views.explore(lambda x: {1: "<b>fine</b>"}[x], x=[1, 2])
     view.controls["x"].value = 2
