@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import labkit as lk
-from labkit.bench.results import Results, figure
+from labkit.bench.results import Results, duration, figure
 from labkit.bench.roofline import Roofline
 
 ROOT = Path(__file__).parent.parent
@@ -30,6 +30,8 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def judged(value: float, target: float, unit: str = "×", at_most: bool = False) -> str:
+    if not value:
+        return "not timed"
     met = value <= target if at_most else value >= target
     return f"{figure(value)}{unit}" if met else f"**{figure(value)}{unit}, missed**"
 
@@ -62,7 +64,7 @@ def machines() -> str:
 
 def cpu_targets() -> str:
     def one(**case: object) -> Callable[[Results], float]:
-        return lambda r: ratios(r.select(group="special", **case))[0]
+        return lambda r: next(iter(ratios(r.select(group="special", **case))), 0)
 
     def min_plus(r: Results) -> float:
         ours = r.select(group="special", n=1024)
@@ -78,10 +80,11 @@ def cpu_targets() -> str:
         ),
         ("DeepBench shapes: worst", 0.6, lambda r: min(ratios(r, group="shapes"))),
         ("10,000 of 4 × 4 float64", 3, one(batch=10_000)),
+        ("n = 96, with `out=`", 0.7, one(n=96)),
         ("int32, n = 512", 30, one(dtype="int32")),
         ("min-plus, n = 1024, to broadcasting", 15, one(semiring="min_plus")),
         ("min-plus, to our own `plus_times`", 0.45, min_plus),
-        ("quantised multiply, 16 million uint8", 5, one(semiring="pixelwise")),
+        ("quantised multiply, 16 million uint8", 5, one(operation="pixelwise")),
     ]
     columns = COLUMNS.values()
     rows = [
@@ -89,7 +92,9 @@ def cpu_targets() -> str:
         for name, least, find in targets
     ]
     slower = (1 / one(n=4, batch=1)(r) for r in columns)
-    rows.append(["time of one 4 × 4 call", "≤ 15×", *(judged(x, 15, at_most=True) for x in slower)])
+    rows.append(
+        ["time of one 4 × 4 call", "≤ 2.5×", *(judged(x, 2.5, at_most=True) for x in slower)]
+    )
     memory = [judged(r.extras["megabytes at 8192"], 128, " MB", True) for r in (EPYC, XEON)]
     rows.append(["working memory, n = 8192", "≤ 128 MB", "", memory[0], "", memory[1]])
     return table(["Speed relative to NumPy", "Target", *COLUMNS], rows)
@@ -102,6 +107,39 @@ def cpu_cases(group: str) -> str:
         for r in columns
     ]
     return table(["M×N×K", *COLUMNS], zip([c.label for c in columns[0].cases], *cells, strict=True))
+
+
+def overhead() -> str:
+    columns = {
+        f"{name}{', `out=`' * out}": results.select(group="overhead", out=out)
+        for name, results in (("EPYC", EPYC), ("Xeon", XEON))
+        for out in (False, True)
+        if results.select(group="overhead").timings
+    }
+    rows = [
+        [f"`{x}`", *(figure(1e6 * (r.find(x).seconds or 0)) for r in columns.values())]
+        for x in EPYC.select(group="overhead").kernels
+    ]
+    return table(["µs", *columns], rows)
+
+
+def whole_calls() -> str:
+    def row(kernel: str, n: int, most: float) -> list[object]:
+        timing = H100.select(n=n, semiring="plus_times").find(kernel)
+        assert timing.seconds and timing.call
+        ratio = judged(timing.call / timing.seconds, most, at_most=True)
+        return [
+            f"`{kernel}`",
+            n,
+            duration(timing.seconds),
+            duration(timing.call),
+            f"≤ {most}×",
+            ratio,
+        ]
+
+    kernels = ("cl.register", "cl.pipelined", "cl.tensor")
+    rows = [row(x, n, most) for n, most in ((4096, 1.05), (3001, 1.15)) for x in kernels]
+    return table(["Rung", "n", "Kernels", "Whole call", "Target", "Ratio"], rows)
 
 
 def scaling() -> str:
@@ -173,11 +211,14 @@ def page() -> str:
         "machines": machines(), "cpu-targets": cpu_targets(), "scaling": scaling(),
         "squares": cpu_cases("squares"), "shapes": cpu_cases("shapes"),
         "opencl-targets": opencl_targets(), "tensor": tensor(), "roofs": roofs(),
+        "overhead": overhead(), "whole-calls": whole_calls(),
         "cpu-ladder": ladder(*((name, r, n) for name, r in cpus for n in (64, 512, 2048))),
         "opencl-ladder": ladder(("H100", H100, 1024), ("H100", H100, 4096), ("PoCL", POCL, 1024)),
     }  # fmt: skip
-    pattern = r"(<!-- ([\w-]+) -->\n)\n*(?:\|.*\n)*"
-    return re.sub(pattern, lambda m: f"{m[1]}\n{tables[m[2]]}\n", PAGE.read_text(encoding="utf-8"))
+    pattern = r"(<!-- ([\w-]+) -->\n)\n*(?:\|.*\n)*\n*"
+    return re.sub(
+        pattern, lambda m: f"{m[1]}\n{tables[m[2]]}\n\n", PAGE.read_text(encoding="utf-8")
+    )
 
 
 if __name__ == "__main__":
