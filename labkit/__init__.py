@@ -13,8 +13,10 @@ with interrupts.deferred():
     from labkit.bench.results import load_results, recording
     from labkit.bench.roofline import roofline
     from labkit.bench.tuning import tune
+    from labkit.checking import rules
     from labkit.checking.budget import Budget
     from labkit.checking.checker import check
+    from labkit.checking.rules import Rule
     from labkit.checking.spec import Spec
     from labkit.classic import choose
     from labkit.core.errors import CompileError, Unsupported
@@ -33,11 +35,11 @@ with interrupts.deferred():
     from labkit.tracing.tracer import trace
 
 __all__ = [
-    "Budget", "CompileError", "NegativeCycle", "Quant", "Semiring", "Spec", "Unsupported",
+    "Budget", "CompileError", "NegativeCycle", "Quant", "Rule", "Semiring", "Spec", "Unsupported",
     "assembly", "benchmark", "check", "choose", "closure", "devices", "fixed_gemm", "from_fixed",
     "from_opencl", "gemm", "have_opencl", "interleave_4x4", "kernels", "load_results", "machine",
-    "matmul", "pixelwise_mul", "pixelwise_mul_quantized", "recording", "roofline", "to_fixed",
-    "trace", "transpose_1xw", "tune",
+    "matmul", "pixelwise_mul", "pixelwise_mul_quantized", "recording", "roofline", "rules",
+    "to_fixed", "trace", "transpose_1xw", "tune",
 ]  # fmt: skip
 
 if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):

@@ -14,6 +14,7 @@ from labkit.bench.tuning import TUNABLE, tune
 from labkit.checking.files import check_file
 from labkit.checking.spec import SPECS
 from labkit.core import storage
+from labkit.core.limits import TIMEOUT
 from labkit.core.semiring import SEMIRINGS
 from labkit.ladder import TOP, find_kernel
 from labkit.opencl.discovery import devices
@@ -84,6 +85,13 @@ def _parser() -> argparse.ArgumentParser:
     checker("files", nargs="+", type=Path, metavar="FILE")
     checker("--spec", choices=SPECS, default="plus_times", help="what they must compute")
     checker("--function", help="in a .py file (default: matmul, or else the last)")
+    checker(
+        "--timeout",
+        type=float,
+        default=TIMEOUT,
+        metavar="SECONDS",
+        help="of processor time, for one size",
+    )
     checker("--json", type=Path, metavar="FILE")
     for add in (bench, tuner, checker):
         add("--device", help="a number, or part of a name, from `labkit doctor`")
@@ -132,7 +140,7 @@ def _check(o: argparse.Namespace) -> int:
     rows: list[dict] = []
     for path in o.files:
         try:
-            row = check_file(path, o.spec, o.function, o.device).as_json()
+            row = check_file(path, o.spec, o.function, o.device, o.timeout).as_json()
         except (ValueError, TypeError, OSError) as error:  # the rest of the class still counts
             row = {
                 "ok": False,

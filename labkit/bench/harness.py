@@ -21,6 +21,7 @@ from labkit.checking.checker import check
 from labkit.core import hardware, isolation
 from labkit.core.errors import Unsupported
 from labkit.core.kernel import Kernel, Params, Size, whole_number
+from labkit.core.limits import TIMEOUT, Limits
 from labkit.core.semiring import SEMIRINGS
 from labkit.ladder import LADDER, KernelLike, find_kernel
 from labkit.opencl import discovery
@@ -167,7 +168,7 @@ def _guarded(
     while not set(learners) <= set(refused):
         rest = (entries, cases[done // len(entries) :], device, budget, refused)
         try:
-            for step in isolation.stream(_measure, *rest, timeout=isolation.TIMEOUT + budget):
+            for step in isolation.stream(_measure, *rest, limits=Limits(TIMEOUT + budget)):
                 running = step if isinstance(step, str) else running
                 done += isinstance(step, Timing)
                 yield step

@@ -11,6 +11,7 @@ from labkit.bench import harness
 from labkit.bench.results import Case, Results
 from labkit.bench.roofline import roofline
 from labkit.core import hardware, isolation
+from labkit.core.limits import Limits
 from labkit.ladder import LADDER, TOP
 from labkit.opencl.discovery import DeviceName, find_device, is_gpu
 from labkit.ops.multiply import matmul
@@ -39,7 +40,9 @@ def run_suite(name: str, device: DeviceName = None) -> Results:
         roofline(name, 4096 if gpu else 512, device=device, budget=12)
     )
     if name == "cpu":
-        results.extras["megabytes at 8192"] = isolation.call(_working_memory, 8192, timeout=300)
+        results.extras["megabytes at 8192"] = isolation.call(
+            _working_memory, 8192, limits=Limits(300)
+        )
     return results
 
 

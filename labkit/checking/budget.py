@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from labkit.core.kernel import Size
-from labkit.tracing.record import Trace
+from labkit.tracing.record import Fault, Trace
 
 _WORDS = {
     "reads_per_output": "global reads for each element of C",
@@ -32,6 +32,13 @@ class Budget:
             "bank_conflicts": trace.bank_conflicts,
         }
         return {name: counters[name]() for name in _WORDS if getattr(self, name) is not None}
+
+    def uncounted(self, trace: Trace) -> Fault | None:
+        """Work that the tracer did not see."""
+        for fault in trace.unseen[:1]:
+            said = f"{fault.message} Those accesses cannot be counted, so they meet no budget."
+            return fault._replace(problem="budget", message=said)
+        return None
 
     def exceeded(self, counts: dict[str, float]) -> bool:
         return any(count > getattr(self, name) for name, count in counts.items())

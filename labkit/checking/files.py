@@ -11,10 +11,12 @@ from pathlib import Path
 
 import cloudpickle
 
-from labkit.checking.checker import check
+from labkit.checking.checker import MEMORY, check, limits_of, stopped
 from labkit.checking.report import Report
 from labkit.core import isolation
 from labkit.core.kernel import Kernel
+from labkit.core.limits import TIMEOUT
+from labkit.core.transfer import CannotCopy
 from labkit.cpu.learner import WHOLE_FILE
 from labkit.opencl.discovery import DeviceName
 from labkit.opencl.learner import LONGEST_SOURCE, from_opencl
@@ -35,7 +37,9 @@ def opencl_with_settings(source: str, name: str, settings: str, names: dict[str,
     return from_opencl(source, name=name, **{"local": (16, 16)} | options)
 
 
-def check_file(path: Path, spec: str, function: str | None, device: DeviceName) -> Report:
+def check_file(
+    path: Path, spec: str, function: str | None, device: DeviceName, timeout: float = TIMEOUT
+) -> Report:
     """Lines in the report count from the top of the file."""
     if path.suffix.lower() not in (".py", ".cl"):
         raise ValueError("only .py and .cl files can be checked")
@@ -47,7 +51,12 @@ def check_file(path: Path, spec: str, function: str | None, device: DeviceName) 
     if path.suffix.lower() == ".cl":
         source = path.read_text(encoding="utf-8-sig", errors="replace")
         settings = ",".join(_SETTINGS.findall(source))
-        return check(opencl_with_settings(source, str(path), settings, {}), spec, device=device)
+        return check(
+            opencl_with_settings(source, str(path), settings, {}),
+            spec,
+            device=device,
+            timeout=timeout,
+        )
 
     try:
         tree = ast.parse(path.read_bytes(), str(path))
@@ -58,13 +67,14 @@ def check_file(path: Path, spec: str, function: str | None, device: DeviceName) 
     names = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
     name = function or ("matmul" if "matmul" in names or not names else names[-1])
     try:  # a file's top level is a learner's code too
-        loaded = isolation.call(_load, path.resolve(), name)
+        loaded = isolation.call(_load, path.resolve(), name, limits=limits_of(timeout, MEMORY))
     except isolation.Stopped as stop:
-        problem = "timeout" if stop.timed_out else "exception"
-        return Report(str(path), problem, f"While the file was loading, {stop}.")
+        return replace(stopped(stop, str(path)), message=f"While the file was loading, {stop}.")
+    except CannotCopy as error:
+        return Report(str(path), "exception", f"{error}.")
     if isinstance(loaded, Report):
         return loaded
-    report = check(loaded, spec, device=device)
+    report = check(loaded, spec, device=device, timeout=timeout)
     return replace(report, kernel=str(path))
 
 
@@ -73,6 +83,9 @@ def _load(path: Path, name: str) -> Callable[..., object] | Report:
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
     sys.path.insert(0, str(path.parent))
+    if b"numba" in path.read_bytes():  # with a signature, a function is compiled as it is defined
+        with isolation.compiling():
+            isolation.allow_for_numba()
     try:
         spec.loader.exec_module(module)
         for other in list(sys.modules.values()):  # their own helpers, which no one else can import

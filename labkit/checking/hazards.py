@@ -3,14 +3,17 @@
 import numpy as np
 
 from labkit.tracing.analysis import run_starts
-from labkit.tracing.record import Fault, Trace
+from labkit.tracing.record import Cell, Fault, Trace
 
 
 def modified_input(trace: Trace) -> Fault | None:
-    inputs = [i for i, memory in enumerate(trace.arrays) if memory.name in ("A", "B")]
-    for step in np.flatnonzero(trace.events["write"] & np.isin(trace.events["array"], inputs))[:1]:
-        what = f"It writes {_element(trace, step)}. The inputs are the caller's: write only to C."
-        return _fault(trace, "modified_input", step, what)
+    result = trace.ids("C")[0]  # the inputs come before it
+    for step in np.flatnonzero(trace.events["write"] & (trace.events["array"] < result))[:1]:
+        what = (
+            f"It writes {_element(trace, step)}. The inputs are the caller's: write only to "
+            f"{trace.arrays[result].label}."
+        )
+        return trace.fault_at(step, "modified_input", what)
     return None
 
 
@@ -37,7 +40,7 @@ def race(trace: Trace) -> Fault | None:
                 f"{trace.events['line'][first]}, {_who(trace, second)} {verbs[1]} it on line "
                 f"{trace.events['line'][second]}, {cure}. The result depends on which is first."
             )
-            return _fault(trace, "race", first if verbs == ["writes", "reads"] else second, what)
+            return trace.fault_at(first if verbs == ["writes", "reads"] else second, "race", what)
     return None
 
 
@@ -48,28 +51,40 @@ def uninitialized(trace: Trace) -> Fault | None:
     firsts = steps[np.unique(_cells(trace, trace.events[steps]), return_index=True)[1]]
     for step in np.sort(firsts[~trace.events["write"][firsts]])[:1]:
         what = f"It reads {_element(trace, step)} before anything has written it."
-        if trace.arrays[trace.events["array"][step]].name == "C":
-            what += " C does not start at zero: it holds whatever was in that memory."
-        return _fault(trace, "uninitialized", step, what)
+        if (memory := trace.arrays[trace.events["array"][step]]).name == "C":
+            what += f" {memory.label} does not start at zero: it holds whatever was in that memory."
+        return trace.fault_at(step, "uninitialized", what)
     return None
+
+
+def written_cells(trace: Trace) -> np.ndarray:
+    """The places in the result that were written."""
+    events = trace.accesses("C")
+    return np.unique(events["index"][events["write"]])
 
 
 def unwritten(trace: Trace) -> Fault | None:
     memory = trace.arrays[trace.ids("C")[0]]
     writes = np.flatnonzero(trace.events["write"] & (trace.events["array"] == trace.ids("C")[0]))
-    missing = np.setdiff1d(np.arange(memory.size), trace.events["index"][writes])
+    missing = np.setdiff1d(np.arange(memory.size), written_cells(trace))
     if not missing.size:
         return None
+    name, cell = memory.label, Cell(trace.ids("C")[0], int(missing[0]))
     if not writes.size:
-        what = "It never writes to C."
+        what = f"It never writes to {name}."
         if not trace.launches or not trace.launches[0].grid:
-            what += " Store into it, as in `c[i, j] = ...`: `c = ...` and `return` change nothing."
+            what += (
+                f" Store into it, as in `{name}[i, j] = ...`: `{name} = ...` and `return` change "
+                "nothing."
+            )
         return Fault("unwritten", what)
+    nearest = writes[np.abs(trace.events["index"][writes] - cell.element).argmin()]
     what = (
-        f"{missing.size} of C's {memory.size} elements are never written, starting with "
-        f"{memory.element(int(missing[0]))}. Do the loops or the grid cover every row and column?"
+        f"This line writes {_element(trace, nearest)}, but nothing writes {trace.element(cell)}. "
+        f"Elements never written: {missing.size} of {memory.size}. Do the loops or the grid cover "
+        "every row and column?"
     )
-    return _fault(trace, "unwritten", writes[-1], what)
+    return trace.fault_at(nearest, "unwritten", what)._replace(cells=(cell,))
 
 
 def _clash(
@@ -105,8 +120,7 @@ def _cells(trace: Trace, events: np.ndarray) -> np.ndarray:
 
 
 def _element(trace: Trace, step: int) -> str:
-    event = trace.events[step]
-    return trace.arrays[event["array"]].element(int(event["index"]))
+    return trace.element(trace.cell(step))
 
 
 def _who(trace: Trace, step: int, capital: bool = False) -> str:
@@ -115,8 +129,3 @@ def _who(trace: Trace, step: int, capital: bool = False) -> str:
     who = launch.who(int(event["group"]), int(event["worker"]))
     who = who if launch.grid else who.replace("worker", "iteration")
     return who[0].upper() + who[1:] if capital else who
-
-
-def _fault(trace: Trace, problem: str, step: int, message: str) -> Fault:
-    event = trace.events[step]
-    return Fault(problem, message, int(event["source"]), int(event["line"]), int(step))

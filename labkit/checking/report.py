@@ -1,11 +1,12 @@
 """The verdict on a kernel."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
 from labkit.core.kernel import Size
-from labkit.tracing.record import Trace
+from labkit.tracing.record import Cell, Fault, Trace
 
 HEADLINES = {
     "compile": "does not compile",
@@ -16,9 +17,11 @@ HEADLINES = {
     "race": "has a race",
     "timeout": "does not end",
     "uninitialized": "reads memory that nothing wrote",
-    "unwritten": "leaves part of C unwritten",
+    "unwritten": "leaves part of its result unwritten",
     "wrong_value": "gives a wrong result",
-    "budget": "is right, but over its budget",
+    "memory": "takes too much memory",
+    "rule": "is right, but breaks a rule of the exercise",
+    "budget": "is right, but not within its budget",
 }
 
 
@@ -35,7 +38,20 @@ class Report:
     got: np.ndarray | None = None
     expected: np.ndarray | None = None
     counts: dict[str, float] = field(default_factory=dict)  #: what the budget asked to be counted
-    todo: str = ""  #: from a `// TODO:` comment that is still in a failing OpenCL source
+    todo: str = ""  #: from the `// TODO:` comment of an OpenCL source that does nothing yet
+    source: int = 0  #: which of the trace's sources `line` is in
+    cells: tuple[Cell, ...] = ()  #: of the trace's arrays, which the message is about
+
+    def showing(self, fault: Fault, trace: Trace | None) -> Self:
+        """The same report, about this fault."""
+        code = trace.code(fault.source, fault.line) if trace is not None else ""
+        return replace(self, **fault._asdict(), code=code, trace=trace)
+
+    def require(self) -> Self:
+        """For a test or a marking script: raises AssertionError unless the kernel passed."""
+        if not self.ok:
+            raise AssertionError(str(self))
+        return self
 
     @property
     def ok(self) -> bool:
@@ -47,20 +63,18 @@ class Report:
     @property
     def unfinished(self) -> bool:
         """Whether this is an exercise's stub, as yet untouched."""
-        return self.message.startswith("NotImplementedError")
+        return bool(self.todo) or self.message.startswith("NotImplementedError")
 
     def __str__(self) -> str:
         if self.problem is None:
             return f"{self.kernel} passes. {self.message}"
         if self.unfinished:
-            return f"{self.kernel} is not written yet. {self.message.partition(': ')[2]}".strip()
+            left = self.todo or self.message.partition(": ")[2]
+            return f"{self.kernel} is not written yet. {left}".strip()
         size = " with M, N, K = {}, {}, {}".format(*self.size) if self.size else ""
         where = [f"Line {self.line}: {self.code}".rstrip(": ")] if self.line else []
         head = [f"{self.kernel} {HEADLINES[self.problem]}{size}.", *where]
-        todo = (
-            [f"{self.kernel} is not written yet. {self.todo}", "As it stands:"] if self.todo else []
-        )
-        return "\n".join([*todo, *head * (self.problem != "compile"), self.message])
+        return "\n".join([*head * (self.problem != "compile"), self.message])
 
     __repr__ = __str__
 

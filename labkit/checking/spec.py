@@ -1,6 +1,6 @@
-"""What a kernel is supposed to compute, and on which sizes it is tried."""
+"""What a kernel is supposed to compute, and the inputs that it is tried on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,15 +9,7 @@ import numpy as np
 from labkit.core.kernel import Size
 from labkit.core.machine import Shape
 from labkit.core.reference import semiring_product
-from labkit.core.semiring import SEMIRINGS
-
-#: (m, n, k), smallest first: square and not, ragged, and longer than a tile along each axis.
-SIZES = (
-    (1, 1, 1), (2, 2, 2), (2, 3, 4), (5, 3, 2), (7, 9, 5), (3, 2, 37), (131, 2, 3), (2, 133, 3),
-    (16, 16, 16), (17, 19, 35),
-)  # fmt: skip
-#: Too large to trace quickly. Compiled kernels run on these as they are.
-LARGE_SIZES = ((64, 64, 64), (70, 131, 67), (133, 66, 259))
+from labkit.core.semiring import SEMIRINGS, Semiring
 
 
 @dataclass(frozen=True)
@@ -31,7 +23,7 @@ class Spec:
     reference: Callable[..., np.ndarray]
     shapes: Callable[[int, int, int], Sequence[Shape]] = lambda m, n, k: ((m, k), (k, n))
     dtype: str = "float32"
-    #: The built-in semiring that it multiplies in, which lets the checker recognise usual mistakes.
+    #: The built-in semiring that it multiplies in, which lets a report speak of terms.
     semiring: str | None = None
 
     def inputs(self, size: Size) -> list[np.ndarray]:
@@ -51,7 +43,71 @@ class Spec:
     def expected(self, inputs: list[np.ndarray]) -> np.ndarray:
         wide = [x.astype(np.float64) if x.dtype.kind == "f" else x.copy() for x in inputs]
         result = np.asarray(self.reference(*wide))
-        return result.astype(self.dtype) if result.dtype == np.float64 else result
+        return result.astype(self.dtype) if self.semiring or result.dtype == np.float64 else result
+
+    @property
+    def ring(self) -> Semiring | None:
+        return SEMIRINGS[self.semiring] if self.semiring else None
+
+    def corners(self, size: Size) -> Iterator[tuple[str, list[np.ndarray]]]:
+        """Inputs that random ones never are, each with words for it.
+
+        A subclass that makes its own inputs has none, since only it knows what is allowed.
+        """
+        if type(self).inputs is not Spec.inputs:
+            return
+        inputs, rng, ring = self.inputs(size), np.random.default_rng(size), self.ring
+        zero = ring.zero(np.dtype(self.dtype)) if ring else 0
+        some = [np.where(rng.random(x.shape) < 0.4, zero, x) for x in inputs]
+        corners = {
+            f"some inputs equal to {zero:g}": some,
+            f"all inputs equal to {zero:g}": [np.full_like(x, zero) for x in inputs],
+        }
+        if np.dtype(self.dtype).kind == "f":
+            # A min or a max is exact for any number. A product must not overflow, even in float16.
+            large = 1e30 if ring and ring.ordered else 1024
+            corners["large positive inputs"] = [large * abs(x) for x in inputs]
+            corners["large negative inputs"] = [-large * abs(x) for x in inputs]
+        elif self.semiring != "or_and":
+            ends = np.array([np.iinfo(self.dtype).min, np.iinfo(self.dtype).max], self.dtype)
+            corners["the ends of the type"] = [rng.choice(ends, x.shape) for x in inputs]
+            corners["the top of the type"] = [np.full_like(x, ends[1]) for x in inputs]
+        yield from (corner for corner in corners.items() if self._is_fair(corner[1]))
+
+    def _is_fair(self, inputs: list[np.ndarray]) -> bool:
+        """Whether the reference has one clear answer: it does not fail or overflow, and rounding
+        the inputs would not change it."""
+        with np.errstate(all="ignore"):
+            try:
+                expected = self.expected(inputs)
+            except (ArithmeticError, LookupError, ValueError):
+                return False
+            if inputs[0].dtype.kind == "f":
+                nearby = self.expected(
+                    [np.where(np.isinf(x), x, x + 16 * np.spacing(x)) for x in inputs]
+                )
+                is_finite = bool(self.ring) or np.isfinite(expected).all()
+                return bool(is_finite and not wrong_cells(nearby, expected).any())
+            try:
+                exact = np.asarray(self.reference(*(x.astype(np.float64) for x in inputs)))
+            except (TypeError, LookupError):  # it works on bits, which have no overflow
+                return True
+            return exact.shape != expected.shape or np.allclose(exact, expected, atol=1)
+
+
+def tolerance(expected: np.ndarray, terms: int = 1) -> float:
+    """How far rounding may take a result. A sum that cancels is small, but its error is not."""
+    if expected.dtype.kind != "f":
+        return 0
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=terms**0.5)
+    return 200 * float(np.finfo(expected.dtype).eps) * float(scale)
+
+
+def wrong_cells(got: np.ndarray, expected: np.ndarray, terms: int = 1) -> np.ndarray:
+    if got.dtype.kind != "f":
+        return got != expected
+    with np.errstate(all="ignore"):
+        return ~np.isclose(got, expected, rtol=0, atol=tolerance(expected, terms))
 
 
 SPECS = {

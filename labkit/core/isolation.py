@@ -1,102 +1,132 @@
 """Runs a learner's code in a process that can be stopped.
 
-This guards against mistakes: a crash, or a loop without end. It is no sandbox.
+This guards against mistakes: a crash, a loop without end, or a list that fills the memory. It is
+no sandbox.
 """
 
 import contextlib
 import faulthandler
-import io
 import linecache
-import marshal
 import os
 import pickle
+import queue
 import re
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
+import time
 import traceback
-import types
-from collections import ChainMap
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import IO, TypeVar, cast
 
-import cloudpickle
+from labkit.core import transfer
+from labkit.core.limits import Excess, Limits, Meter, end, peak_memory
 
-#: Seconds that one step may take before it counts as endless.
-TIMEOUT = 14.0
-_MOST_OUTPUT = 2000
 T = TypeVar("T")
+#: Bytes that are kept of what the process prints: the first to show, and the last for its stack.
+_HEAD, _TAIL = 2000, 20_000
+_POLL = 0.1
+#: Its input closes when this process ends, however that happens. The kernel may then be in a
+#: compiled loop, where no thread of its own process could act.
+_GUARDIAN = "import sys; sys.stdin.read(); from labkit.core.limits import end; end({})"
+#: In the other process, sends a message to this one.
+_send: Callable[[str, object], None] | None = None
 
 
 class Stopped(RuntimeError):
-    """The process crashed or ran out of time. `stack` is its (file, line)s, innermost first."""
+    """The process passed a limit or, if `excess` is None, crashed."""
 
-    def __init__(self, message: str, timed_out: bool, stack: list[tuple[str, int]]) -> None:
+    def __init__(
+        self, message: str, excess: Excess | None, stack: list[tuple[str, int]], step: object
+    ) -> None:
         super().__init__(message)
-        self.timed_out, self.stack = timed_out, stack
+        self.excess = excess
+        self.stack = stack  #: its (file, line)s, innermost first
+        self.step = step  #: what it last gave to `begin_step`
 
 
-def call(function: Callable[..., T], *args: object, timeout: float = TIMEOUT) -> T:
+def call(function: Callable[..., T], *args: object, limits: Limits) -> T:
     def once() -> Iterator[T]:
         yield function(*args)
 
-    return list(stream(once, timeout=timeout))[0]
+    return list(stream(once, limits=limits))[0]
 
 
-def stream(
-    generator: Callable[..., Iterator[T]], *args: object, timeout: float = TIMEOUT
-) -> Iterator[T]:
-    """What generator(*args) yields there. Each item must come within `timeout` seconds."""
+def stream(generator: Callable[..., Iterator[T]], *args: object, limits: Limits) -> Iterator[T]:
+    """What generator(*args) yields there. Each item begins a new step."""
     # A notebook cell is no file, so its text has to travel with the functions from it.
     cells = {name: entry for name, entry in linecache.cache.items() if entry[1:2] == (None,)}
-    job = _dumps((cells, generator, args))
-    command = [sys.executable, "-c", f"import {__name__} as i; i.serve({timeout})"]
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONUNBUFFERED": "1"}
-    with tempfile.TemporaryFile() as printed:
-        child = subprocess.Popen(
-            command, env=env, start_new_session=True,
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=printed,
-        )  # fmt: skip
-        assert child.stdin and child.stdout
-        try:
-            with child.stdin:
-                child.stdin.write(job)
-            while True:
-                kind, value = _receive(child, child.stdout, timeout)
-                if kind == "error":
-                    raise cast(Exception, value)
-                if kind != "item":
-                    break
-                yield cast(T, value)
-        finally:
-            _end(child)
-            child.stdout.close()
-            child.wait()
-        if kind == "lost":
-            printed.seek(max(0, printed.seek(0, os.SEEK_END) - 20_000))
-            raise _stopped(printed.read().decode(errors="replace"), child.returncode, timeout)
-        printed.seek(0)
-        print(printed.read(_MOST_OUTPUT).decode(errors="replace"), end="")
+    job = transfer.dumps((cells, generator, args))
+    with contextlib.closing(_Child(limits)) as child:
+        yield from cast(Iterator[T], child.run(job))
+    print(child.head.decode(errors="replace"), end="")
 
 
-def serve(timeout: float) -> None:
+# What the code in the other process may call. Elsewhere these do nothing.
+
+
+def begin_step(step: object) -> None:
+    """Start the time limit again. `step` says what is about to run."""
+    if _send:
+        _send("step", step)
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """This block has the allowance for compiling, and not that for running."""
+    _count_compilers(1)
+    try:
+        yield
+    finally:
+        _count_compilers(-1)
+
+
+@cache
+def allow_for_numba() -> None:
+    """From now on Numba's work counts as compiling, even in the middle of a kernel."""
+    from numba.core import event
+
+    class Listener(event.Listener):
+        def on_start(self, _: object) -> None:
+            _count_compilers(1)
+
+        def on_end(self, _: object) -> None:
+            _count_compilers(-1)
+
+    event.register("numba:compile", Listener())
+
+
+def _count_compilers(change: int) -> None:
+    if _send:
+        _send("compilers", change)
+
+
+def serve(memory: float | None) -> None:
     """The other end of `stream`."""
-    answers = os.fdopen(os.dup(1), "wb")
+    global _send
+    answers, lock, pid = os.fdopen(os.dup(1), "wb"), threading.Lock(), os.getpid()
     os.dup2(2, 1)  # what the kernel prints must not mix with the answers
 
     def send(kind: str, value: object) -> None:
-        answers.write(_dumps((kind, value)))
-        answers.flush()
-        # This timer needs no GIL, says where the code was stuck, and works if the parent is gone.
-        faulthandler.dump_traceback_later(timeout, exit=True)
+        if memory and peak_memory() > memory:  # too briefly for the parent to see
+            kind, value = "excess", "memory"
+        if os.getpid() == pid:  # the kernel may have forked
+            with lock:
+                answers.write(transfer.dumps((kind, value)))
+                answers.flush()
 
+    _send = send
     faulthandler.enable()
-    faulthandler.dump_traceback_later(timeout, exit=True)
+    if sys.platform != "win32":  # it needs no GIL, says where the code was, and then ends it
+        faulthandler.register(signal.SIGUSR1, chain=True)
     try:
-        cells, generator, args = pickle.load(sys.stdin.buffer)
+        cells, generator, args = _load(sys.stdin.buffer)
         linecache.cache.update(cells)
+        if "numba" in sys.modules:
+            allow_for_numba()
+        _count_compilers(-1)
         for item in generator(*args):
             send("item", item)
         send("done", None)
@@ -105,42 +135,103 @@ def serve(timeout: float) -> None:
         send("error", error)
 
 
-class _Pickler(cloudpickle.Pickler):
-    """cloudpickle may drop a function's file name, which is how its source is found."""
-
-    dispatch_table = ChainMap(
-        {types.CodeType: lambda code: (marshal.loads, (marshal.dumps(code),))},
-        cloudpickle.Pickler.dispatch_table,
-    )
-
-
-def _dumps(value: object) -> bytes:
-    _Pickler(file := io.BytesIO()).dump(value)
-    return file.getvalue()
-
-
-def _receive(child: subprocess.Popen[bytes], pipe: IO[bytes], timeout: float) -> tuple[str, object]:
-    last_resort = threading.Timer(timeout + 3, _end, [child])
-    last_resort.start()
+def _load(job: IO[bytes]) -> tuple[dict, Callable[..., Iterator[object]], tuple]:
     try:
-        return pickle.load(pipe)
-    except (EOFError, pickle.UnpicklingError):
+        return pickle.load(job)
+    except Exception as error:
+        raise transfer.CannotCopy(
+            "the kernel runs in another process, which could not load it "
+            f"({type(error).__name__}: {error})"
+        ) from None
+
+
+class _Child:
+    def __init__(self, limits: Limits) -> None:
+        self.limits, self.head, self.tail = limits, b"", b""
+        self.messages: queue.SimpleQueue[tuple[str, object]] = queue.SimpleQueue()
+        serving = f"import {__name__} as isolation; isolation.serve({limits.memory})"
+        self.process = _python(serving, subprocess.PIPE)
+        self.guardian = _python(_GUARDIAN.format(self.process.pid), subprocess.DEVNULL)
+        self.readers = [
+            threading.Thread(target=read, args=[pipe], daemon=True)
+            for read, pipe in (
+                (self._read_messages, self.process.stdout),
+                (self._read_output, self.process.stderr),
+            )
+        ]
+        for reader in self.readers:
+            reader.start()
+
+    def run(self, job: bytes) -> Iterator[object]:
+        meter, compilers, step = Meter(self.process.pid, self.limits), 1, None
+        with contextlib.suppress(BrokenPipeError), cast(IO[bytes], self.process.stdin) as pipe:
+            pipe.write(job)
+        while True:
+            kind, value = self._receive(meter)
+            meter.begin_step()
+            if kind == "item":
+                yield value
+            elif kind == "step":
+                step = value
+            elif kind == "compilers":
+                compilers += cast(int, value)
+                meter.is_compiling = compilers > 0
+            elif kind == "error":
+                raise cast(Exception, value)
+            elif kind == "excess":
+                raise self._stop(cast(Excess | None, value), step)
+            else:
+                return
+
+    def close(self) -> None:
+        end(self.process.pid)
+        self.guardian.kill()
+        self.guardian.communicate()
+        self.process.wait()
+        for reader in self.readers:
+            reader.join(1)
+
+    def _receive(self, meter: Meter) -> tuple[str, object]:
+        while True:
+            is_due = time.monotonic() - meter.read_at >= _POLL
+            if is_due and (excess := meter.excess()):
+                return "excess", excess
+            with contextlib.suppress(queue.Empty):
+                return self.messages.get(timeout=_POLL)
+
+    def _stop(self, excess: Excess | None, step: object) -> Stopped:
+        if excess and sys.platform != "win32":
+            self.process.send_signal(signal.SIGUSR1)
         with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(1)  # for its own exit status
-        return "lost", None
-    finally:
-        last_resort.cancel()
+            self.process.wait(3)  # for its stack, and its own exit status
+        end(self.process.pid)
+        status = self.process.wait()
+        self.readers[1].join(1)
+        places = re.findall(r'File "(.*)", line (\d+) in', self.tail.decode(errors="replace"))
+        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        said = self.limits.describe(excess) if excess else f"the kernel ended its process ({how})"
+        return Stopped(said, excess, [(file, int(line)) for file, line in places], step)
+
+    def _read_messages(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            try:
+                while True:
+                    self.messages.put(pickle.load(pipe))
+            except (EOFError, pickle.UnpicklingError):
+                self.messages.put(("excess", None))
+            except Exception as error:
+                self.messages.put(("error", error))
+
+    def _read_output(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            while printed := os.read(pipe.fileno(), 1 << 16):
+                self.head = (self.head + printed)[:_HEAD]
+                self.tail = (self.tail + printed)[-_TAIL:]
 
 
-def _end(child: subprocess.Popen[bytes]) -> None:
-    """The child, and anything that it started."""
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        child.kill() if sys.platform == "win32" else os.killpg(child.pid, signal.SIGKILL)
-
-
-def _stopped(printed: str, status: int, timeout: float) -> Stopped:
-    stack = [(file, int(line)) for file, line in re.findall(r'File "(.*)", line (\d+) in', printed)]
-    if "Timeout (" in printed:
-        return Stopped(f"the kernel was stopped after {timeout:.0f} seconds", True, stack)
-    how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-    return Stopped(f"the kernel ended its process ({how})", False, stack)
+def _python(code: str, output: int) -> subprocess.Popen[bytes]:
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONUNBUFFERED": "1"}
+    return subprocess.Popen(
+        [sys.executable, "-c", code], env=env, start_new_session=True,
+        stdin=subprocess.PIPE, stdout=output, stderr=output,
+    )  # fmt: skip

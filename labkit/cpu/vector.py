@@ -29,11 +29,11 @@ def splat(value: float | np.number, lanes: int) -> np.ndarray:
 
 def load(array: np.ndarray, row: int, col: int, lanes: int) -> np.ndarray:
     """array[row, col : col + lanes] in one instruction, if they lie side by side in memory."""
-    return np.array(array[row, col : col + lanes]).view(Vector)
+    return array[row, range(col, col + lanes)].view(Vector)  # a slice would hide an overrun
 
 
 def store(array: np.ndarray, row: int, col: int, vector: np.ndarray) -> None:
-    array[row, col : col + len(vector)] = vector
+    array[row, range(col, col + len(vector))] = vector
 
 
 def prefetch(array: np.ndarray, row: int, col: int) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from labkit.core import interrupts
+from labkit.core import interrupts, isolation
 from labkit.core.errors import CompileError
 from labkit.opencl.source import Source
 
@@ -57,7 +57,8 @@ def compile_source(context: cl.Context, device: cl.Device, source: Source) -> cl
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
     program = cl.Program(context, f"{source.prelude()}{source.body()}\n")
     try:
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        quiet = warnings.catch_warnings(action="ignore", category=cl.CompilerWarning)
+        with quiet, isolation.compiling():
             interrupts.in_background(partial(program.build, options, [device]))
     except cl.Error as error:
         raise _compile_error(source, str(error)) from None
@@ -91,8 +92,15 @@ def _compile_error(source: Source, log: str) -> CompileError:
     # Drivers write either "file:3:7: error: text" or "error: file:3:7: text".
     pattern = r"^(?=.*error)[^\n]*?:(\d+):\d+(?: <[^>]*>)?: (?:(?:fatal )?error: )?(.*)$"
     errors = re.findall(pattern, log, re.MULTILINE)
-    found = [(max(1, min(int(n) - before, len(lines))), text) for n, text in errors]
+    found: dict[str, int] = {}  # one mistake gives the same error wherever it has an effect
+    for n, text in errors:
+        found.setdefault(text, max(1, min(int(n) - before, len(lines))))
     if not found:
         return CompileError(f"{source.name} did not compile:\n{log}")
-    said = [f"line {n}: {text}\n    {lines[n - 1].strip()}" for n, text in found[:5]]
-    return CompileError("\n".join([f"{source.name} did not compile:", *said]), found[0][0])
+    said = [f"line {n}: {text}\n    {lines[n - 1].strip()}" for text, n in found.items()][:5]
+    if name := re.search(r"(?:undeclared identifier|unknown type name) '([A-Z][A-Z\d_]*)'", log):
+        said.append(
+            f"If {name[1]} is a macro, define it in the source, or as a keyword: {name[1]}=... "
+            "In labkit's listings, T stands for float and ZERO for 0."
+        )
+    return CompileError("\n".join([f"{source.name} did not compile:", *said]), min(found.values()))

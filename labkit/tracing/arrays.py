@@ -1,6 +1,7 @@
 """An array that reports each element that is read or written."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Protocol, cast
 
 import numpy as np
@@ -11,77 +12,133 @@ from labkit.core.machine import Shape
 #: Whatever NumPy takes between square brackets.
 Key = int | slice | tuple | np.ndarray
 _VIEWS = ("reshape", "ravel", "transpose", "swapaxes", "squeeze")
+#: These use only the shape and the type of the array that they are given.
+_LIKES = (np.empty_like, np.zeros_like, np.ones_like, np.full_like)
+#: Unless all their operands are vectors, these use each element many times.
+_PRODUCTS = {"dot", "vdot", "inner", "matmul", "vecdot", "matvec", "vecmat"}
+#: These always do.
+_LIBRARY = {"outer", "einsum", "tensordot", "kron", "convolve", "correlate", "multi_dot"}
+
+
+@dataclass(eq=False)
+class Storage:
+    """The elements behind one array and all its views.
+
+    What NumPy computes starts with no `number`. If it is only passed on, whole and once, as in
+    `c[i] += x * b[k]`, it never gets one: a compiler would keep it in registers.
+    """
+
+    contents: np.ndarray  #: flat
+    shape: Shape
+    number: int | None = None  #: position in Trace.arrays
+    origin: tuple[int, ...] = ()  #: where and by whom it was computed
+    is_used: bool = False
 
 
 class Listener(Protocol):
-    def note(self, array: int, write: bool, indices: Sequence[int] | np.ndarray) -> None: ...
+    def note(self, array: Storage, write: bool, indices: Sequence[int] | np.ndarray) -> None: ...
 
-    def note_outside(self, array: int, write: bool, index: int, key: str, shape: Shape) -> None: ...
+    def note_outside(
+        self, array: Storage, write: bool, index: int, key: str, shape: Shape
+    ) -> None: ...
+
+    def note_unseen(self, how: str) -> None: ...
+
+    def computed(self, result: object) -> object:
+        """A result of NumPy's, with each array in it made a `Recorded`."""
+
+    def update(self, array: "Recorded", change: Callable[[], object]) -> None:
+        """Carry out `array += ...`."""
+
+    def counts_from_the_end(self) -> bool:
+        """Whether the line that is running has a negative index written as such."""
 
 
 class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
-    """`index` says where each element lies in `memory`. Slicing it makes a view, and reads nothing.
+    """`index` says where each element lies in `storage`. A slice is a view, and reads nothing."""
 
-    NumPy's functions work on it too: they read all of it, and return plain arrays.
-    """
-
-    def __init__(
-        self, recorder: Listener, number: int, memory: np.ndarray, index: np.ndarray
-    ) -> None:
-        self._recorder, self._number, self._memory, self._index = recorder, number, memory, index
+    def __init__(self, listener: Listener, storage: Storage, index: np.ndarray) -> None:
+        self._listener, self._storage, self._index = listener, storage, index
         self.shape, self.ndim, self.size = index.shape, index.ndim, index.size
-        self.dtype, self.itemsize = memory.dtype, memory.itemsize
+        self.dtype, self.itemsize = storage.contents.dtype, storage.contents.itemsize
 
     def __getitem__(self, key: Key) -> object:
         index = self._locate(key, write=False)
-        if isinstance(index, np.ndarray):
-            return self._view(index)
         if index is None:
-            return np.zeros_like(self._index, self.dtype)[self._clamped(key)]
-        self._recorder.note(self._number, False, (index,))
-        return self._memory[index]
+            return np.zeros_like(self._index, self.dtype)[_clamped(key)]
+        if type(index) is not np.ndarray:
+            self._listener.note(self._storage, False, (cast(int, index),))
+            return self._storage.contents[index]
+        view = self._view(index)
+        is_copy = index.size and not np.may_share_memory(index, self._index)
+        return view.copy() if is_copy else view
 
     def __setitem__(self, key: Key, value: object) -> None:
         index = self._locate(key, write=True)
-        if index is None or (isinstance(value, Recorded) and value._is_at(self._number, index)):
+        if index is None or (type(value) is Recorded and value._is_at(self._storage, index)):
             return  # the second half of `x[...] += y`, which has already written
-        self._memory[index] = _plain(value)
-        self._recorder.note(self._number, True, index.ravel() if index.ndim else (int(index),))
+        if type(index) is np.ndarray:
+            value = _operand(value, index.shape)
+        self._listener.note(self._storage, True, ())  # what it holds now must be on record first
+        self._storage.contents[index] = _plain(value)
+        self._listener.note(self._storage, True, index.ravel() if index.ndim else (int(index),))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-        self._recorder.note(self._number, False, self._index.ravel())
-        return np.asarray(self._unrecorded(), dtype)
+        self._listener.note_unseen("gives an array to other code")
+        return np.asarray(self._read(), dtype)
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *args: object, **options: object
     ) -> object:
-        return _call(getattr(ufunc, method), args, options)
+        name = "outer" if method == "outer" else ufunc.__name__
+        if ufunc.signature and name not in _PRODUCTS:
+            self._listener.note_unseen(f"calls the compiled function {name}")
+        elif method == "__call__" and not ufunc.signature:
+            shape = np.broadcast_shapes(*(getattr(x, "shape", ()) for x in args))
+            args = tuple(_operand(x, shape) for x in args)
+        if method == "at":
+            return call(self._listener, _at, name, (ufunc, *args), {"out": args[0]})
+        return call(self._listener, getattr(ufunc, method), name, args, options)
 
     def __array_function__(
         self, function: Callable[..., np.ndarray], types: object, args: tuple, options: dict
     ) -> object:
-        if function.__name__ in _VIEWS:
+        name = function.__name__
+        if name in _VIEWS:
             return self._view(function(self._index, *args[1:], **options))
         if function in (np.shape, np.ndim, np.size):
             return function(self._index, *args[1:])
+        if function in _LIKES:
+            return self._listener.computed(function(self._unrecorded(), *args[1:], **options))
         if function is np.copyto:
             return args[0].__setitem__(..., args[1])
         if function is np.dot and len(args) == 3:
-            return _call(function, args[:2], {"out": args[2]})
-        return _call(function, args, options)
+            args, options = args[:2], {"out": args[-1]}
+        return call(self._listener, function, name, args, options)
 
     def __getattr__(self, name: str) -> object:
         if name.startswith("_"):
             raise AttributeError(name)
         if name in _VIEWS:
             return lambda *args, **options: self._view(getattr(self._index, name)(*args, **options))
-        return self._index.flags if name == "flags" else getattr(np.asarray(self), name)
+        if name in ("tolist", "tobytes", "data", "ctypes"):
+            self._listener.note_unseen(f"takes the elements out of an array with {name}")
+        elif callable(method := getattr(np.ndarray, name)):
+            return lambda *args, **kw: call(self._listener, method, name, (self, *args), kw)
+        return self._index.flags if name == "flags" else getattr(self._read(), name)
+
+    def __iadd__(self, other: object) -> "Recorded":  # type: ignore[misc]
+        self._listener.update(self, lambda: np.add(self, other, out=self))  # type: ignore[call-overload]
+        return self
 
     def __len__(self) -> int:
         return len(self._index)
 
     def __iter__(self) -> Iterator[object]:
         return (self[i] for i in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self._read())
 
     def __repr__(self) -> str:
         return repr(self._unrecorded())
@@ -91,68 +148,121 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
         return self._view(self._index.T)
 
     @property
+    def mT(self) -> "Recorded":
+        return self._view(self._index.mT)
+
+    @property
     def flat(self) -> "Recorded":
         return self._view(self._index.ravel())
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
 
     @property
     def strides(self) -> tuple[int, ...]:
         return tuple(step // self._index.itemsize * self.itemsize for step in self._index.strides)
 
+    def copy(self, order: str = "C") -> object:
+        return self._listener.computed(np.array(self._read(), order=order))  # type: ignore[call-overload]
+
     def fill(self, value: ArrayLike) -> None:
         self[()] = value
 
-    def view(self, dtype: DTypeLike) -> "Recorded":
-        return Recorded(self._recorder, self._number, self._memory.view(dtype), self._index)
+    def view(self, kind: DTypeLike) -> object:
+        if isinstance(kind, type) and issubclass(kind, np.ndarray):  # a vector, in registers
+            return self._read().view(kind)
+        self._listener.note(self._storage, False, ())
+        storage = Storage(self._storage.contents.view(kind), self.shape, self._storage.number)
+        return Recorded(self._listener, storage, self._index)
+
+    def _read(self, shape: Shape | None = None) -> np.ndarray:
+        """The elements, read once for each place in `shape` that they are broadcast to."""
+        storage, index = self._storage, self._index
+        if shape is not None and shape != index.shape and len(shape) >= index.ndim:
+            index = np.broadcast_to(index, np.broadcast_shapes(shape, index.shape))
+        if storage.number is not None or storage.is_used or index.size != storage.contents.size:
+            self._listener.note(storage, False, index.ravel())
+        storage.is_used = True
+        return self._unrecorded()
 
     def _unrecorded(self) -> np.ndarray:
-        return self._memory[self._index]
+        return self._storage.contents[self._index]
 
     def _view(self, index: np.ndarray) -> "Recorded":
-        return Recorded(self._recorder, self._number, self._memory, index)
+        return Recorded(self._listener, self._storage, index)
 
-    def _is_at(self, number: int, index: np.ndarray) -> bool:
-        return number == self._number and np.array_equal(index, self._index)
+    def _is_at(self, storage: Storage, index: np.ndarray) -> bool:
+        return storage is self._storage and np.array_equal(index, self._index)
 
     def _locate(self, key: Key, write: bool) -> np.ndarray | None:
-        """Where `key` leads, or None if it is out of bounds. A negative index counts as that:
-        Python would wrap it round, but in a kernel it is almost always a mistake."""
+        """Where `key` leads, or None if it is out of bounds. So is an index that comes out
+        negative: Python would wrap it round, but in a kernel it is almost always a mistake."""
         parts = key if type(key) is tuple else (key,)
         for part, length in zip(parts, self.shape, strict=False):
-            if isinstance(part, int | np.integer):
-                if not 0 <= part < length:
-                    self._report_outside(parts, write)
-                    return None
-            elif not isinstance(part, slice):
+            if type(part) is int or isinstance(part, np.integer):
+                inside = 0 <= part < length
+                if not inside and -length <= part < 0:
+                    inside = self._listener.counts_from_the_end()
+            elif type(part) is slice:
+                continue
+            elif type(part) is range:
+                inside = not part or (min(part) >= 0 and max(part) < length)
+            else:
                 return self._index[cast(Key, _plain(key))]
+            if not inside:
+                self._report_outside(parts, write)
+                return None
         return self._index[key]
 
     def _report_outside(self, parts: tuple, write: bool) -> None:
-        steps = (step // self._index.itemsize for step in self._index.strides)
-        first = int(self._index.flat[0]) if self.size else 0
-        whole = [int(part) if isinstance(part, int | np.integer) else None for part in parts]
-        index = first + sum((i or 0) * step for i, step in zip(whole, steps, strict=False))
-        written = ", ".join(":" if i is None else str(i) for i in whole)
-        self._recorder.note_outside(self._number, write, index, written, self.shape)
+        index, written = int(self._index.flat[0]) if self.size else 0, []
+        for part, stride in zip(parts, self._index.strides, strict=False):
+            if type(part) is range:
+                written.append(f"{part.start}:{part.stop}")
+                part = part.start if part.start < 0 else part.stop - 1
+            else:
+                written.append(str(part) if isinstance(part, int | np.integer) else ":")
+            if isinstance(part, int | np.integer):
+                index += int(part) * stride // self._index.itemsize
+        self._listener.note_outside(self._storage, write, index, ", ".join(written), self.shape)
 
-    @staticmethod
-    def _clamped(key: Key) -> tuple:
-        parts = key if type(key) is tuple else (key,)
-        return tuple(0 if isinstance(part, int | np.integer) else part for part in parts)
+
+def call(
+    listener: Listener, function: Callable[..., object], name: str, args: tuple, options: dict
+) -> object:
+    """A function of NumPy's. It reads all of its operands, and what it returns is recorded too."""
+    out = options.pop("out", None)
+    args = tuple(map(_plain, args))
+    if name in _LIBRARY or (name in _PRODUCTS and any(np.ndim(x) > 1 for x in args)):
+        listener.note_unseen(f"lets NumPy's {name} do the multiplying")
+    result = function(*args, **{key: _plain(value) for key, value in options.items()})
+    if out is None:
+        return listener.computed(result)
+    out = out[0] if isinstance(out, tuple) else out
+    out[...] = result
+    return out
+
+
+def _at(ufunc: np.ufunc, array: np.ndarray, *args: object) -> np.ndarray:
+    ufunc.at(array, *args)  # type: ignore[arg-type]
+    return array
+
+
+def _operand(value: object, shape: Shape) -> object:
+    return value._read(shape) if type(value) is Recorded else value
 
 
 def _plain(value: object) -> object:
     if type(value) is tuple or type(value) is list:
         return type(value)(map(_plain, value))
-    return np.asarray(value) if isinstance(value, Recorded) else value
+    return value._read() if type(value) is Recorded else value
 
 
-def _call(function: Callable[..., object], args: tuple, options: dict) -> object:
-    out = options.pop("out", None)
-    result = function(
-        *map(_plain, args), **{name: _plain(value) for name, value in options.items()}
+def _clamped(key: Key) -> tuple:
+    """A key that gives the same shape, and is in bounds."""
+    parts = key if type(key) is tuple else (key,)
+    return tuple(
+        [0] * len(x) if type(x) is range else 0 if isinstance(x, int | np.integer) else x
+        for x in parts
     )
-    if out is None:
-        return result
-    out = out[0] if isinstance(out, tuple) else out
-    out[...] = result
-    return out

@@ -1,6 +1,8 @@
 """Just enough of C's types to tell which expressions touch global or local memory."""
 
+import operator
 from collections import ChainMap
+from contextlib import suppress
 from typing import NamedTuple
 
 from tree_sitter import Node
@@ -9,6 +11,7 @@ from labkit.opencl.source import part, text_of
 from labkit.tracing.preprocess import CONSTANT, GLOBAL, LOCAL
 
 _SPACES = {GLOBAL: "global", LOCAL: "local", CONSTANT: "constant"}
+_FOLDS = {"*": operator.mul, "/": operator.floordiv, "<<": operator.lshift}
 _WRAPPERS = {"pointer_declarator": "*", "array_declarator": "["}
 
 
@@ -16,6 +19,7 @@ class Type(NamedTuple):
     base: str = ""  #: float4
     levels: str = ""  #: outermost first: "*" for a pointer, "[[" for a 2-D array
     space: str = "private"  #: where the values of type `base` live
+    unset: bool = False  #: a variable that was declared with no value
 
     @property
     def traced(self) -> bool:
@@ -32,6 +36,19 @@ def unwrap(node: Node) -> Node:
     while node.type == "parenthesized_expression":
         node = node.named_children[0]
     return node
+
+
+def constant(node: Node) -> int | None:
+    """The value of an expression of whole numbers alone, such as `4 * 64`."""
+    node = unwrap(node)
+    if node.type == "number_literal":
+        with suppress(ValueError):
+            return int(text_of(node).rstrip("uUlL"), 0)
+    elif node.type == "binary_expression" and (operation := _FOLDS.get(node.children[1].type)):
+        left, right = constant(part(node, "left")), constant(part(node, "right"))
+        if left and right and abs(right) < 1 << 16:
+            return operation(left, abs(right))
+    return None
 
 
 class Scopes:

@@ -7,10 +7,21 @@ import numpy as np
 from labkit.opencl.source import C_TYPES
 from labkit.tracing.analysis import WARP, run_starts
 from labkit.tracing.instrument import Instrumented
-from labkit.tracing.record import EVENT, WATCHED, Fault, Trace, Variables
+from labkit.tracing.record import (
+    ASSIGNMENT,
+    EVENT,
+    WATCHED,
+    Cell,
+    Coverage,
+    Detail,
+    Fault,
+    Place,
+    Trace,
+    Variables,
+)
 
 # These mirror recorder.cl.
-READ, WRITE, BARRIER, SUM, UNSET, PRIVATE_OUTSIDE = range(6)
+READ, WRITE, BARRIER, SET, UNSET, PRIVATE_OUTSIDE, ROUND, RETURN = range(8)
 OUTSIDE = 8
 _FIELDS = ("item", "site", "kind", "array", "size", "value", "next", "phase", "epoch", "unused")
 RECORD = np.dtype([("offset", "i8"), *((name, "i4") for name in _FIELDS)])
@@ -33,7 +44,7 @@ class Reader:
         self.group_size = math.prod(self.launch.group)
 
     def read(
-        self, log: np.ndarray, values: np.ndarray, numbers: np.ndarray, watch: bool
+        self, log: np.ndarray, values: np.ndarray, numbers: np.ndarray, detail: Detail
     ) -> np.ndarray:
         log, request = self._in_lockstep(log)
         stray = (log["kind"] & OUTSIDE > 0) & (log["array"] < 0)
@@ -65,8 +76,12 @@ class Reader:
                 events["value"][same] = values.view(dtype)[starts[same] // dtype.itemsize]
 
         self._find_faults(log, values, stray, array)
-        if watch:
+        if detail & Detail.COVERAGE:
+            self.trace.coverage.add(self._coverage(log))
+        if detail & Detail.VARIABLES:
             self._keep_sums(log, values, lanes)
+        if detail & Detail.ASSIGNMENTS:
+            self._keep_assignments(log, values)
         return events
 
     def _in_lockstep(self, log: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -97,20 +112,20 @@ class Reader:
     def _find_faults(
         self, log: np.ndarray, values: np.ndarray, stray: np.ndarray, array: np.ndarray
     ) -> None:
-        def add(problem: str, at: int, what: str) -> None:
+        def add(problem: str, at: int, what: str, *cells: Cell) -> None:
             record = log[at]
             who = self.launch.who(*divmod(int(record["item"]), self.group_size))
             line = self.program.sites[record["site"]].line
             message = f"{who[0].upper()}{who[1:]} {what}"
             self.trace.faults.append(
-                Fault(problem, message, self.source, line, int(self.steps[at]))
+                Fault(problem, message, self.source, line, int(self.steps[at]), cells)
             )
 
         for at in np.flatnonzero((log["kind"] & OUTSIDE > 0) | (log["kind"] == PRIVATE_OUTSIDE))[
             :1
         ]:
             record, memory = log[at], self.trace.arrays[array[at]]
-            verb = "writes" if record["kind"] & WRITE else "reads"
+            verb, cells = "writes" if record["kind"] & WRITE else "reads", []
             if record["kind"] == PRIVATE_OUTSIDE:
                 name = self.program.sites[record["site"]].name
                 length = values[record["value"] :][:8].view(np.int64)[0]
@@ -122,13 +137,20 @@ class Reader:
                 last = first + max(record["size"] // memory.dtype.itemsize, 1) - 1
                 shape = " × ".join(map(str, memory.shape))
                 span = f"element {first}" if first == last else f"elements {first} to {last}"
-                what = f"{verb} {span} of {memory.name}, which is {shape} and ends at {size - 1}."
+                what = f"{verb} {span} of {memory.label}, which is {shape} and ends at {size - 1}."
                 if first >= 0 and last < size:
-                    what = f"{verb} {memory.name}, which is {shape}, with an index beyond its row."
-            add("out_of_bounds", at, what)
+                    what = f"{verb} {memory.label}, which is {shape}, with an index beyond its row."
+                cells = [Cell(int(array[at]), int(first))]
+            add("out_of_bounds", at, what, *cells)
         for at in np.flatnonzero(log["kind"] == UNSET)[:1]:
-            name = self.program.sites[log["site"][at]].name
-            add("uninitialized", at, f"adds to `{name}`, which nothing has set.")
+            site = self.program.sites[log["site"][at]]
+            what = f"uses `{site.name}`, which nothing has set."
+            if site.role == "array":
+                what = (
+                    f"uses an element of `{site.name}` that it has not set. Each work-item has its "
+                    f"own `{site.name}`, since it is not declared `local`."
+                )
+            add("uninitialized", at, what)
 
         barriers = np.flatnonzero(log["kind"] == BARRIER)
         where = (
@@ -145,24 +167,62 @@ class Reader:
             present = log["item"][barriers[order[first : first + count]]]
             group = int(present[0]) // self.group_size
             absent = np.setdiff1d(np.arange(self.group_size), present % self.group_size)[0]
+            last = log[log["item"] == group * self.group_size + absent][-1:]
+            returns = [self.program.sites[x["site"]].line for x in last if x["kind"] == RETURN]
+            why = f"has left at the `return` on line {returns[0]}" if returns else "does not come"
             add(
                 "barrier",
                 barriers[order[first]],
-                f"waits at this barrier, but {self.launch.who(group, absent)} does not come. Only "
+                f"waits at this barrier, but {self.launch.who(group, absent)} {why}. Only "
                 f"{count} of the group's {self.group_size} items reach it, and all must.",
             )
+
+    def _coverage(self, log: np.ndarray) -> Coverage:
+        rounds, loops = np.full(len(self.program.sites), -1), log[log["kind"] == ROUND]
+        np.maximum.at(rounds, loops["site"], loops["offset"])
+        reached, found = np.bincount(log["site"], minlength=len(rounds)) > 0, Coverage()
+        for number, site in enumerate(self.program.sites):
+            place = Place(self.source, site.line)
+            if site.role == "access":
+                found.add(Coverage(lines={place: bool(reached[number])}))
+            elif site.role == "loop":
+                found.add(Coverage(rounds={place: int(rounds[number])}))
+        return found
 
     def _keep_sums(self, log: np.ndarray, values: np.ndarray, lanes: np.ndarray) -> None:
         """Give each of the first events the running sums of its work-item."""
         sums: dict[int, Variables] = {}
         for record, count in zip(log[self.steps < WATCHED].tolist(), lanes.tolist(), strict=False):
             index, item, site, kind, _, size, start = record[:7]
-            if kind == SUM:
-                _, name, base = self.program.sites[site]
+            if kind == SET and self.program.sites[site].role == "sum":
+                _, name, base, _ = self.program.sites[site]
                 value = values[start : start + size].view(scalar_type(base)).tolist()
                 label = name if index < 0 else f"{name}[{index}]"
                 sums[item] = sums.get(item, {}) | {label: value if len(value) > 1 else value[0]}
             self.trace.variables += [sums.get(item, {})] * count
+
+    def _keep_assignments(self, log: np.ndarray, values: np.ndarray) -> None:
+        found, positions = [], []
+        for number in np.unique(log["site"][log["kind"] == SET]):
+            site, at = self.program.sites[number], np.flatnonzero(log["site"] == number)
+            dtype = scalar_type(site.base)
+            lanes = max(1, log["size"][at[0]] // dtype.itemsize)
+            at, lane = np.repeat(at, lanes), np.tile(np.arange(lanes), len(at))
+            if site.name not in self.trace.names:
+                self.trace.names.append(site.name)
+            rows = np.zeros(len(at), ASSIGNMENT)
+            rows["step"], rows["variable"] = self.steps[at], self.trace.names.index(site.name)
+            rows["index"] = np.maximum(log["offset"][at], 0) * lanes + lane
+            with np.errstate(invalid="ignore"):
+                rows["value"] = values.view(dtype)[log["value"][at] // dtype.itemsize + lane]
+            rows["source"], rows["line"] = self.source, site.line
+            rows["launch"] = len(self.trace.launches) - 1
+            rows["group"], rows["worker"] = np.divmod(log["item"][at], self.group_size)
+            found.append(rows)
+            positions.append(at)
+        if found:
+            in_order = np.concatenate(found)[np.argsort(np.concatenate(positions), kind="stable")]
+            self.trace.assignments = np.concatenate([self.trace.assignments, in_order])
 
 
 def _run_firsts(*keys: np.ndarray) -> np.ndarray:

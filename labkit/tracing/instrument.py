@@ -22,7 +22,11 @@ from labkit.tracing.preprocess import CONSTANT, GLOBAL, KERNEL, LOCAL, preproces
 _RESTORED = {GLOBAL: "global", LOCAL: "global", CONSTANT: "global", KERNEL: ""}
 _BEFORE = Source("", "").prelude().count("\n")  # lines that compiler messages are moved back by
 _LVALUES = ("identifier", "subscript_expression", "pointer_expression", "field_expression")
+_BLOCKS = ("compound_statement", "for_statement")
 _COMPONENTS = dict(zip("xyzw", range(4), strict=True)) | {f"s{i:x}": i for i in range(16)}
+_REAL = ("float", "double")
+#: Types that have room for the poison.
+_WORDS = (*_REAL, "int", "uint", "long", "ulong", "size_t", "unsigned int")
 _VECTOR_CALL = re.compile(r"v(load|store)(a?_half)?(\d*)(_rt[enpz])?")
 
 
@@ -30,6 +34,8 @@ class Site(NamedTuple):
     line: int
     name: str = ""  #: of the private variable, where there is one
     base: str = ""  #: its type
+    #: "access", "loop" if the size may decide its rounds, "sum", or "array" for a use of one.
+    role: str = ""
 
 
 class Instrumented(NamedTuple):
@@ -37,7 +43,7 @@ class Instrumented(NamedTuple):
     function: str
     sites: list[Site]
     locals: list[Site]  #: the local arrays, numbered from 0. The arguments' numbers follow
-    parameters: list[Type]
+    parameters: dict[str, Type]
 
 
 @lru_cache(maxsize=64)
@@ -53,8 +59,8 @@ def instrument(source: Source, function: str, doubles: bool) -> Instrumented:
     function = entry_point(list(rewriter.kernels), function)
     parameters = rewriter.kernels[function]
 
-    declared, passed, arrays = ["LK_PARAMETERS"], ["&lk"], len(rewriter.locals)
-    for number, parameter in enumerate(parameters):
+    declared, passed, arrays = ["LK_PARAMETERS"], ["&lk_"], len(rewriter.locals)
+    for number, parameter in enumerate(parameters.values()):
         if parameter.levels:
             declared.append(f"int array{number}")
             passed.append(f"(global void *)((size_t)({arrays} + array{number} + 1) << LK_SHIFT)")
@@ -67,8 +73,8 @@ int lk_real_id(void) {{ return get_global_id(0); }}
 {Path(__file__).with_name("recorder.cl").read_text(encoding="utf-8")}
 {body}
 kernel void lk_traced({", ".join(declared)}) {{
-    lk_state lk;
-    if (lk_start(&lk, lk_memory, lk_values, lk_arrays, lk_log, lk_first_read, lk_status_, lk_sizes,
+    lk_state lk_;
+    if (lk_start(&lk_, lk_memory, lk_values, lk_arrays, lk_log, lk_first_read, lk_status_, lk_sizes,
                  lk_live, lk_real_id()))
         {function}({", ".join(passed)});
 }}"""
@@ -79,6 +85,12 @@ def _line(node: Node) -> int:
     return int(node.start_point[0]) + 1
 
 
+def _variable(node: Node) -> Node:
+    """Of `totals[i][j]`, it is `totals`."""
+    node = unwrap(node)
+    return _variable(part(node, "argument")) if node.type == "subscript_expression" else node
+
+
 class _Rewriter:
     """`emit` gives a node's new text. A method named after a kind of node handles that kind."""
 
@@ -87,12 +99,14 @@ class _Rewriter:
         self.sites: list[Site] = []
         self.locals: list[Site] = []
         self.functions: set[str] = set()
-        self.kernels: dict[str, list[Type]] = {}
+        self.kernels: dict[str, dict[str, Type]] = {}
 
     def emit(self, node: Node) -> str:
         if node.type in _LVALUES and self.in_memory(node):
             return self.access(node, read=True)
         text = getattr(self, node.type, self.children)(node)
+        if node.type in ("identifier", "subscript_expression"):
+            text = self.use(node, text)
         is_statement = node.type.endswith("statement") or node.type == "declaration"
         return f"\n#line {_line(node) + _BEFORE}\n{text}" if is_statement else text
 
@@ -105,8 +119,8 @@ class _Rewriter:
             for field, child in zip(fields, node.children, strict=True)
         )
 
-    def site(self, node: Node, name: str = "", base: str = "") -> int:
-        self.sites.append(Site(_line(node), name, base))
+    def site(self, node: Node, name: str = "", base: str = "", role: str = "") -> int:
+        self.sites.append(Site(_line(node), name, base, role))
         return len(self.sites) - 1
 
     # Accesses
@@ -122,18 +136,18 @@ class _Rewriter:
             if change:
                 raise Untraceable(f"a write to several components, `{text_of(node)}`", _line(node))
             return f"({self.access(self.owner(node), read=True)}).{text_of(part(node, 'field'))}"
-        site = self.site(node)
+        site = self.site(node, role="access" * read)
         tag, value = f"lk_at{site}", f"lk_value{site}"
-        move = f"lk_access(lk, {site}, {{}}, {tag}, (uchar *)&{value}, sizeof {value});"
+        move = f"lk_access(lk_, {site}, {{}}, {tag}, (uchar *)&{value}, sizeof {value});"
         steps = [
-            f"size_t {tag} = lk_tag(lk, (size_t){self.address(node)});",
+            f"size_t {tag} = lk_tag(lk_, (size_t){self.address(node)});",
             f"{self.scopes.type_of(node).base} {value};",
             move.format("LK_READ") * read,
             f"{value} {change}; " + move.format("LK_WRITE") if change else "",
         ]
         if change:  # a read and a write at one place are two instructions
             steps[-1] = steps[-1].replace(
-                f"lk, {site}, LK_WRITE", f"lk, {self.site(node)}, LK_WRITE"
+                f"lk_, {site}, LK_WRITE", f"lk_, {self.site(node, role='access')}, LK_WRITE"
             )
         return f"({{ {' '.join(steps)} {result.format(value)}; }})"
 
@@ -166,6 +180,8 @@ class _Rewriter:
             return self.children(node, argument=f"({self.place(part(node, 'argument'), checked)})")
         if node.type not in _LVALUES:
             return self.emit(node)
+        if node.type == "field_expression":
+            return self.children(node)
         if node.type != "subscript_expression":
             return getattr(self, node.type, self.children)(node)
         array, kind = part(node, "argument"), self.scopes.type_of(part(node, "argument"))
@@ -176,10 +192,10 @@ class _Rewriter:
         left, index = f"({self.place(array, checked)})", self.emit(part(node, "index"))
         length = f"sizeof{left} / sizeof{left}[0]"
         if checked and kind.traced and "*" not in kind.levels:
-            index = f"lk_local_index(lk, ({index}), {length})"
+            index = f"lk_local_index(lk_, ({index}), {length})"
         elif checked:
             site = self.site(node, text_of(array))
-            index = f"lk_private_index(lk, {site}, ({index}), {length})"
+            index = f"lk_private_index(lk_, {site}, ({index}), {length})"
         return f"{left}[{index}]"
 
     def identifier(self, node: Node) -> str:
@@ -189,6 +205,11 @@ class _Rewriter:
 
     def subscript_expression(self, node: Node) -> str:
         return self.place(node, checked=not self.scopes.type_of(node).levels.startswith("["))
+
+    def field_expression(self, node: Node) -> str:
+        return (
+            self.place(node, checked=True) if node.children[1].type == "." else self.children(node)
+        )
 
     def pointer_expression(self, node: Node) -> str:
         if node.children[0].type == "&":
@@ -207,31 +228,51 @@ class _Rewriter:
             return self.access(
                 left, operator != "=", f"{operator} ({self.emit(part(node, 'right'))})"
             )
-        kind, root = self.scopes.type_of(left), left
-        while root.type == "subscript_expression":
-            root = unwrap(part(root, "argument"))
-        name, real = text_of(root), kind.base.startswith(("float", "double"))
-        feeds_itself = operator != "=" or any(
-            x.text == root.text for x in walk(part(node, "right"))
+        kind, root = self.scopes.type_of(left), _variable(left)
+        target, right = self.place(left, checked=True), part(node, "right")
+        if kind.levels or root.type != "identifier" or not kind.base:
+            return self.children(node, left=target)
+        name, site = text_of(root), len(self.sites)
+        feeds_itself = operator != "=" or any(x.text == root.text for x in walk(right))
+        is_sum = name.startswith("total") or (kind.base.startswith(_REAL) and feeds_itself)
+        self.site(node, name, kind.base, "sum" * is_sum)
+        variable = f"lk_variable{site}"
+        index = f"{variable} - ({kind.base} *){name}" if root != left else -1
+        steps = [
+            f"{kind.base} *{variable} = ({kind.base} *)&({target});",
+            self.check_set(left, variable) * (operator != "="),
+            f"*{variable} {operator} ({self.emit(right)});",
+            f"lk_set(lk_, {site}, {index}, (uchar *){variable}, sizeof *{variable});"
+            * self.holds_data(kind, right),
+        ]
+        return f"({{ {' '.join(steps)} *{variable}; }})"
+
+    def holds_data(self, kind: Type, value: Node) -> bool:
+        """Whether a variable that is given `value` holds elements, and not an index."""
+        return kind.base.startswith(_REAL) or any(
+            self.in_memory(x) or self.scopes.type_of(x).base.startswith(_REAL)
+            for x in walk(value)
+            if x.type in _LVALUES and not self.scopes.type_of(x).levels
         )
-        is_sum = name.startswith("total") or (real and feeds_itself)
-        if kind.levels or root.type != "identifier" or not is_sum or not kind.base:
-            return self.children(node)
-        site = self.site(node, name, kind.base)
-        total = f"lk_sum{site}"
-        index = f"{total} - ({kind.base} *){name}" if root != left else -1
-        return (
-            f"({{ {kind.base} *{total} = ({kind.base} *)&({self.emit(left)}); "
-            + f"lk_before_sum(lk, {site}, (uchar *){total}); " * (real and feeds_itself)
-            + f"*{total} {operator} ({self.emit(part(node, 'right'))}); "
-            f"lk_after_sum(lk, {site}, {index}, "
-            f"(uchar *){total}, sizeof *{total}); *{total}; }})"
-        )
+
+    def use(self, node: Node, text: str) -> str:
+        """A variable as a value. If it was declared with none, that is tested."""
+        copy = f"lk_used{len(self.sites)}"
+        if not (check := self.check_set(node, f"&{copy}")):
+            return text
+        return f"({{ {self.scopes.type_of(node).base} {copy} = {text}; {check} {copy}; }})"
+
+    def check_set(self, node: Node, pointer: str) -> str:
+        kind, root = self.scopes.type_of(node), _variable(node)
+        if not kind.unset or kind.levels or root.type != "identifier":
+            return ""
+        site = self.site(node, text_of(root), role="array" * (root != node))
+        return f"lk_use(lk_, {site}, (uchar *){pointer});"
 
     def update_expression(self, node: Node) -> str:
         argument, operator = part(node, "argument"), part(node, "operator").type
         if not self.in_memory(argument):
-            return self.children(node)
+            return self.children(node, argument=f"({self.place(argument, checked=True)})")
         undo = "" if node.children[0].type == operator else " - 1" if operator == "++" else " + 1"
         return self.access(argument, True, f"{operator[0]}= 1", "{}" + undo)
 
@@ -240,9 +281,9 @@ class _Rewriter:
         pointer = next((k for k in map(self.scopes.type_of, nodes) if k.levels and k.traced), None)
         arguments = [self.emit(argument) for argument in nodes]
         if name in self.functions:
-            return f"{name}({', '.join(['lk', *arguments])})"
+            return f"{name}({', '.join(['lk_', *arguments])})"
         if name in ("barrier", "work_group_barrier"):
-            return f"lk_barrier(lk, {self.site(node)}, {arguments[0]})"
+            return f"lk_barrier(lk_, {self.site(node)}, {arguments[0]})"
         if name == "prefetch":
             return "((void)0)"
         if pointer and (call := _VECTOR_CALL.fullmatch(name)):
@@ -253,13 +294,13 @@ class _Rewriter:
 
     def vector_call(self, node: Node, call: re.Match[str], base: str, arguments: list[str]) -> str:
         """vloadN and vstoreN work on a private copy, which the recorder fills or writes out."""
-        site, lanes = self.site(node), int(call[3] or 1)
+        site, lanes = self.site(node, role="access"), int(call[3] or 1)
         *value, offset, pointer = arguments
         size = 2 if call[2] else f"sizeof({base})"
         tag = f"(size_t)({pointer}) + ({offset}) * {lanes} * {size}"
         copy = f"lk_copy{site}"
         kind = "LK_WRITE" if value else "LK_READ"
-        move = f"lk_access(lk, {site}, {kind}, {tag}, (uchar *){copy}, {lanes} * {size});"
+        move = f"lk_access(lk_, {site}, {kind}, {tag}, (uchar *){copy}, {lanes} * {size});"
         real = f"{call[0]}({', '.join([*value, '0', f'(private {base} *){copy}'])});"
         steps = f"{real} {move}" if value else f"{move} {real}"
         return f"({{ ulong {copy}[{lanes}]; {steps} }})"
@@ -272,20 +313,38 @@ class _Rewriter:
                 node.child_by_field_name(name) for name in ("initializer", "condition", "update")
             )
             first = self.emit(start) if start else ""
-            first += "" if start and start.type == "declaration" else ";"
             last = self.emit(step) if step else ""
-            return f"for ({first} {self.go_on(node, test)}; {last}) {self.emit(part(node, 'body'))}"
+            counter, test_text = self.loop_test(node, test, start)
+            body = self.emit(part(node, "body"))
+            return f"{{ {first}; {counter} for (; {test_text}; {last}) {body} }}"
 
     def while_statement(self, node: Node) -> str:
-        return self.children(node, condition=f"({self.go_on(node, part(node, 'condition'))})")
+        counter, test = self.loop_test(node, part(node, "condition"))
+        return f"{{ {counter} {self.children(node, condition=f'({test})')} }}"
 
     do_statement = while_statement
 
-    def goto_statement(self, node: Node) -> str:
-        return f"{{ if ({self.go_on(node, None)}) {self.children(node)} }}"
+    def loop_test(
+        self, node: Node, test: Node | None, start: Node | None = None
+    ) -> tuple[str, str]:
+        """The declaration of a counter, and a test that also counts the rounds."""
+        names = {text_of(x) for x in walk(test or node) if x.type == "identifier"}
+        own = self.scopes.names.maps[0] if start else {}
+        is_fixed = names <= own.keys()  # as in `for (int i = 0; i < 4; i++)`, for every size
+        site = self.site(node, role="" if is_fixed else "loop")
+        tests = [f"lk_go_on(lk_, {site})", *([f"({self.emit(test)})"] if test else [])]
+        tests += [] if is_fixed else [f"lk_round(lk_, {site}, ++lk_rounds{site})"]
+        counter = f"int lk_rounds{site} = {int(node.type == 'do_statement')};"
+        counter += "" if is_fixed else f" lk_round(lk_, {site}, lk_rounds{site});"
+        return counter, " && ".join(tests)
 
-    def go_on(self, node: Node, test: Node | None) -> str:
-        return f"lk_go_on(lk, {self.site(node)})" + (f" && ({self.emit(test)})" if test else "")
+    def goto_statement(self, node: Node) -> str:
+        return f"{{ if (lk_go_on(lk_, {self.site(node)})) {self.children(node)} }}"
+
+    def return_statement(self, node: Node) -> str:
+        if node.named_children:
+            return self.children(node)
+        return f"{{ lk_note(lk_, {self.site(node)}, LK_RETURN, -1, 0, 0, 0); return; }}"
 
     def compound_statement(self, node: Node) -> str:
         with self.scope():
@@ -318,10 +377,14 @@ class _Rewriter:
                 head, kind = head.replace("global", "constant"), kind._replace(space="private")
             elif kind.space == "local" and "*" not in kind.levels:
                 after.append(self.local_variable(node, name, kind, texts.pop()))
-            elif declarator.type != "init_declarator" and "*" not in kind.levels:
-                inside = node.parent and node.parent.type == "compound_statement"
-                if inside and kind.base.startswith(("float", "double")):
-                    after.append(f"lk_poison((uchar *)&{name}, sizeof {name});")
+            elif "*" not in kind.levels and node.parent and node.parent.type in _BLOCKS:
+                value, size = declarator.child_by_field_name("value"), f"sizeof {name}"
+                if not value and kind.base.startswith(_WORDS):
+                    after.append(f"lk_poison((uchar *)&{name}, {size});")
+                    kind = kind._replace(unset=True)
+                elif value and self.holds_data(kind, value):
+                    site = self.site(declarator, name, kind.base)
+                    after.append(f"lk_set(lk_, {site}, -1, (uchar *)&{name}, {size});")
             self.scopes.names[name] = kind
         return (f"{head} {', '.join(texts)};" if texts else "") + " ".join(after)
 
@@ -331,7 +394,7 @@ class _Rewriter:
         pointer = declarator.replace(name, f"(*{name})", 1)
         return (
             f"global {text_of(part(node, 'type'))} {pointer} = (global void *)"
-            f"lk_declare(lk, {len(self.locals) - 1}, sizeof *{name}, sizeof {row});"
+            f"lk_declare(lk_, {len(self.locals) - 1}, sizeof *{name}, sizeof {row});"
         )
 
     def declarator(self, node: Node) -> str:
@@ -361,13 +424,13 @@ class _Rewriter:
         with self.scope():
             header = self.emit(part(node, "declarator"))
             if any(text_of(child) == KERNEL for child in node.children):
-                self.kernels[name] = list(self.scopes.names.maps[0].values())
-                if any(kind.space == "local" for kind in self.kernels[name]):
+                self.kernels[name] = dict(self.scopes.names.maps[0])
+                if any(kind.space == "local" for kind in self.kernels[name].values()):
                     raise Untraceable("a local argument. Declare the array inside", _line(node))
             return self.children(node, declarator=header)
 
     def parameter_list(self, node: Node) -> str:
-        texts = ["lk_state *lk"]
+        texts = ["lk_state *lk_"]
         for parameter in node.named_children:
             if text_of(parameter) != "void":
                 texts.append(self.children(parameter))

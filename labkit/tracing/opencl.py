@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from pyopencl import MemoryObjectHolder as Buffer
 
+from labkit.core import isolation
 from labkit.core.errors import CompileError, Unsupported, Untraceable
 from labkit.core.kernel import round_up
 from labkit.core.machine import Array, Order, Shape
@@ -17,7 +18,17 @@ from labkit.opencl.device import Device
 from labkit.opencl.source import Source
 from labkit.tracing import decode
 from labkit.tracing.instrument import Instrumented, instrument
-from labkit.tracing.record import EVENT, WATCHED, Fault, Launch, Memory, TooLong, Trace, poison
+from labkit.tracing.record import (
+    EVENT,
+    WATCHED,
+    Detail,
+    Fault,
+    Launch,
+    Memory,
+    TooLong,
+    Trace,
+    poison,
+)
 
 MOST_PHASES = 1000
 MOST_ITEMS = 1 << 20
@@ -34,13 +45,15 @@ class Handle(NamedTuple):
 class TracingDevice:
     """A machine that runs each kernel on `real`, rewritten to log its accesses."""
 
-    def __init__(self, trace: Trace, real: Device, limit: int, watch: bool) -> None:
-        self.trace, self.real, self.limit, self.watch = trace, real, limit, watch
+    def __init__(self, trace: Trace, real: Device, limit: int, detail: Detail) -> None:
+        self.trace, self.real, self.limit, self.detail = trace, real, limit, detail
         self.contents: dict[int, np.ndarray] = {}
         self.logs = [np.empty(0, EVENT)]
 
     def allocate(self, array: Array) -> Handle:
-        return self._register(Memory.of(array), poison(array.size, array.dtype))
+        return self._register(
+            Memory.of(array), poison(array.size, array.dtype, self.trace.poison_sign)
+        )
 
     def upload(self, name: str, array: np.ndarray, order: Order = "C") -> Handle:
         contents = array.flatten(order)
@@ -79,8 +92,11 @@ class TracingDevice:
         program = self._compile(source, function)
         check_arguments(len(program.parameters), args)
         handles = [arg for arg in args if isinstance(arg, Handle)]
-        if [bool(kind.levels) for kind in program.parameters] != [type(x) is Handle for x in args]:
+        arrays = [name for name, kind in program.parameters.items() if kind.levels]
+        if [name in arrays for name in program.parameters] != [type(x) is Handle for x in args]:
             raise CompileError("the kernel must take its sizes first, and then its arrays")
+        for name, handle in zip(arrays, handles, strict=True) if not source.built_in else ():
+            self.trace.arrays[handle.number].parameter = name
 
         before = sum(map(len, self.logs))
         run = _Run(self, source.name, program, grid, group, args, handles, self.limit - before)
@@ -89,7 +105,7 @@ class TracingDevice:
         self.trace.launches.append(launch)
         numbers = [*self._add_locals(program, run.table), *(h.number for h in handles)]
         reader = decode.Reader(self.trace, program, text, before)
-        self.logs.append(reader.read(log, values, np.array(numbers), self.watch))
+        self.logs.append(reader.read(log, values, np.array(numbers), self.detail))
         if status["endless"] or status["waiting"]:
             site = status["endless"] - 1 if status["endless"] else log["site"][-1]
             message = f"A loop in {program.function} goes round without end."
@@ -143,17 +159,17 @@ class _Run:
             handles.index(arg)
             if isinstance(arg, Handle)
             else decode.scalar_type(kind.base).type(arg)
-            for kind, arg in zip(program.parameters, args, strict=True)
+            for kind, arg in zip(program.parameters.values(), args, strict=True)
         ]
         # A kernel that passes more barriers than this for its sizes will never stop.
         self.enough_phases = 100 + 8 * math.prod(
             max(int(x), 1) for x in args if isinstance(x, np.int32)
         )
-        sums = 4 * WATCHED if tracer.watch else 0
-        records = room + room // 2 + sums  # barriers take records too
+        sets = 8 * WATCHED if tracer.detail & (Detail.VARIABLES | Detail.ASSIGNMENTS) else 0
+        records = room + room // 2 + sets  # barriers and loops take records too
         groups = [size // part for size, part in zip(grid, group, strict=True)]
         shape = [len(grid), *(*group, 1, 1, 1)[:4], *(*groups, 1, 1, 1)[:4]]
-        sizes = [self.items, len(self.table), records, 12 * records, sums, *shape]
+        sizes = [self.items, len(self.table), records, 12 * records, sets, *shape]
 
         device = tracer.real
         self.sizes = device.upload("sizes", np.array(sizes, np.int32))
@@ -168,7 +184,8 @@ class _Run:
         """Run phase after phase. Returns the records, the bytes that they moved, and the status."""
         device, status = self.tracer.real, np.zeros(1, decode.STATUS)
         table = device.upload("arrays", self.table)
-        self._launch(self.sizes, table, status, phase=-1)  # measures the local arrays
+        with isolation.compiling():  # some drivers finish compiling at the first launch
+            self._launch(self.sizes, table, status, phase=-1)  # measures the local arrays
         device.download(table, self.table)
         contents = self._lay_out()
         memory, table = device.upload("memory", contents), device.upload("arrays", self.table)
@@ -188,7 +205,9 @@ class _Run:
         after = device.download(memory, contents)
         for handle, (start, size, *_) in zip(self.handles[::-1], self.table[::-1], strict=False):
             self.tracer.contents[handle.number] = after[start : start + size].view(handle.dtype)
+        # Of a run that did not finish, the start is enough to show an overrun.
         count = min(int(status["records"][0]), self.records)
+        count = min(count, WATCHED) if status["full"] or status["endless"] else count
         size = min(int(status["bytes"][0]), 12 * self.records)
         log, values = np.empty(count, decode.RECORD), np.zeros(size + 8, np.uint8)
         if count:
@@ -202,7 +221,8 @@ class _Run:
         blocks = []
         for row, local in zip(self.table, self.program.locals, strict=False):
             dtype, row[2] = decode.scalar_type(local.base), row[1]
-            blocks.append(poison(self.groups * int(row[1]) // dtype.itemsize, dtype))
+            size = self.groups * int(row[1]) // dtype.itemsize
+            blocks.append(poison(size, dtype, self.tracer.trace.poison_sign))
         blocks += [self.tracer.contents[handle.number] for handle in self.handles]
         sizes = np.array([block.nbytes for block in blocks])
         self.table[:, 0] = np.cumsum(sizes) - sizes

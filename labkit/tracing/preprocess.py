@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Protocol
 
 import pcpp
@@ -54,6 +55,7 @@ class _Preprocessor(pcpp.Preprocessor):
             yield token
 
 
+@lru_cache(maxsize=64)
 def preprocess(source: Source, doubles: bool) -> str:
     preprocessor = _Preprocessor()
     for macro in (*_HINTS, *_VERSIONS, *["cl_khr_fp64 1"] * doubles):

@@ -1,24 +1,26 @@
 """Tracing on the CPU: the kernel's own Python source, run on recording arrays."""
 
-import dis
-import linecache
 import sys
 import traceback
-import types
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
-from pathlib import Path
+from types import FrameType
 
 import numpy as np
 
 from labkit.core.machine import Array, Order, Shape
-from labkit.cpu.learner import WHOLE_FILE, source_of
+from labkit.cpu.learner import parameters_of
 from labkit.cpu.program import Program, Variant
 from labkit.cpu.running import interpret
-from labkit.tracing.arrays import Recorded
+from labkit.tracing.arrays import Recorded, Storage
+from labkit.tracing.lines import Follower, outline
 from labkit.tracing.record import (
+    ASSIGNMENT,
     EVENT,
     WATCHED,
+    Cell,
+    Detail,
     Fault,
     Launch,
     Memory,
@@ -27,24 +29,34 @@ from labkit.tracing.record import (
     Variables,
     poison,
 )
+from labkit.tracing.twins import Function, Twins
 
-Function = Callable[..., object]
-_ALLOCATORS = [
-    f"{fill}{like}" for fill in ("empty", "zeros", "ones", "full") for like in ("", "_like")
-]
+#: As many numbers as registers could hold. A larger list is memory, whose reads are not seen.
+_REGISTERS = 64
+_NUMPY = (np.generic, np.ndarray)
 
 
 class TracingHost:
     """A machine on which every kernel is interpreted, and threads run one after another."""
 
-    def __init__(self, trace: Trace, limit: int, watch: bool) -> None:
-        self.trace, self.limit, self.watched = trace, limit, WATCHED if watch else 0
-        self.rows: list[tuple] = []  # of Trace.events
-        self.contents: list[np.ndarray] = []
-        self.worker = self.phase = 0
-        self.in_parallel = False
-        self.places: dict[types.CodeType, tuple[int, int]] = {}  # its source, and lines before it
-        self.twins: dict[Function, Function] = {}
+    def __init__(self, trace: Trace, limit: int, detail: Detail) -> None:
+        self.trace, self.limit = trace, limit
+        self.watched = WATCHED if detail & Detail.VARIABLES else 0
+        self.count = 0  # of the accesses
+        # What the accesses of a request share is kept once.
+        self.requests: list[tuple] = []
+        self.indices: list[int] = []
+        self.values: list[float] = []
+        self.assignments: list[tuple] = []
+        self.worker = self.phase = self.epoch = 0
+        self.parallel: FrameType | None = None  # whose prange is running
+        self.shared: list[object] = []  # the variables that it had before the loop
+        self.twins = Twins(self)
+        self.places = self.twins.places
+        assigned = self._note_assignment if detail & Detail.ASSIGNMENTS else None
+        self.follower = Follower(self.places, self._look_for_lists, assigned)
+        by_lines = detail & (Detail.COVERAGE | Detail.ASSIGNMENTS)
+        self.following = self.follower.following if by_lines else nullcontext
         trace.launches.append(Launch(trace.kernel))
 
     # What a plan calls
@@ -53,7 +65,9 @@ class TracingHost:
         if array.per_worker:  # a list will do, since a kernel only picks its own
             own = Array.dense(array.name, array.shape[1:], array.dtype)
             return [self.allocate(own) for _ in range(array.shape[0])]  # type: ignore[return-value]
-        return self._register(Memory.of(array), poison(array.size, array.dtype))
+        return self._register(
+            Memory.of(array), poison(array.size, array.dtype, self.trace.poison_sign)
+        )
 
     def upload(self, name: str, array: np.ndarray, order: Order = "C") -> Recorded:
         memory = Memory(name, array.shape, array.dtype, order, initial=array.flatten(order))
@@ -68,139 +82,200 @@ class TracingHost:
 
     def bind(self, program: Program, work: float = 0) -> Function:
         if not isinstance(program, Variant):
-            return partial(interpret, self.interpreted(program), False)
-        kernel = partial(interpret, self.interpreted(program.load()), program.for_each)
+            return partial(self._run_learners, program)
+        kernel = partial(interpret, self.twins.of(program.load()), program.for_each)
 
-        def on_each_worker(*args: int) -> None:
-            for worker in self._side_by_side(range(args[-1])):
-                kernel(*args, worker)
+        def run(*args: int) -> None:
+            with self.following():
+                if not program.parallel:
+                    return kernel(*args)
+                for worker in self.side_by_side(range(args[-1])):
+                    kernel(*args, worker)
 
-        return on_each_worker if program.parallel else kernel
+        return run
 
     def finish(self) -> None:
-        self.trace.events = np.array(self.rows, EVENT)
+        shared = [name for name in EVENT.names or () if name not in ("index", "value")]
+        requests = np.array(self.requests, [(name, EVENT[name]) for name in shared])
+        lengths = np.diff(requests["request"], append=self.count)
+        events = self.trace.events = np.zeros(self.count, EVENT)
+        events[shared] = np.repeat(requests, lengths)
+        events["index"], events["value"] = self.indices, self.values
+        self.trace.assignments = np.array(self.assignments, ASSIGNMENT)
+        self.trace.coverage = self.follower.coverage()
 
-    # What the arrays call
-
-    def note(
-        self, array: int, write: bool, indices: Sequence[int] | np.ndarray, outside: bool = False
-    ) -> None:
-        frame: types.FrameType | None = sys._getframe(2)
-        while frame and frame.f_code not in self.places:
-            frame = frame.f_back
-        source, before = self.places[frame.f_code] if frame else (0, -1)
-        line, request = frame.f_lineno - before if frame else 1, len(self.rows)
-        if request + len(indices) > self.limit:
-            raise TooLong
-        if request < self.watched:
-            self.trace.variables += [self._variables(frame)] * len(indices)
-        rest = (source, line, 0, 0, self.worker, self.phase, self.phase, request)
-        for index in indices:
-            value = 0 if outside else self.contents[array][index]
-            self.rows.append((write, outside, array, index, value, *rest))
-
-    def note_outside(self, array: int, write: bool, index: int, key: str, shape: Shape) -> None:
-        self.note(array, write, (index,), outside=True)
-        if not self.trace.faults:
-            memory = self.trace.arrays[array]
-            what = memory.name if shape == memory.shape else f"a slice of {memory.name}"
-            wraps = " Python would wrap a negative index round to the far end." * ("-" in key)
-            verb = "writes" if write else "reads"
-            message = f"It {verb} [{key}] of {what}, which has shape {shape}.{wraps}"
-            (source, line), step = self.rows[-1][5:7], len(self.rows) - 1
-            self.trace.faults.append(Fault("out_of_bounds", message, source, line, step))
-
-    def fault_of(self, error: BaseException) -> Fault | None:
-        """None unless `error` arose inside the kernel."""
-        said, fault = f"{type(error).__name__}: {error}", None
+    def fault_of(self, error: BaseException) -> Fault:
+        fault = Fault("exception", f"{type(error).__name__}: {error}", step=self.count)
         for frame, line in traceback.walk_tb(error.__traceback__):
             if frame.f_code in self.places:
                 source, before = self.places[frame.f_code]
-                fault = Fault("exception", said, source, line - before, len(self.rows))
+                fault = fault._replace(source=source, line=line - before)
         return fault
 
-    # Turning a compiled function back into Python
+    # What the arrays and the twins call
 
-    def interpreted(self, function: Function) -> Function:
-        """A twin of `function`: its helpers are interpreted too, and its np and prange record."""
-        plain = getattr(function, "py_func", function)
-        if not isinstance(plain, types.FunctionType):
-            return function
-        if plain not in self.twins:
-            serial = function is not plain and not vars(function)["targetoptions"].get("parallel")
-            names = dict(plain.__globals__)
-            cells = tuple(types.CellType() for _ in plain.__closure__ or ())
-            twin = types.FunctionType(plain.__code__, names, None, plain.__defaults__, cells)
-            twin.__kwdefaults__ = plain.__kwdefaults__
-            self.twins[plain] = twin
-            place = self._source_of(plain)
-            for code in _codes(plain.__code__):
-                self.places[code] = place
-                for name in [name for name in code.co_names if name in plain.__globals__]:
-                    names[name] = self._swap(plain.__globals__[name], plain, serial)
-            for cell, original in zip(cells, plain.__closure__ or (), strict=True):
-                cell.cell_contents = self._swap(original.cell_contents, plain, serial)
-        return self.twins[plain]
+    def note(
+        self, array: Storage, write: bool, indices: Sequence[int] | np.ndarray,
+        outside: bool = False,
+    ) -> None:  # fmt: skip
+        if array.number is None:
+            self._admit(array)
+        if len(indices):
+            frame = self._frame()
+            self._add(array, write, indices, outside, self._origin(frame), frame)
 
-    def _swap(self, value: object, user: types.FunctionType, serial: bool) -> object:
-        if isinstance(value, types.ModuleType):
-            return _Module(value, lambda member: self._swap(member, user, serial))
-        if not callable(value):
-            return value
-        name, home = getattr(value, "__name__", None), getattr(value, "__module__", None) or ""
-        if name == "prange" and home.startswith("numba"):
-            return range if serial else lambda *bounds: self._side_by_side(range(*bounds))
-        if name in _ALLOCATORS and value is getattr(np, name):
-            return lambda *args, **options: self._allocate(value, *args, **options)
-        own_helper = isinstance(value, types.FunctionType) and home == user.__module__
-        return self.interpreted(value) if own_helper or hasattr(value, "py_func") else value
+    def note_outside(self, array: Storage, write: bool, index: int, key: str, shape: Shape) -> None:
+        self.note(array, write, (index,), outside=True)
+        assert array.number is not None
+        memory = self.trace.arrays[array.number]
+        what = memory.label if shape == memory.shape else f"a slice of {memory.label}"
+        wraps = " Python would wrap a negative index round to the far end." * ("-" in key)
+        verb = "writes" if write else "reads"
+        message = f"It {verb} [{key}] of {what}, which has shape {shape}.{wraps}"
+        self._note_fault("out_of_bounds", message, Cell(array.number, index))
 
-    def _source_of(self, function: types.FunctionType) -> tuple[int, int]:
-        """A rung is shown as its whole file, and a learner's function by itself."""
-        module = function.__module__ or ""
-        if module.startswith(("labkit_", "labkit.")):
-            path = function.__code__.co_filename
-            return self.trace.add_source(Path(path).name, "".join(linecache.getlines(path))), 0
-        text, before = source_of(function)
-        name = (
-            Path(function.__code__.co_filename).name if module == WHOLE_FILE else function.__name__
-        )
-        return self.trace.add_source(name, text), before
+    def note_unseen(self, how: str) -> None:
+        if len(self.trace.unseen) < 100:
+            self.trace.unseen.append(self._fault("unseen", f"It {how}."))
 
-    def _allocate(
-        self, allocator: Callable[..., np.ndarray], like: object, *args: object, **options: object
-    ) -> Recorded | np.ndarray:
-        """An array that the kernel makes for itself, under the name that it is assigned to."""
-        like = like._unrecorded() if isinstance(like, Recorded) else like
-        array, frame = allocator(like, *args, **options), sys._getframe(2)
-        if array.dtype.kind not in "biuf":
-            return array
-        after = next(i for i in dis.get_instructions(frame.f_code) if i.offset > frame.f_lasti)
-        name = str(np.ravel(after.argval)[0]) if after.opname.startswith("STORE") else "temporary"
+    def computed(self, result: object) -> object:
+        if type(result) is tuple or type(result) is list:
+            return type(result)(map(self.computed, result))
+        if not isinstance(result, _NUMPY) or result.dtype.kind not in "biuf":
+            return result
+        self.trace.types.add(result.dtype.name)
+        if type(result) is not np.ndarray or not result.ndim:
+            return result
+        storage = Storage(result.flatten(), result.shape, origin=self._origin(self._frame()))
+        return Recorded(self, storage, np.arange(result.size).reshape(result.shape))
+
+    def update(self, array: Recorded, change: Callable[[], object]) -> None:
+        """Numba gives each thread its own copy of a whole array that the loop adds to."""
+        if self._frame() is self.parallel and any(array is x for x in self.shared):
+            self.epoch = -1 - abs(self.worker)
+        try:
+            change()
+        finally:
+            self.epoch = self.phase
+
+    def counts_from_the_end(self) -> bool:
+        frame = self._frame()
+        return frame is not None and frame.f_lineno in outline(frame.f_code).negative
+
+    def new_array(self, name: str, array: np.ndarray, is_set: bool) -> Recorded:
+        self.trace.types.add(array.dtype.name)
         name += "′" * (name in ("A", "B", "C"))
-        if allocator in (np.empty, np.empty_like):
-            return self.allocate(Array.dense(name, array.shape, array.dtype))
-        return self.upload(name, array)
+        if is_set:
+            return self.upload(name, array)
+        return self.allocate(Array.dense(name, array.shape, array.dtype))
 
-    def _side_by_side(self, workers: range) -> Iterator[int]:
+    def side_by_side(self, workers: range) -> Iterator[int]:
         """Each turn is a worker of its own, with a barrier before them all and one after."""
-        if self.in_parallel:  # as in Numba, only the outermost loop is parallel
+        if self.parallel:  # as in Numba, only the outermost loop is parallel
             yield from workers
             return
-        self.in_parallel, self.phase = True, self.phase + 1
+        self.parallel = self._frame() or sys._getframe()
+        self.shared = list(self.parallel.f_locals.values())
+        self.phase = self.epoch = self.phase + 1
         try:
             for self.worker in workers:  # noqa: UP028
                 yield self.worker
         finally:
-            self.in_parallel, self.worker, self.phase = False, 0, self.phase + 1
+            self.parallel, self.worker = None, 0
+            self.phase = self.epoch = self.phase + 1
+
+    # Keeping the record
+
+    def _run_learners(self, function: Function, *arrays: Recorded) -> None:
+        for memory, name in zip(self.trace.arrays, parameters_of(function), strict=False):
+            memory.parameter = name
+        twin = self.twins.of(function)
+
+        def overflows(*_: object) -> None:
+            self._note_fault("overflow", "The arithmetic on this line overflows its type.")
+
+        with np.errstate(all="ignore", over="call", call=overflows), self.following():
+            twin(*arrays)
+
+    def _frame(self) -> FrameType | None:
+        """The innermost call that is the kernel's own."""
+        frame: FrameType | None = sys._getframe(2)
+        while frame and frame.f_code not in self.places:
+            frame = frame.f_back
+        return frame
+
+    def _origin(self, frame: FrameType | None) -> tuple[int, ...]:
+        """The fields of an event from `source` to `epoch`."""
+        source, before = self.places[frame.f_code] if frame else (0, 0)
+        line = frame.f_lineno - before if frame else 0
+        return source, line, 0, 0, self.worker, self.phase, self.epoch
+
+    def _add(
+        self, array: Storage, write: bool, indices: Sequence[int] | np.ndarray, outside: bool,
+        origin: tuple[int, ...], frame: FrameType | None,
+    ) -> None:  # fmt: skip
+        first = self.count
+        if first + len(indices) > self.limit:
+            raise TooLong
+        self.count += len(indices)
+        if first < self.watched:
+            self.trace.variables += [self._variables(frame)] * len(indices)
+        self.requests.append((write, outside, array.number, *origin, first))
+        if isinstance(indices, np.ndarray):
+            self.indices += indices.tolist()
+            self.values += array.contents[indices].tolist()
+        else:
+            self.indices.append(indices[0])
+            self.values.append(0 if outside else array.contents.item(indices[0]))
+
+    def _admit(self, array: Storage) -> None:
+        """Put a computed array on record, now that it is known to be memory."""
+        frame = self._frame()
+        variables = frame.f_locals.items() if frame else ()
+        names = (name for name, x in variables if type(x) is Recorded and x._storage is array)
+        name = next(names, "temporary")
+        name += "′" * (name in ("A", "B", "C"))
+        array.number = len(self.trace.arrays)
+        self.trace.arrays.append(Memory(name, array.shape, array.contents.dtype))
+        if array.contents.size:
+            self._add(array, True, np.arange(array.contents.size), False, array.origin, frame)
 
     def _register(self, memory: Memory, contents: np.ndarray) -> Recorded:
         self.trace.arrays.append(memory)
-        self.contents.append(contents)
         index = np.arange(memory.size).reshape(memory.shape, order=memory.order)
-        return Recorded(self, len(self.contents) - 1, contents, index)
+        return Recorded(self, Storage(contents, memory.shape, len(self.trace.arrays) - 1), index)
 
-    def _variables(self, frame: types.FrameType | None) -> Variables:
+    def _fault(self, problem: str, message: str, *cells: Cell) -> Fault:
+        source, line = self._origin(self._frame())[:2]
+        return Fault(problem, message, source, line or None, max(0, self.count - 1), cells)
+
+    def _note_fault(self, problem: str, message: str, *cells: Cell) -> None:
+        if all(fault.problem != problem for fault in self.trace.faults):
+            self.trace.faults.append(self._fault(problem, message, *cells))
+
+    def _note_assignment(self, frame: FrameType, line: int, name: str) -> None:
+        value, names = frame.f_locals.get(name), self.trace.names
+        is_counter = type(value) is int and line in outline(frame.f_code).loops
+        if is_counter or not _is_number(value) or len(self.assignments) > 4 * WATCHED:
+            return
+        if isinstance(value, _NUMPY):
+            self.trace.types.add(value.dtype.name)
+        elif isinstance(value, float) and value:  # 0.0 takes the type of what is added to it
+            self.trace.types.add("float64")
+        if name not in names:
+            names.append(name)
+        source, before = self.places[frame.f_code]
+        with suppress(OverflowError):  # a Python int has no limit
+            for lane, x in enumerate(np.ravel(np.asarray(value, float)).tolist()):
+                where = (source, line - before, 0, 0, self.worker)
+                self.assignments.append((self.count, names.index(name), lane, x, *where))
+
+    def _look_for_lists(self, frame: FrameType) -> None:
+        for name, value in frame.f_locals.items():
+            if type(value) in (list, tuple, dict) and _count_elements(value) > _REGISTERS:
+                self.note_unseen(f"keeps elements in the {type(value).__name__} `{name}`")
+
+    def _variables(self, frame: FrameType | None) -> Variables:
         """The numbers and vectors of this call and its callers. An inner name hides an outer."""
         if frame is None or frame.f_code not in self.places:
             return {}
@@ -208,24 +283,21 @@ class TracingHost:
         for name, value in frame.f_locals.items():
             if isinstance(value, int | float):
                 found[name] = value
-            elif isinstance(value, np.generic | np.ndarray) and value.size <= 64:
+            elif isinstance(value, _NUMPY) and value.size <= _REGISTERS:
                 found[name] = value.tolist()
         return found | self._variables(frame.f_back) | found  # the inner ones come first
 
 
-class _Module:
-    """A module whose members pass through `swap`: np.zeros, numba.prange, a helper."""
-
-    def __init__(self, module: types.ModuleType, swap: Callable[[object], object]) -> None:
-        self._module, self._swap = module, swap
-
-    def __getattr__(self, name: str) -> object:
-        setattr(self, name, member := self._swap(getattr(self._module, name)))
-        return member
+def _is_number(value: object) -> bool:
+    """Or a vector of them."""
+    if isinstance(value, _NUMPY):
+        return value.size <= _REGISTERS and value.dtype.kind in "biuf"
+    return isinstance(value, int | float)
 
 
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
+def _count_elements(value: object, depth: int = 4) -> int:
+    """In nested lists. A Python int is more likely an index, and a vector is one register."""
+    if isinstance(value, list | tuple | dict) and depth:
+        items = value.values() if isinstance(value, dict) else value
+        return sum(_count_elements(item, depth - 1) for item in items)
+    return isinstance(value, float | np.generic | np.ndarray)

@@ -1,6 +1,8 @@
 """What a trace is: a table of memory accesses, with the arrays and sources that it refers to."""
 
+import math
 from dataclasses import dataclass, field
+from enum import Flag
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,6 +14,8 @@ from labkit.tracing import analysis
 LIMIT = 4_000_000
 #: Variables and running sums are kept for this many accesses, which is all that the stepper shows.
 WATCHED = 100_000
+#: A loop has then had a first round, a last one, and one between.
+MANY_ROUNDS = 3
 #: Numbers and vectors, by name.
 Variables = dict[str, float | list[float]]
 
@@ -28,10 +32,57 @@ EVENT = np.dtype(
         ("group", "i4"),
         ("worker", "i4"),  # a thread, a prange iteration, or a work-item within its group
         ("phase", "i4"),  # barriers passed
-        ("epoch", "i4"),  # barriers passed that fence this kind of memory
+        ("epoch", "i4"),  # barriers passed that fence this kind of memory. Below 0: a reduction
         ("request", "i8"),  # shared by what one instruction moves: a vector, or a warp's accesses
     ]
 )
+
+
+#: A value that a variable of one worker was given.
+ASSIGNMENT = np.dtype(
+    [
+        ("step", "i8"),  # how many accesses came before it
+        ("variable", "i4"),  # position in Trace.names
+        ("index", "i8"),  # within an array or a vector
+        ("value", "f8"),
+        *((name, EVENT[name]) for name in ("source", "line", "launch", "group", "worker")),
+    ]
+)
+
+
+class Detail(Flag):
+    """What a trace keeps beside its accesses. Each takes time."""
+
+    NONE = 0
+    COVERAGE = 1
+    VARIABLES = 2  #: what the stepper shows
+    ASSIGNMENTS = 4
+
+
+class Place(NamedTuple):
+    source: int
+    line: int
+
+
+@dataclass
+class Coverage:
+    """How much of the source ran."""
+
+    lines: dict[Place, bool] = field(default_factory=dict)  #: whether each was reached
+    #: The most times that each loop went round, counted as far as MANY_ROUNDS. -1: not reached.
+    rounds: dict[Place, int] = field(default_factory=dict)
+
+    def add(self, other: Self) -> None:
+        for place, reached in other.lines.items():
+            self.lines[place] = self.lines.get(place, False) or reached
+        for place, rounds in other.rounds.items():
+            self.rounds[place] = max(self.rounds.get(place, -1), rounds)
+
+    def unreached(self) -> list[Place]:
+        return sorted(place for place, reached in self.lines.items() if not reached)
+
+    def loops_below(self, rounds: int) -> list[Place]:
+        return sorted(place for place, most in self.rounds.items() if most < rounds)
 
 
 class Text(NamedTuple):
@@ -49,6 +100,7 @@ class Memory:
     order: Order = "C"
     space: str = "global"  #: or "local", of which each work-group has its own
     initial: np.ndarray | None = None  #: its contents in memory order, or None if nothing set them
+    parameter: str = ""  #: what a learner's kernel calls it, if it is an operand
 
     @classmethod
     def of(cls, array: Array) -> Self:
@@ -56,7 +108,11 @@ class Memory:
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.shape))
+        return math.prod(self.shape)
+
+    @property
+    def label(self) -> str:
+        return self.parameter or self.name
 
     def as_matrix(self, flat: np.ndarray) -> np.ndarray:
         """A value for each place in memory, in this array's rows and columns."""
@@ -66,9 +122,9 @@ class Memory:
     def element(self, index: int) -> str:
         """How the element at this place in memory is written: A[1, 2]."""
         if not 0 <= index < self.size:
-            return f"{self.name}[{index}]"
+            return f"{self.label}[{index}]"
         position = np.unravel_index(index, self.shape, self.order)
-        return f"{self.name}[{', '.join(map(str, position))}]"
+        return f"{self.label}[{', '.join(map(str, position))}]"
 
 
 class Launch(NamedTuple):
@@ -87,6 +143,11 @@ class Launch(NamedTuple):
         return f"work-item ({item}) of group ({within})"
 
 
+class Cell(NamedTuple):
+    array: int  #: position in Trace.arrays
+    element: int  #: in memory order
+
+
 class Fault(NamedTuple):
     """Something wrong that is not itself an access to one of the arrays."""
 
@@ -95,6 +156,7 @@ class Fault(NamedTuple):
     source: int = 0
     line: int | None = None
     step: int = 0  #: how many accesses came before it
+    cells: tuple[Cell, ...] = ()  #: that the message names
 
 
 @dataclass(repr=False)
@@ -110,6 +172,14 @@ class Trace:
     faults: list[Fault] = field(default_factory=list)
     result: np.ndarray = field(default_factory=lambda: np.empty(0))  #: empty if it did not finish
     remark: str = ""
+    poison_sign: int = 0  #: as in `poison`
+    #: Where data left the tracer's sight, as in a library's product. The counts leave that out.
+    unseen: list[Fault] = field(default_factory=list)
+    coverage: Coverage = field(default_factory=Coverage)
+    assignments: np.ndarray = field(default_factory=lambda: np.empty(0, ASSIGNMENT))
+    names: list[str] = field(default_factory=list)  #: of the variables in `assignments`
+    #: The types of the elements and variables that a Python kernel computed with.
+    types: set[str] = field(default_factory=set)
 
     def __len__(self) -> int:
         return len(self.events)
@@ -119,7 +189,24 @@ class Trace:
         counts = (
             f"{name}: {self.reads(name):,} reads, {self.writes(name):,} writes" for name in names
         )
-        return "\n  ".join([f"Trace of {self.kernel}, {len(self):,} accesses", *counts])
+        warning = [f"These counts are too low. {x.message}" for x in self.unseen[:1]]
+        return "\n  ".join([f"Trace of {self.kernel}, {len(self):,} accesses", *counts, *warning])
+
+    def code(self, source: int, line: int | None) -> str:
+        """The text of a line, where it is known."""
+        lines = self.sources[source].text.split("\n") if self.sources else []
+        return lines[line - 1].strip() if line and line <= len(lines) else ""
+
+    def cell(self, step: int) -> Cell:
+        return Cell(int(self.events["array"][step]), int(self.events["index"][step]))
+
+    def element(self, cell: Cell) -> str:
+        return self.arrays[cell.array].element(cell.element)
+
+    def fault_at(self, step: int, problem: str, message: str) -> Fault:
+        """A fault of one access."""
+        source, line = (int(self.events[name][step]) for name in ("source", "line"))
+        return Fault(problem, message, source, line, int(step), (self.cell(step),))
 
     def operand(self, name: str) -> np.ndarray:
         """What an input held at the start."""
@@ -205,6 +292,12 @@ class TooLong(Exception):
     """Ends a run that has made as many accesses as it may."""
 
 
-def poison(size: int, dtype: np.dtype) -> np.ndarray:
-    """What memory holds before anything writes it."""
-    return np.full(size, np.nan if dtype.kind == "f" else 113, dtype)
+def poison(size: int, dtype: np.dtype, sign: int = 0) -> np.ndarray:
+    """What memory holds before anything writes it. With a `sign`, a number of great magnitude."""
+    if dtype.kind == "f":
+        return np.full(size, sign * np.sqrt(np.finfo(dtype).max) if sign else np.nan, dtype)
+    if sign and dtype.kind != "b":
+        return np.full(
+            size, np.iinfo(dtype).max // 2 if sign > 0 else np.iinfo(dtype).min // 2, dtype
+        )
+    return np.full(size, 113, dtype)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +13,7 @@ from numpy.typing import DTypeLike
 from labkit.core import isolation
 from labkit.core.errors import CompileError, Unsupported, Untraceable
 from labkit.core.kernel import Kernel, Size, check_order, whole_number
+from labkit.core.limits import Limits
 from labkit.core.machine import Order
 from labkit.core.semiring import OR_AND, Semiring, find_semiring
 from labkit.ladder import KernelLike
@@ -19,13 +22,15 @@ from labkit.opencl.discovery import DeviceName, portable
 from labkit.ops import catalogue, operands
 from labkit.ops.plan import Plan, layout_of, plan_for
 from labkit.tracing.python import TracingHost
-from labkit.tracing.record import LIMIT, Fault, TooLong, Trace
+from labkit.tracing.record import LIMIT, Detail, Fault, TooLong, Trace
 
 if TYPE_CHECKING:
     from labkit.tracing.opencl import TracingDevice
 
-#: Interpreting the most accesses that a trace holds takes about this many seconds.
-_TIMEOUT = 18.0
+#: Interpreting the most accesses that a trace holds takes less processor time than this.
+_LIMITS = Limits(timeout=60, memory=4e9)
+#: A trace of this many accesses is quick.
+_FEW = 60_000
 
 
 def trace(
@@ -52,20 +57,20 @@ def trace(
     if threads is not None:
         whole_number("threads", threads, 1, 64)
     found_kernel = catalogue.find(kernel, params, device)
-    # No kernel makes more than two accesses for an operation, save for padding and copies.
-    expected = 2 * max(found_kernel.operation.flops(m, n, k), m * n) + m * n
-    if expected > LIMIT:
-        raise _too_long((m, n, k), expected)
     device = portable(device) if found_kernel.backend == "opencl" else None
-    job = (found_kernel, (m, n, k), check_order(order), dtype, semiring, threads, device, params)
-    found = (
-        isolation.call(_trace, *job, timeout=_TIMEOUT) if found_kernel.by_learner else _trace(*job)
+    at_size = partial(
+        _trace, found_kernel, check_order(order), dtype, semiring, threads, device, params
     )
+    job = (at_size, (m, n, k))
+    if found_kernel.by_learner:
+        found = isolation.call(_if_it_fits, *job, limits=_LIMITS)
+    else:
+        found = _if_it_fits(*job)
 
     for fault in found.faults:
         where = f"line {fault.line}: " if fault.line else ""
         if fault.problem == "too_long":
-            raise _too_long((m, n, k), 8 * LIMIT)
+            raise _too_long((m, n, k), 4 * LIMIT)
         if fault.problem == "compile":
             raise CompileError(fault.message, fault.line)
         if fault.problem == "untraceable":
@@ -76,16 +81,20 @@ def trace(
 
 
 def record(
-    plan: Plan, inputs: Sequence[np.ndarray], found: Trace, limit: int = LIMIT, watch: bool = True
+    plan: Plan,
+    inputs: Sequence[np.ndarray],
+    found: Trace,
+    limit: int = LIMIT,
+    detail: Detail = Detail.VARIABLES,
 ) -> Trace:
     """Fill `found` by running `plan`. What the kernel gets wrong goes into its faults."""
     machine: TracingHost | TracingDevice
     if isinstance(plan.machine, Device):
         from labkit.tracing.opencl import TracingDevice  # its C parser is slow to import
 
-        machine = TracingDevice(found, plan.machine, limit, watch)
+        machine = TracingDevice(found, plan.machine, limit, detail)
     else:
-        machine = TracingHost(found, limit, watch)
+        machine = TracingHost(found, limit, detail)
     try:
         found.result = plan.on(machine).compute(inputs)
     except TooLong:
@@ -94,17 +103,38 @@ def record(
         found.faults.append(Fault("compile", str(error), 0, error.line))
     except Untraceable as error:
         found.faults.append(Fault("untraceable", str(error), 0, error.line))
-    except (Exception, SystemExit) as error:
-        if not (isinstance(machine, TracingHost) and (fault := machine.fault_of(error))):
-            raise  # not the kernel's own doing
-        found.faults.append(fault)
+    except BaseException as error:
+        if not (isinstance(machine, TracingHost) and plan.kernel.by_learner):
+            raise
+        found.faults.append(machine.fault_of(error))
     machine.finish()
     return found
 
 
+def _if_it_fits(at_size: Callable[[Size, Detail], Trace], size: Size) -> Trace:
+    """The trace, unless smaller sizes already show that it would be far too long."""
+    counts: list[int] = []
+    volumes, side = [], 16
+    while math.prod(size) > _FEW and side < max(size) and sum(counts[-1:]) < _FEW:
+        m, n, k = (min(side, length) for length in size)
+        if (sample := at_size((m, n, k), Detail.NONE)).faults:
+            break
+        volumes.append(m * n * k)
+        counts.append(max(1, len(sample)))
+        side *= 2
+    if len(counts) > 1:
+        growth = min(1, math.log(counts[-1] / counts[-2], volumes[-1] / volumes[-2]))
+        expected = counts[-1] * (math.prod(size) / volumes[-1]) ** growth
+        if expected > 1.1 * LIMIT:
+            raise _too_long(size, expected)
+    if max(size) * sorted(size)[1] > LIMIT:  # one matrix alone has too many elements
+        raise _too_long(size, 2 * math.prod(size))
+    return at_size(size, Detail.VARIABLES)
+
+
 def _trace(
-    kernel: Kernel, size: Size, order: Order, dtype: DTypeLike | None, semiring: str | Semiring,
-    threads: int | None, device: DeviceName, params: dict[str, object],
+    kernel: Kernel, order: Order, dtype: DTypeLike | None, semiring: str | Semiring,
+    threads: int | None, device: DeviceName, params: dict[str, object], size: Size, detail: Detail,
 ) -> Trace:  # fmt: skip
     if kernel.untraceable:
         raise Unsupported(f"{kernel.name} cannot be traced: {kernel.untraceable}")
@@ -132,14 +162,15 @@ def _trace(
             "This source assumes the other order, so it runs as Cᵀ = BᵀAᵀ: what it calls A is "
             "B here, its B is A, and rows and columns trade names."
         )
-    return record(plan, inputs, found)
+    record(plan, inputs, found, detail=detail)
+    if found.unseen:
+        found.remark = f"Not every access is shown. {found.unseen[0].message}"
+    return found
 
 
-def _too_long(sizes: Size, expected: int) -> Unsupported:
+def _too_long(sizes: Size, expected: float) -> Unsupported:
     axes = sum(size > 1 for size in sizes) or 1
     fits = [max(1, int(size * (0.9 * LIMIT / expected) ** (1 / axes))) for size in sizes]
-    while (4 * fits[2] + 1) * fits[0] * fits[1] > LIMIT:
-        fits[fits.index(max(fits))] //= 2
     return Unsupported(
         f"a trace holds at most {LIMIT:,} accesses, and m, n, k = {sizes} needs more. "
         f"Try {tuple(fits)}"

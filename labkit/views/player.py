@@ -1,12 +1,14 @@
 """One trace, packed up for the browser to play."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib.gridspec import SubplotSpec
 
 from labkit.core.errors import Unsupported
 from labkit.core.kernel import pieces
 from labkit.tracing import analysis
-from labkit.tracing.record import WATCHED, Memory, Trace
+from labkit.tracing.record import WATCHED, Cell, Memory, Place, Trace
 from labkit.views.canvas import Canvas, read
 from labkit.views.plot import COLOURS, Plot, as_text, colour_of, grid
 
@@ -18,15 +20,24 @@ _MOST_CELLS = 1 << 16
 class Player(Canvas):
     _esm = read("surface.js", "replay.js", "memory.js", "stepper.js")
 
-    def __init__(self, trace: Trace, step: int = 0, cache: tuple[int, int, int] = CACHE) -> None:
+    def __init__(
+        self,
+        trace: Trace,
+        step: int = 0,
+        cache: tuple[int, int, int] = CACHE,
+        blamed: Place | None = None,
+        marked: Sequence[Cell] = (),
+    ) -> None:
+        """`blamed` and `marked` are the line and the elements that a report is about."""
         if not can_play(trace):
             cells = sum(memory.size for memory in trace.arrays)
             raise Unsupported(
                 f"the stepper shows up to {WATCHED:,} accesses to {_MOST_CELLS:,} elements, and "
                 f"this trace has {len(trace):,} to {cells:,}. Use smaller sizes"
             )
-        self.recorded, self.step = trace, step
-        super().__init__(scene=_scene(trace, step, cache))
+        self.recorded, self.step, self.blamed, self.marked = trace, step, blamed, marked
+        marks = {"blamed": blamed and list(blamed), "marked": [list(cell) for cell in marked]}
+        super().__init__(scene=_scene(trace, step, cache) | marks)
 
     def still(self) -> Plot:
         figure = Plot(3.7)
@@ -38,8 +49,10 @@ class Player(Canvas):
         trace, events = self.recorded, self.recorded.events
         if not len(events):
             return
-        step = min(self.step, len(events) - 1) or len(events) // 3
+        step = min(self.step, len(events) - 1)
+        step = step if step or self.blamed else len(events) // 3
         now, names = events[step], _names(trace)[: columns // 20]
+        source, line = self.blamed or (now["source"], now["line"])
         # A local array has no size in a launch that does not use it.
         ids = [max(trace.ids(name), key=lambda i: trace.arrays[i].size) for name in names]
         cells = area.subgridspec(2, len(ids), height_ratios=[1, 1.5])
@@ -47,7 +60,7 @@ class Player(Canvas):
         ax.set_title(
             as_text(f"{trace.kernel}, access {step + 1:,} of {len(events):,}"), size=10, loc="left"
         )
-        lines, first = trace.sources[now["source"]].text.split("\n"), max(0, now["line"] - 5)
+        lines, first = trace.sources[source].text.split("\n"), max(0, line - 5)
         for row, text in enumerate(lines[first : first + 7]):
             shown = as_text(f"{first + row + 1:3} {text[: columns - 4]}")
             ax.text(
@@ -60,9 +73,7 @@ class Player(Canvas):
                 clip_on=True,
                 in_layout=False,
             )
-        ax.axhspan(
-            now["line"] - first - 1.5, now["line"] - first - 0.5, color="#F0E442", alpha=0.4, lw=0
-        )
+        ax.axhspan(line - first - 1.5, line - first - 0.5, color="#F0E442", alpha=0.4, lw=0)
         for column, number in enumerate(ids):
             memory = trace.arrays[number]
             mine = (events["array"] == number) & ~events["outside"]
@@ -73,11 +84,19 @@ class Player(Canvas):
                 np.arange(memory.size),
                 events["index"][mine & (events["request"] == now["request"])],
             )
+            lit |= np.isin(np.arange(memory.size), [at for x, at in self.marked if x == number])
             shade = np.where(
                 lit, 0.8, np.where(np.isin(np.arange(memory.size), past["index"]), 0.35, 0.08)
             )
             values, shade, lit = (memory.as_matrix(x) for x in (values, shade, lit))
-            grid(figure.add_subplot(cells[1, column]), values, memory.name, shade=shade, lit=lit)
+            grid(
+                figure.add_subplot(cells[1, column]),
+                values,
+                memory.name,
+                shade=shade,
+                lit=lit,
+                title=memory.label,
+            )
 
 
 def can_play(trace: Trace) -> bool:
@@ -118,7 +137,8 @@ def _scene(trace: Trace, step: int, cache: tuple[int, int, int]) -> dict[str, ob
     line, first_line, arrays = analysis.SECTOR if opencl else cache[1], 0, []
     for memory in trace.arrays:
         arrays.append({
-            "name": memory.name, "shape": memory.shape, "columnMajor": memory.order == "F",
+            "name": memory.name, "label": memory.label, "shape": memory.shape,
+            "columnMajor": memory.order == "F",
             "itemsize": memory.dtype.itemsize, "local": memory.space == "local",
             "colour": colour_of(memory.name), "initial": _column(_initial(memory)),
             "firstLine": first_line, "perLine": max(1, line // memory.dtype.itemsize),
@@ -133,7 +153,7 @@ def _scene(trace: Trace, step: int, cache: tuple[int, int, int]) -> dict[str, ob
         "launches": [
             {"group": x.group, "groups": list(map(pieces, x.grid, x.group))} for x in trace.launches
         ],
-        "colours": {name: COLOURS[name] for name in "ABC" if name in names},
+        "colours": {x.label: COLOURS[x.name] for x in trace.arrays if x.name in ("A", "B", "C")},
         "result": trace.ids("C" if "C" in names else names[-1])[0],
         "workers": int(events["worker"].max(initial=0)) + 1,
         "start": int(np.argmax(order == min(step, len(order) - 1))) if len(order) else 0,

@@ -1,28 +1,43 @@
 """A check's verdict in a notebook: the sentences, the wrong cells, and the stepper."""
 
 import textwrap
+from dataclasses import replace
 
 import numpy as np
 from IPython.display import display
 
-from labkit.checking.mistakes import wrong_cells
 from labkit.checking.report import Report
+from labkit.checking.spec import wrong_cells
+from labkit.tracing.record import WATCHED, Place
 from labkit.views.player import Player, can_play
 from labkit.views.plot import Plot, grid, subplots
 
 
 def show_report(report: Report) -> None:
     print(*(textwrap.fill(line, 100) for line in str(report).split("\n")), sep="\n")
-    if report.ok or report.unfinished or (report.todo and report.problem == "unwritten"):
+    if report.ok or report.unfinished:
         return
-    got, expected = report.got, report.expected
-    if got is not None and expected is not None and (wrong := wrong_cells(got, expected)).any():
-        display(_wrong_cells(got, expected, wrong))
-    if report.trace is not None and len(report.trace) and can_play(report.trace):
-        display(Player(report.trace, report.step))
+    got, expected, trace = report.got, report.expected, report.trace
+    if got is not None and expected is not None and report.size:
+        name = trace.arrays[trace.ids("C")[0]].label if trace else "result"
+        if (wrong := wrong_cells(got, expected, report.size[2])).any():
+            display(_wrong_cells(name, got, expected, wrong))
+    if not trace:
+        return
+    start = replace(trace, events=trace.events[:WATCHED])
+    if report.step < WATCHED and can_play(start):
+        place = Place(report.source, report.line) if report.line else None
+        if len(start) < len(trace):
+            start.remark = f"These are the first {WATCHED:,} of {len(trace):,} accesses."
+        display(Player(start, report.step, blamed=place, marked=report.cells))
+    else:
+        print(
+            f"There is no stepper, because this trace is too large for it: the fault is at access "
+            f"{report.step + 1:,}.\nSmaller tiles or work-groups should show the same fault sooner."
+        )
 
 
-def _wrong_cells(got: np.ndarray, expected: np.ndarray, wrong: np.ndarray) -> Plot:
+def _wrong_cells(name: str, got: np.ndarray, expected: np.ndarray, wrong: np.ndarray) -> Plot:
     got, expected, wrong = (x.reshape(-1, *x.shape[-1:] or (1,)) for x in (got, expected, wrong))
     figure, (left, right) = subplots(1, 2, min(3, 1 + 0.35 * len(got)))
     grid(
@@ -30,7 +45,7 @@ def _wrong_cells(got: np.ndarray, expected: np.ndarray, wrong: np.ndarray) -> Pl
         got.round(1),
         "wrong",
         shade=0.55 * wrong,
-        title="Your C. Shaded is wrong, blank is NaN",
+        title=f"Your {name}. Shaded is wrong, blank is NaN",
     )
     grid(right, expected.round(1), "C", shade=0.12 + 0.3 * wrong, title="What it should be")
     return figure

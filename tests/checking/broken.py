@@ -6,6 +6,7 @@ import numba
 import numpy as np
 
 import labkit as lk
+from labkit.cpu.vector import load, splat, store
 
 
 class Broken(NamedTuple):
@@ -44,7 +45,7 @@ def misspells_a_name(a, b, c):
     c[:] = a @ bb  # noqa: F821  # here
 
 
-@broken("out_of_bounds", "[0, 1] of A")
+@broken("out_of_bounds", "[0, 1] of a")
 def runs_k_one_too_far(a, b, c):
     for i, j in np.ndindex(c.shape):
         c[i, j] = sum(a[i, k] * b[k, j] for k in range(a.shape[1] + 1))  # here
@@ -88,7 +89,7 @@ def shares_a_scratch_row(a, b, c):
         c[i] = row  # or here
 
 
-@broken("uninitialized", "C does not start at zero")
+@broken("uninitialized", "c does not start at zero")
 def adds_to_what_c_held(a, b, c):
     for k in range(len(b)):
         c += np.outer(a[:, k], b[k])  # here
@@ -103,7 +104,7 @@ def sums_into_an_empty_array(a, b, c):
         c[i] = sums
 
 
-@broken("unwritten", "never writes to C")
+@broken("unwritten", "never writes to c")
 def rebinds_c(a, b, c):
     c = a @ b
     return c
@@ -117,19 +118,19 @@ def leaves_the_odd_row(a, b, c):
         c[:] = a @ b
 
 
-@broken("modified_input", "writes B[0, 0]")
+@broken("modified_input", "writes b[0, 0]")
 def scales_b_in_place(a, b, c):
     b *= 2  # here
     c[:] = a @ b / 2
 
 
-@broken("wrong_value", "only the first")
+@broken("wrong_value", "The term a[0, 8] * b[8, 0] is missing")
 def drops_the_last_tile_of_k(a, b, c):
     whole = len(b) if len(b) < 8 else len(b) // 8 * 8
     c[:] = a[:, :whole] @ b[:whole]  # here
 
 
-@broken("wrong_value", "transposed")
+@broken("wrong_value", "holds what belongs in c[1, 0]")
 def transposes_the_result(a, b, c):
     c[:] = (a @ b).T.reshape(c.shape)  # here
 
@@ -137,13 +138,13 @@ def transposes_the_result(a, b, c):
 @broken("wrong_value", "identity of min_plus is inf", "min_plus")
 def starts_min_plus_at_zero(a, b, c):
     for i, j in np.ndindex(c.shape):
-        best = 0
+        best = 0  # here
         for k in range(len(b)):
             best = min(best, a[i, k] + b[k, j])
-        c[i, j] = best  # here
+        c[i, j] = best
 
 
-@broken("wrong_value", "assigns where it should add")
+@broken("wrong_value", "replaces c[0, 0]")
 def assigns_in_place_of_adding(a, b, c):
     for i, j, k in np.ndindex(*c.shape, len(b)):
         c[i, j] = a[i, k] * b[k, j]  # here
@@ -152,6 +153,120 @@ def assigns_in_place_of_adding(a, b, c):
 @broken("wrong_value", "is nan")
 def makes_nan(a, b, c):
     c[:] = np.nan  # here
+
+
+def shares(make):
+    def kernel(a, b, c):
+        row = make(b)
+        for i in numba.prange(len(a)):
+            for j in range(len(row)):
+                row[j] = np.dot(a[i], b[:, j])  # here
+            c[i] = row  # or here
+
+    return kernel
+
+
+SHARED = np.zeros(9999, np.float32)
+for how, make in {
+    "a copy": lambda b: b[0].copy(),
+    "astype": lambda b: b[0].astype(np.float64),
+    "a list": lambda b: np.array([0.0] * b.shape[1]),
+    "arithmetic": lambda b: 0 * b[0],
+    "a global": lambda b: SHARED[: b.shape[1]],
+}.items():
+    PYTHON[f"shares a row from {how}"] = Broken(shares(make), "race", "they run at the same time")
+
+
+@broken("out_of_bounds", "[0, 0:4] of b")
+def loads_a_vector_past_the_row(a, b, c):
+    for i in range(len(a)):
+        for j in range(0, b.shape[1], 4):
+            total = splat(np.float32(0), 4)
+            for k in range(len(b)):
+                total += a[i, k] * load(b, k, j, 4)  # here
+            store(c, i, j, total)
+
+
+@broken("wrong_value", "the value -1e+09, which comes from no input", "max_min")
+def starts_from_a_large_finite_number(a, b, c):
+    for i, j in np.ndindex(c.shape):
+        widest = -1e9  # here
+        for k in range(len(b)):
+            widest = max(widest, min(a[i, k], b[k, j]))
+        c[i, j] = widest
+
+
+@broken("wrong_value", "is missing from it", "max_min")
+def swaps_min_and_max(a, b, c):
+    for i, j in np.ndindex(c.shape):
+        total = min(a[i, 0], b[0, j])
+        for k in range(1, len(b)):
+            total = min(total, min(a[i, k], b[k, j]))  # here
+        c[i, j] = total
+
+
+@broken("wrong_value", "replaces c[0, 0]")
+@numba.njit
+def keeps_only_the_last_block(a, b, c):
+    for start in range(0, len(b), 384):
+        for i, j in np.ndindex(c.shape):
+            total = 0.0
+            for k in range(start, min(start + 384, len(b))):
+                total += a[i, k] * b[k, j]
+            c[i, j] = total  # here
+
+
+@broken("wrong_value", "M, N, K = 1, 1, 1001")
+def stops_at_a_thousand_terms(a, b, c):
+    for i, j in np.ndindex(c.shape):
+        c[i, j] = np.dot(a[i, :1000], b[:1000, j])  # here
+
+
+@broken("wrong_value", "replaces c[0, 0]")
+def has_a_block_that_no_constant_shows(a, b, c):
+    block = len("block" * 30) * a.itemsize
+    for k in range(0, len(b), block):
+        c[:] = a[:, k : k + block] @ b[k : k + block]  # here
+
+
+@broken("wrong_value", "a[0, 0] is multiplied by b[1, 0], not b[0, 0]")
+def pairs_the_wrong_factors(a, b, c):
+    for i, j in np.ndindex(c.shape):
+        c[i, j] = np.dot(a[i], b[::-1, j])  # here
+
+
+GAPS = lk.Spec(lambda x: x.reshape(-1, 3)[:, 0], lambda m, n, k: [(3 * m,)])
+PIXELS = lk.Spec(lambda a, b: a.astype(int) * b // 255, lambda m, n, k: [(m, n)] * 2, "uint8")
+SUMS = lk.Spec(lambda a: a.sum(axis=0), lambda m, n, k: [(m, n)])
+HALVES = lk.Spec(lambda x: x // 2, lambda m, n, k: [(m,)], "int16")
+
+
+@broken("wrong_value", "reads memory[1], but never memory[3]", GAPS)
+def forgets_a_gap(memory, out):
+    for i in range(len(out)):
+        value = memory[i]  # here
+        out[i] = value
+
+
+@broken("wrong_value", "overflows its type", PIXELS)
+def does_not_widen(a, b, c):
+    for at in np.ndindex(c.shape):
+        product = a[at] * b[at]  # here
+        c[at] = product // 255
+
+
+@broken("wrong_value", "replaces `total`", SUMS)
+def assigns_in_a_spec_of_its_own(table, sums):
+    for j in range(len(sums)):
+        for i in range(len(table)):
+            total = table[i, j]  # here
+        sums[j] = total
+
+
+@broken("wrong_value", "With the ends of the type", HALVES)
+def fails_at_the_end_of_its_type(x, halves):
+    for i in range(len(x)):
+        halves[i] = max(x[i], -30_000) // 2
 
 
 @broken("timeout", "without end")
@@ -249,7 +364,7 @@ edited("items_share_an_element", NAIVE, "C[i * N + j]", "C[i * N + j / 2]", "= s
 edited("groups_share_an_element", NAIVE, "C[i * N + j]", "C[i * N + j % 4]", "= sum;", "race",
        "two work-groups")
 edited("early_return", TILED, "float acc = 0;", "if (row >= M || col >= N) return;\nfloat acc = 0;",
-       "filled", "barrier", "1 of the group's 16")
+       "filled", "barrier", "has left at the `return` on line 7")
 edited("barrier_in_a_branch", TILED, "barrier(CLK_LOCAL_MEM_FENCE); /* used",
        "if (x < 2) barrier(CLK_LOCAL_MEM_FENCE); /* used", "used|filled", "barrier", "8 of")
 edited("sum_never_set", NAIVE, "sum = 0.0f", "sum", "sum +=", "uninitialized", "`sum`")
@@ -259,11 +374,53 @@ edited("tile_half_filled", TILED, "As[y][x] = (row < M && t + x < K) ? A[row * K
 edited("grid_the_wrong_way", NAIVE, "++k", "k++", "", "unwritten", "grid", grid=lambda m, n: (m, n))
 edited("clears_a", POINTERS, "    return s;", "*(global float *)(p - 1) = 0;\nreturn s;", "(p - 1)",
        "modified_input", "writes A")
-edited("misses_the_last_tile", TILED, "t < K;", "t + T <= K;", "= acc;", "wrong_value", "missed")
-edited("column_major_b", NAIVE, "B[k * N + j]", "B[j * K + k]", "= sum;", "wrong_value",
-       "reads B transposed")
+edited("misses_the_last_tile", TILED, "t < K;", "t + T <= K;", "As[y][x] =", "wrong_value",
+       "The term A[0, 4] * B[4, 0] is missing")
+edited("column_major_b", NAIVE, "B[k * N + j]", "B[j * K + k]", "sum +=", "wrong_value",
+       "reads B[0, 1], but never B[1, 0]")
+edited("tile_indices_swapped", TILED, "mad(As[y][k]", "mad(As[k][y]", "mad(", "wrong_value",
+       "Line 9 has in As[0, 1] the value of A[0, 1]")
+edited("offset_left_out", TILED, "A[row * K + t + x]", "A[row * K + x]", "As[y][x] =",
+       "wrong_value", "but never A[0, 4]")
+edited("steps_by_one", TILED, "t += T", "t++", "s[y][x] =", "wrong_value", "counts 2 times")
+edited("sums_in_an_int", NAIVE, "float sum", "int sum", "sum +=", "wrong_value", "`sum` = 2")
+edited("assigns", NAIVE, "sum +=", "sum =", "sum = A", "wrong_value", "replaces `sum`")
+edited("starts_from_one", NAIVE, "0.0f", "1.0f", "1.0f", "wrong_value", "identity of plus_times")
+edited("guards_the_wrong_index", TILED, "(col < N && t + y < K)", "(col < N && t + y < min(K, N))",
+       "Bs[y][x] =", "wrong_value", "is missing")
+edited("tiles_are_private", TILED, "__local float", "float", "mad(", "uninitialized",
+       "not declared `local`")
+edited("counter_never_set", NAIVE, "int k = 0", "int k", "for (", "uninitialized", "`k`")
+edited("copied_from_a_listing", NAIVE, "float sum = 0.0f", "T sum = ZERO", "ZERO", "compile",
+       "T stands for float")
+edited("skips_columns_of_a_third_group", NAIVE, "int j = get_global_id(0),",
+       "int j = get_global_id(0) % 200,", "= sum;", "unwritten", "C[0, 200]")
 edited("endless", NAIVE, "++k)\n        sum += A[i * K + k] * B[k * N + j];", ") sum += 1;",
        "for (", "timeout", "without end")
 edited("endless_with_barriers", TILED, "t += T", "t += 0", "filled|used|for (int t|mad(",
        "timeout", "without end")
 # fmt: on
+
+DEEP = (
+    TILED.replace("T][T]", "T][64]", 1)
+    .replace("Bs[T][T]", "Bs[64][T]")
+    .replace("t += T", "t += 64")
+)
+DEEP = DEEP.replace("k < T", "k < 64")
+DEEP = DEEP.replace("As[y][x] =", "for (int x = get_local_id(0); x < 64; x += T) As[y][x] =")
+DEEP = DEEP.replace("Bs[y][x] =", "for (int y = get_local_id(1); y < 64; y += T) Bs[y][x] =")
+edited(
+    "deep_tile_race",
+    DEEP,
+    "barrier(CLK_LOCAL_MEM_FENCE); /* used */",
+    "",
+    "mad(|s[y][x] =",
+    "race",
+    "M, N, K = 2, 3, 67",
+)
+
+ROUTES = TILED.replace("acc = 0", "acc = INFINITY").replace(": 0;", ": 1e6f; // here")
+ROUTES = ROUTES.replace("mad(As[y][k], Bs[k][x], acc)", "fmin(acc, As[y][k] + Bs[k][x])")
+OPENCL["pads_with_a_finite_number"] = Broken(
+    lk.from_opencl(ROUTES, local=(4, 4)), "wrong_value", "identity of min_plus is inf", "min_plus"
+)

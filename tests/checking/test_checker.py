@@ -10,7 +10,7 @@ from support import RUNGS, oclgrind, usable
 import labkit as lk
 from labkit.ladder import find_kernel
 
-BROKEN, CORRECT = broken.PYTHON | broken.OPENCL, unusual.PYTHON | unusual.OPENCL
+BROKEN, CORRECT = broken.PYTHON | broken.OPENCL, unusual.KERNELS
 
 
 @pytest.mark.parametrize("name", BROKEN)
@@ -18,7 +18,7 @@ def test_names_the_cause_and_the_line(name):
     kernel, problem, says, spec = BROKEN[name]
     usable("cl." if name in broken.OPENCL else "")
     before = set(psutil.Process().children(recursive=True))
-    report = lk.check(kernel, spec)
+    report = lk.check(kernel, spec, timeout=3 if problem == "timeout" else 14)
     assert (report.ok, report.problem) == (False, problem), str(report)
     assert says in str(report)
     lines = find_kernel(kernel).source.split("\n")
@@ -29,7 +29,7 @@ def test_names_the_cause_and_the_line(name):
 
 @pytest.mark.parametrize("name", CORRECT)
 def test_no_false_alarm_on_an_unusual_style(name):
-    usable("cl." if name in unusual.OPENCL else "")
+    usable("" if name in unusual.PYTHON else "cl.")
     report = lk.check(CORRECT[name])
     assert report.ok and report.problem is None and report.line is None, str(report)
 
@@ -47,6 +47,7 @@ def test_agrees_with_oclgrind(tmp_path):
     causes = {"race": "data race", "barrier": "divergence", "out_of_bounds": "Invalid"}
     cases = {name: case.problem for name, case in broken.OPENCL.items() if case.problem in causes}
     cases |= dict.fromkeys(unusual.OPENCL) | {"misses_the_last_tile": None, "column_major_b": None}
+    del cases["deep_tile_race"], cases["reads unset cells and drops them"]  # not at this size
     del cases["private_overrun"]  # the compiler removes that array before Oclgrind can see it
     code = f"""
 import json, numpy as np, labkit as lk, broken, unusual
@@ -121,6 +122,60 @@ def test_budgets(device):
     assert (report.ok, report.problem, report.counts["reads_per_output"]) == (False, "budget", 16)
 
 
+def test_a_pass_says_what_it_covered():
+    def mine(a, b, c):
+        c[:] = a @ b
+        for _ in range(len(b) % 2):
+            if len(a) < 0:
+                c[:] = 0
+
+    said = str(lk.check(mine))
+    assert "No trace reached line 5." in said and "twice round the loop on line 3." in said
+    assert "matmul do the multiplying" in said and "extreme inputs" in said
+
+
+def test_a_kernel_is_checked_in_its_own_type(device):
+    assert "in float64" in str(lk.check(unusual.TYPED["float64"]).require())
+    report = lk.check(unusual.TYPED["int32"], lk.Spec(np.matmul))
+    assert "takes arrays of int32, but this check gives it float32" in str(report)
+
+
+def test_what_cannot_be_traced_is_judged_by_values_and_timed(device):
+    copy = """local float first[1];
+        event_t copied = async_work_group_copy(first, A, 1, 0);
+        wait_group_events(1, &copied);
+        int j"""
+    source = broken.NAIVE.replace("int j", copy)
+    kernel = lk.from_opencl(source, local=(4, 4), name="mine")
+    assert "Only its values were judged" in str(lk.check(kernel).require())
+    assert lk.benchmark([kernel], [32], budget=0.2).find("mine").gflops > 0
+    assert lk.check(kernel, budget=lk.Budget(sectors=10**9)).problem == "budget"
+
+    wrong = lk.check(lk.from_opencl(source.replace("k < K", "k < min(K, 300)"), local=(4, 4)))
+    assert (wrong.problem, wrong.line, wrong.size) == ("wrong_value", None, (1, 1, 301))
+    assert "A[0, 300] * B[300, 0] is missing" in str(wrong) and "could not be traced" in str(wrong)
+
+
+def test_a_report_points_at_a_step_and_its_cells(device):
+    report = lk.check(broken.OPENCL["offset_left_out"].kernel)
+    assert report.trace.events["line"][report.step] == report.line
+    assert {"C[0, 0]", "A[0, 4]"} <= {report.trace.element(cell) for cell in report.cells}
+    with pytest.raises(AssertionError, match="gives a wrong result"):
+        report.require()
+
+
+def test_a_todo_comment_does_not_hide_an_attempt(device):
+    stub = f"kernel void f{broken.HEAD} {{\n// TODO: Write it.\n}}"
+    assert str(lk.check(lk.from_opencl(stub, local=(4, 4)))).endswith("not written yet. Write it.")
+    attempt = stub.replace("}", "C[0] = 0; }")
+    assert "not written" not in str(lk.check(lk.from_opencl(attempt, local=(4, 4))))
+
+
+def test_a_compiler_error_is_given_once(device):
+    source = broken.TILED.replace("float acc = 0;", "")
+    assert str(lk.check(lk.from_opencl(source, local=(4, 4)))).count("undeclared") == 1
+
+
 def test_a_stub_says_what_is_left():
     def mine(a, b, c):
         raise NotImplementedError("Add the loop over k.")
@@ -133,6 +188,8 @@ def test_a_stub_says_what_is_left():
     [
         ({"spec": "times"}, "unknown spec"),
         ({"sizes": []}, "empty"),
+        ({"timeout": 0}, "positive number of seconds"),
+        ({"memory": "2 GB"}, "positive number of bytes"),
         ({"sizes": [(2, 2)]}, "m, n, k"),
         ({"sizes": [(999, 999, 999)]}, "limited to"),
     ],

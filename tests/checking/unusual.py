@@ -1,8 +1,12 @@
 """Correct kernels, in styles that must not confuse the tracer or the checker."""
 
+import functools
+import math
+import threading
+
 import numba
 import numpy as np
-from broken import HEAD, NAIVE, POINTERS, TILED
+from broken import DEEP, HEAD, NAIVE, POINTERS, TILED
 from numba import prange
 
 import labkit as lk
@@ -92,8 +96,25 @@ SOURCES = {
         "if (i >= M || j >= N) return;", "i = min(i, M - 1), j = min(j, N - 1);"
     ),
     "a cast before a star": NAIVE.replace("A[i * K + k]", "(float)*(A + i * K + k)"),
+    "a variable named lk": NAIVE.replace("sum", "lk"),
+    "deep tiles": DEEP,
+    "set before it is used": NAIVE.replace(
+        "float sum = 0.0f;", "float sum, spare[2]; int k; sum = 0;"
+    ).replace("int k = 0", "k = 0"),
+    "components": NAIVE.replace("float sum = 0.0f;", "float2 s; s.x = s.y = 0;")
+    .replace("sum +=", "s.y +=")
+    .replace("= sum", "= s.x + s.y"),
+    "reads unset cells and drops them": TILED.replace(
+        "As[y][x] = (row < M && t + x < K)", "if (row < M) As[y][x] = (t + x < K)"
+    ),
 }
 OPENCL = {name: lk.from_opencl(source, local=(4, 4)) for name, source in SOURCES.items()}
+
+#: These are checked in the type that they take.
+TYPED = {
+    name: lk.from_opencl(NAIVE.replace("float", c_type).replace("0.0f", "0"), local=(4, 4))
+    for name, c_type in (("float64", "double"), ("int32", "int"))
+}
 
 
 def whole_arrays(a, b, c):
@@ -142,10 +163,115 @@ def prange_that_is_serial(a, b, c):
             c[i] += a[i, k] * b[k]
 
 
+@numba.njit("void(float32[:, ::1], float32[:, ::1], float32[:, ::1])")
+def has_a_signature(a, b, c):
+    for i, j in np.ndindex(c.shape):
+        c[i, j] = _dot(a[i], b[:, j])
+
+
+@numba.njit(parallel=True)
+def reduces_a_whole_array(a, b, c):
+    total = np.zeros(c.shape)
+    for k in prange(len(b)):
+        total += np.outer(a[:, k], b[k])
+    for i, j in np.ndindex(c.shape):
+        c[i, j] = total[i, j]
+
+
+def counts_from_the_end(a, b, c):
+    for i, j in np.ndindex(c.shape):
+        c[i, j] = a[i, -1] * b[-1, j] + np.dot(a[i, :-1], b[:-1, j])
+
+
+def in_lists(a, b, c):
+    rows, columns = a.tolist(), b.T.tolist()
+    c[:] = [[math.fsum(map(float.__mul__, x, y)) for y in columns] for x in rows]
+
+
+def pads_to_whole_tiles(a, b, c, tile=8):
+    left, right = (np.pad(x, [(0, -n % tile) for n in x.shape]) for x in (a, b))
+    whole = np.zeros((len(left), right.shape[1]))
+    for k in range(0, len(right), tile):
+        whole += np.einsum("ik,kj", left[:, k : k + tile], right[k : k + tile])
+    c[:] = whole[: len(c), : c.shape[1]]
+
+
+def halves_the_longest_axis(a, b, c):
+    (m, k), n = a.shape, b.shape[1]
+    if max(m, n, k) <= 8:
+        c[:] = (a[:, :, None] * b).sum(axis=1)
+    elif k >= max(m, n):
+        other = np.empty_like(c)
+        halves_the_longest_axis(a[:, : k // 2], b[: k // 2], c)
+        halves_the_longest_axis(a[:, k // 2 :], b[k // 2 :], other)
+        c += other
+    elif m >= n:
+        halves_the_longest_axis(a[: m // 2], b, c[: m // 2])
+        halves_the_longest_axis(a[m // 2 :], b, c[m // 2 :])
+    else:
+        halves_the_longest_axis(b.T, a.T, c.T)
+
+
+def skips_zeros(a, b, c):
+    c[...] = 0
+    for i, row in enumerate(a):
+        for k in np.flatnonzero(row != 0):
+            np.add.at(c, (i, np.arange(b.shape[1])), row[k] * b[k])
+
+
+def asks_what_it_is_given(a, b, c):
+    assert isinstance(a, np.ndarray)
+    c[:] = a @ b
+
+
+@numba.njit
+def pads_to_a_huge_tile(a, b, c):
+    c[:] = 0
+    for i, j in np.ndindex(c.shape):
+        for k in range(len(b)):
+            c[i, j] += a[i, k] * b[k, j]
+    tile = np.empty((600, 600), np.float32)
+    for i, j in np.ndindex(tile.shape):
+        tile[i, j] = 0
+
+
+LOCK = threading.Lock()
+
+
+def holds_a_lock(a, b, c):
+    with LOCK:
+        c[:] = a @ b
+
+
+class Blocked:
+    def __init__(self, tile):
+        self.tile = tile
+
+    def multiply(self, a, b, c):
+        for i in range(0, len(a), self.tile):
+            c[i : i + self.tile] = a[i : i + self.tile] @ b
+
+    __call__ = multiply
+
+
+@numba.guvectorize("void(f4[:, :], f4[:, :], f4[:, :])", "(m,k),(k,n)->(m,n)")
+def generalised(a, b, c):
+    for i, j in np.ndindex(c.shape):
+        c[i, j] = _dot(a[i], b[:, j])
+
+
 PYTHON = {
     f.__name__: f
     for f in (
         whole_arrays, rows_and_generators, backwards_in_slices, flat_indices,
-        a_scratch_row_for_each_thread, prange_that_is_serial,
+        a_scratch_row_for_each_thread, prange_that_is_serial, has_a_signature,
+        reduces_a_whole_array, counts_from_the_end, in_lists, pads_to_whole_tiles,
+        halves_the_longest_axis, skips_zeros, asks_what_it_is_given, pads_to_a_huge_tile,
+        holds_a_lock, generalised, np.matmul,
     )
+} | {
+    "a partial": functools.partial(pads_to_whole_tiles, tile=40),
+    "a method": Blocked(5).multiply,
+    "an object": Blocked(70),
 }  # fmt: skip
+KERNELS = PYTHON | OPENCL | TYPED

@@ -123,8 +123,22 @@ def test_integer_kernels(backend):
     )
 
 
+def test_the_limit_counts_the_accesses_that_are_really_made(device):
+    assert len(lk.trace(lambda a, b, c: np.matmul(a, b, out=c), 200, 200, 200)) == 120_000
+    with pytest.raises(lk.Unsupported, match="needs more"):
+        lk.trace("cl.tiled", 99, 99, 99, tile=1)
+
+
+def test_counts_that_are_too_low_say_so():
+    assert "too low" in repr(lk.trace(lambda a, b, c: np.matmul(a, b, out=c), 2, 2, 2))
+    with pytest.raises(lk.Unsupported, match="not written as a Python function"):
+        lk.trace(np.matmul, 2, 2, 2)
+
+
 def test_too_large_is_refused_with_a_size_that_fits():
-    with pytest.raises(lk.Unsupported, match=r"4,000,000 accesses.*Try \(9\d, 9\d, 9\d\)"):
+    with pytest.raises(
+        lk.Unsupported, match=r"4,000,000 accesses.*Try \(1[12]\d, 1[12]\d, 1[12]\d\)"
+    ):
         lk.trace("cpu.naive", 1000, 1000, 1000)
 
 

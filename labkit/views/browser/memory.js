@@ -1,5 +1,6 @@
 // Draws a step's arrays: each as a grid, and under it the same elements as they lie in memory.
 
+const MARK = "#E0182D"; // of what a check's report is about
 const THREADS = ["#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#B8A900", "#7B5EA7", "#888888", "#8C510A"];
 
 // Where each array goes. Of several with one name, one for each thread, the latest in use shows.
@@ -38,9 +39,10 @@ function drawMemory(surface, replay, [first, last], { memory, cached }) {
   for (const { id, array, x, y, rows, cols, cell, run, thin, perRow, tall, room, below } of boxes) {
     const { values, touched, writer } = memory[id];
     const now = new Set(id === e.array[first] ? e.index.subarray(first, last + 1) : []);
+    const marked = new Set(replay.marked.filter(([array]) => array === id).map(([, index]) => index));
     const pointed = surface.pointed && surface.pointed[0] === id ? surface.pointed[1] : -1;
     const runs = array.local ? "32 banks to a row" : replay.opencl ? "32-byte sectors" : `${replay.cache[1]}-byte lines`;
-    surface.text(`${array.name}  ${array.shape.join(" × ")}${array.local ? ", local" : ""}`, x, y + 9, { bold: true, room });
+    surface.text(`${array.label}  ${array.shape.join(" × ")}${array.local ? ", local" : ""}`, x, y + 9, { bold: true, room });
     surface.text(`in memory: ${runs}`, x, below - 8, { size: 10, room });
     const corner = (n) => [x + (n % perRow) * (run * thin + 4), below + Math.floor(n / perRow) * tall];
 
@@ -66,6 +68,7 @@ function drawMemory(surface, replay, [first, last], { memory, cached }) {
       if (thin <= 3 && index % run === 0) {
         surface.paint(left, top, Math.min(run, values.length - index) * thin, high - 1, array.colour, shade);
       }
+      if (marked.has(index)) surface.outline(across - 2, down - 2, cell + 3, cell + 3, MARK);
       if (index === pointed) {
         surface.outline(across - 1, down - 1, cell + 1, cell + 1, surface.ink, true);
         surface.outline(along - 2, top - 2, thin + 3, tall, surface.ink, true);

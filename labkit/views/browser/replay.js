@@ -72,10 +72,10 @@ class Replay {
   }
 
   element(array, index) {
-    if (index < 0 || index >= array.initial.length) return `${array.name}[${index}]`;
+    if (index < 0 || index >= array.initial.length) return `${array.label}[${index}]`;
     const axes = array.columnMajor ? array.shape : [...array.shape].reverse();
     const position = place(index, axes);
-    return `${array.name}[${(array.columnMajor ? position : position.reverse()).join(", ")}]`;
+    return `${array.label}[${(array.columnMajor ? position : position.reverse()).join(", ")}]`;
   }
 
   who(at, alone) {
@@ -95,7 +95,7 @@ class Replay {
     const outside = over((at) => e.outside[at]);
     if (outside.length) {
       const at = outside[0], lands = e.index[at] >= 0 && e.index[at] < array.initial.length;
-      if (lands) return `${start} ${array.name} with an index out of bounds, at the address of ${name(at)}.`;
+      if (lands) return `${start} ${array.label} with an index out of bounds, at the address of ${name(at)}.`;
       return `${start} ${name(at)}, which is out of bounds.`;
     }
 

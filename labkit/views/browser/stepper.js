@@ -9,6 +9,7 @@ function render({ model, el }) {
 
   let item = null, steps = replay.steps(item), at = 0, timer = null, shownSource = -1, litLine = null;
   const stepOf = (access) => Math.max(0, steps.findLastIndex(([first]) => first <= access));
+  const opening = stepOf(replay.start);
   const next = (test) => {
     const found = steps.findIndex(([first], i) => i > at && test(first, steps[i - 1][0]));
     return found < 0 ? steps.length - 1 : found;
@@ -62,6 +63,7 @@ function render({ model, el }) {
   for (let worker = 0; !replay.opencl && replay.workers > 1 && worker < Math.min(replay.workers, THREADS.length); worker++) {
     swatch(legend, THREADS[worker], `C by thread ${worker}`);
   }
+  if (replay.blamed || replay.marked.length) swatch(legend, MARK, "named in the report");
   legend.append(`Outlined: this step. Grey: not yet set.${replay.opencl ? "" : " Solid memory: in the cache."}`);
 
   root.onkeydown = (event) => {
@@ -87,13 +89,16 @@ function render({ model, el }) {
   }
 
   function showLine(access) {
-    if (shownSource !== e.source[access]) {
-      shownSource = e.source[access];
+    // A barrier or an assignment is no access, so the report's line may not be the opening step's.
+    const [file, line] = (at === opening && replay.blamed) || [e.source[access], e.line[access]];
+    if (shownSource !== file) {
+      shownSource = file;
       source.replaceChildren();
       replay.sources[shownSource].split("\n").forEach((text, i) => (add(source, "div", "", text).dataset.line = i + 1));
+      if (replay.blamed?.[0] === shownSource) source.children[replay.blamed[1] - 1]?.classList.add("blamed");
     }
     litLine?.classList.remove("lit");
-    litLine = source.children[e.line[access] - 1];
+    litLine = source.children[line - 1];
     litLine?.classList.add("lit");
     const offset = litLine ? litLine.offsetTop - source.scrollTop : 0;
     if (offset < 15 || offset > source.clientHeight - 35) source.scrollTop += offset - source.clientHeight / 2;
@@ -121,7 +126,7 @@ function render({ model, el }) {
     showLine(step[0]);
   }
 
-  go(stepOf(replay.start));
+  go(opening);
   requestAnimationFrame(draw); // only now is it on the page, where the source can scroll
   return () => (play(false), surface.close());
 }

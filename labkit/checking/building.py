@@ -1,0 +1,69 @@
+"""Whether a learner's kernel builds and can be called, and its place in an error's stack."""
+
+import inspect
+import linecache
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from labkit.checking.report import Report
+from labkit.checking.trial import Case, Trial
+from labkit.core.errors import CompileError, Unsupported
+from labkit.cpu.learner import compile_for, plain_function, source_of
+
+
+def build(trial: Trial, case: Case) -> Report | None:
+    """Build it as it stands, without running it."""
+    name, function = trial.kernel.name, trial.kernel.function
+    arrays = [*case.inputs, case.expected.copy()]
+    if function and (python := getattr(function, "py_func", function)) and plain_function(python):
+        try:
+            inspect.signature(python).bind(*arrays)
+        except TypeError as error:
+            wanted = ", ".join(trial.names(case, None)).lower()
+            said = f"It is called as f({wanted}), and must fill the last array. TypeError: {error}"
+            return Report(name, "exception", said)
+    try:
+        if trial.kernel.backend == "opencl":
+            trial.plan(case).compile()
+        elif trial.kernel.compiled:
+            compile_for(function, arrays)
+    except CompileError as error:
+        return Report(name, "compile", str(error), error.line)
+    except Unsupported as error:
+        why = str(error).removeprefix(f"{name}: ")
+        return Report(name, "compile", f"{name} cannot be launched: {why}")
+    except Exception as error:
+        if trial.kernel.backend == "opencl":  # their grid function
+            return Report(name, "exception", f"{type(error).__name__}: {error}")
+        return _numba_error(name, function, error)
+    return None
+
+
+def placed(report: Report, function: object, stack: list[tuple[str, int]]) -> Report:
+    """The report, pointing at the first of these places that is inside `function`."""
+    if function and (plain := plain_function(function)):
+        code = plain.__code__
+        last = max(line or 0 for *_, line in code.co_lines())
+        for file, line in stack:
+            if (
+                Path(file).name == Path(code.co_filename).name
+                and code.co_firstlineno <= line <= last
+            ):
+                text = linecache.getline(code.co_filename, line).strip()
+                return replace(report, line=line - source_of(plain)[1], code=text)
+    return report
+
+
+def _numba_error(name: str, function: object, error: Exception) -> Report:
+    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+    # The cause is in the first lines, or else in an error that some overload raised.
+    said = re.findall(r"raised a specific error:\s+(?:\w+Error: )?(?!Failed in)(.*)", text)[-1:]
+    said = (
+        said or [line for line in text.splitlines() if line.strip() and "Failed in" not in line][:4]
+    )
+    said = [line for line in said if not line.startswith(("File ", "During"))]
+    stack = [(file, int(n)) for file, n in re.findall(r'File "(.*)", line (\d+)', text)]
+    report = placed(Report(name, "compile"), function, stack)
+    where = [f"Line {report.line}: {report.code}"] if report.line else []
+    return replace(report, message="\n".join([f"Numba cannot compile {name}.", *where, *said]))

@@ -1,0 +1,88 @@
+"""What a kernel's source says of itself: its whole numbers, and the type of its elements."""
+
+import dis
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from numbers import Integral
+from types import MethodType
+
+from labkit.core.errors import CompileError, Untraceable
+from labkit.cpu.learner import codes, plain_function
+from labkit.opencl.device import Device, Launch
+from labkit.opencl.source import parse, walk
+from labkit.ops.plan import Plan
+
+#: A larger number is taken for something other than a tile's size.
+LARGEST = 8192
+
+
+def constants(plan: Plan) -> set[int]:
+    """The numbers that may be the size of a tile, a block or a work-group."""
+    found = [*plan.settings.values(), *_in_python(plan.kernel.function, set())]
+    for launch in launches(plan):
+        found += [*launch.groups[0], *_in_opencl(launch)]
+    return {int(x) for x in found if isinstance(x, Integral) and 1 < int(x) <= LARGEST}
+
+
+def launches(plan: Plan) -> list[Launch]:
+    return [call.program for call in plan.recording.calls if isinstance(call.program, Launch)]
+
+
+def element_types(plan: Plan) -> list[str]:
+    """The only types that a learner's kernel takes. Empty if it does not say."""
+    function = plan.kernel.function
+    if not getattr(function, "_can_compile", True):  # Numba, with explicit signatures
+        return [str(getattr(x[0], "dtype", "")) for x in getattr(function, "signatures", ())]
+    if not isinstance(plan.machine, Device) or not launches(plan):
+        return []
+    from labkit.tracing.decode import scalar_type  # the C parser is slow to import
+    from labkit.tracing.instrument import instrument
+
+    launch, doubles = launches(plan)[0], bool(plan.machine.info.double_fp_config)
+    with suppress(Untraceable, CompileError):
+        parameters = instrument(launch.source, launch.function, doubles).parameters
+        return [scalar_type(x.base).name for x in parameters.values() if x.levels][:1]
+    return []
+
+
+def _in_opencl(launch: Launch) -> Iterator[int | None]:
+    from labkit.tracing.c_types import constant
+    from labkit.tracing.preprocess import preprocess
+
+    try:
+        text = preprocess(launch.source, True)
+    except Untraceable:
+        text = launch.source.text
+    yield from map(constant, walk(parse(text.encode())))
+
+
+def _in_python(value: object, seen: set[int]) -> Iterator[object]:
+    """All that a function refers to, through its closure, its globals and its own helpers."""
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    parts: list[object] = []
+    if isinstance(value, tuple | list | dict) and len(value) <= 16:
+        parts += value.values() if isinstance(value, dict) else value
+    if isinstance(value, partial):
+        parts += [*value.args, *value.keywords.values()]
+    owner = value.__self__ if isinstance(value, MethodType) else value
+    if callable(value) and (function := plain_function(value)):
+        parts += [x for x in getattr(owner, "__dict__", {}).values() if isinstance(x, Integral)]
+        parts += [function.__defaults__, function.__kwdefaults__]
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # it is not set yet
+                parts.append(cell.cell_contents)
+        for code in codes(function.__code__):
+            loads = (x for x in dis.get_instructions(code) if x.opname.startswith("LOAD"))
+            parts += [x.argval for x in loads if isinstance(x.argval, int | tuple)]
+            used = (function.__globals__.get(name) for name in code.co_names)
+            parts += [x for x in used if not callable(x) or _is_helper(x, function.__module__)]
+    yield value
+    for part in parts:
+        yield from _in_python(part, seen)
+
+
+def _is_helper(function: object, module: str) -> bool:
+    return hasattr(function, "py_func") or getattr(function, "__module__", None) == module

@@ -1,0 +1,135 @@
+"""Judging a kernel on one case, by its trace or by its values."""
+
+import traceback
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from labkit.checking import hazards
+from labkit.checking.building import placed
+from labkit.checking.report import Report
+from labkit.checking.trial import Case, Trial
+from labkit.core import isolation
+from labkit.core.errors import Unsupported
+from labkit.core.kernel import Size
+from labkit.tracing.record import Detail, Fault, Trace
+
+#: What the tracer itself may find. Each can be the reason for those after it.
+_CAUSES = ("compile", "untraceable", "out_of_bounds", "exception", "timeout", "too_long", "barrier")
+
+_DOUBTFUL = ("exception", "unwritten", "wrong_value")
+
+
+class Outcome(NamedTuple):
+    case: Case
+    fault: Fault | None = None
+    got: np.ndarray | None = None
+    trace: Trace | None = None  #: None if it was judged by its values alone
+
+
+@dataclass
+class Judge:
+    trial: Trial
+    traced: list[Size] = field(default_factory=list)  #: where the trace was clean
+    tried: set[Size] = field(default_factory=set)
+    corners: bool = False  #: whether some inputs were extreme
+    untraced: str = ""  #: why a size was judged by its values alone
+    can_trace: bool = True
+    unseen: str = ""  #: where data left the tracer's sight
+
+    def __post_init__(self) -> None:
+        if self.trial.kernel.untraceable:
+            self.untraced, self.can_trace = self.trial.kernel.untraceable, False
+
+    def by_trace(self, case: Case, detail: Detail = Detail.COVERAGE) -> Outcome:
+        """Or by values, where there can be no trace."""
+        if not self.can_trace:
+            return self.by_values(case)
+        self.trial.begin(case.size)
+        try:
+            trace = self.trial.trace(case, detail)
+        except Unsupported as refusal:  # the size is beyond one of the tracer's limits
+            self.untraced = str(refusal)
+            return self.by_values(case)
+        fault = self._find_fault(case, trace)
+        if fault and fault.problem == "untraceable":
+            self.untraced, self.can_trace = fault.message, False
+            return self.by_values(case)
+        if fault and fault.problem == "too_long":
+            return self._too_long(case, fault, trace)
+
+        self.unseen = self.unseen or "".join(x.message for x in trace.unseen[:1])
+        got = trace.result if trace.result.shape == case.expected.shape else None
+        outcome = Outcome(case, fault, got, trace)
+        if not fault:
+            self.traced.append(case.size)
+            return outcome
+        # Recording arrays and Numba's types differ from Python's in details, so the real kernel
+        # has the last word on what those details can change.
+        in_doubt = self.trial.kernel.backend == "cpu" and fault.problem in _DOUBTFUL
+        if in_doubt and not (real := self.by_values(case, outcome)).fault:
+            self.untraced = "under the tracer it does not behave as it really does"
+            return real
+        return outcome
+
+    def by_values(self, case: Case, suspected: Outcome | None = None) -> Outcome:
+        """`suspected` gives the line to report if the process has to be stopped."""
+        kernel = self.trial.kernel
+        report = Report(kernel.name, size=case.size)
+        if suspected and suspected.fault:
+            report = replace(report.showing(suspected.fault, suspected.trace), trace=None)
+        isolation.begin_step(report)
+        try:
+            got = self.trial.run(case)
+        except BaseException as error:
+            if not kernel.by_learner:
+                raise
+            stack = [(x.filename, x.lineno or 0) for x in traceback.extract_tb(error.__traceback__)]
+            said = f"With {case.corner}: " * bool(case.corner) + f"{type(error).__name__}: {error}"
+            line = placed(report, kernel.function, stack[::-1]).line
+            return Outcome(case, Fault("exception", said, 0, line))
+        self.tried.add(case.size)
+        self.corners |= bool(case.corner)
+        return Outcome(case, Fault("wrong_value", "") if case.wrong(got).any() else None, got)
+
+    def _find_fault(self, case: Case, trace: Trace) -> Fault | None:
+        faults = {fault.problem: fault for fault in trace.faults[::-1]}
+        cause = next((faults[cause] for cause in _CAUSES if cause in faults), None)
+        cause, unset = (
+            cause or hazards.modified_input(trace) or hazards.race(trace),
+            faults.get("uninitialized"),
+        )
+        if cause:  # an index that nothing has set leads out of bounds
+            is_first = unset and cause.problem == "out_of_bounds" and unset.step <= cause.step
+            return unset if is_first else cause
+        is_wrong = case.wrong(trace.result).any()
+        # An unset variable holds NaN, which spoils any sum that uses it. A min or a max hides it.
+        if unset and (is_wrong or self.trial.spec.semiring != "plus_times"):
+            return unset
+        if (unset := hazards.uninitialized(trace)) and self._depends_on_unset_memory(case, trace):
+            return unset
+        return hazards.unwritten(trace) or (Fault("wrong_value", "") if is_wrong else None)
+
+    def _depends_on_unset_memory(self, case: Case, trace: Trace) -> bool:
+        written = hazards.written_cells(trace)
+        results = (self.trial.trace(case, poison_sign=sign).result for sign in (1, -1))
+        return any(
+            x.shape != trace.result.shape
+            or not np.array_equal(x.flat[written], trace.result.flat[written], equal_nan=True)
+            for x in results
+        )
+
+    def _too_long(self, case: Case, fault: Fault, trace: Trace) -> Outcome:
+        """Either a loop has no end, or tiles are large and mostly padding."""
+        self.untraced, self.can_trace = "it makes too many accesses", bool(self.traced)
+        busiest = Counter(trace.events[["source", "line"]][-1000:].tolist()).most_common(1)
+        said = f"{fault.message} Does a loop go round without end?"
+        endless = Outcome(
+            case, Fault("timeout", said, *(busiest[0][0] if busiest else ())), None, trace
+        )
+        is_small = case.many_accesses < 1_000_000
+        if self.trial.kernel.backend == "opencl" and is_small and not self.traced:
+            return endless  # it has never been seen to end, and a device cannot be stopped
+        return self.by_values(case, endless)

@@ -1,0 +1,162 @@
+"""Which sizes a kernel is tried on. Its constants, its grid and what has not yet run decide."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from labkit.checking.constants import constants, launches
+from labkit.checking.judge import Outcome
+from labkit.checking.trial import Case, Trial
+from labkit.core.kernel import Size, pieces
+from labkit.ops.plan import Plan
+from labkit.tracing.record import MANY_ROUNDS, Coverage, Text
+
+#: Every kernel starts with these, smallest first: square and not, whole and ragged.
+SMALL = ((1, 1, 1), (2, 2, 2), (2, 3, 4), (5, 3, 2), (7, 9, 5), (16, 16, 16), (19, 13, 11))
+#: Primes, each just past a power of two. So no tile divides them, and one of half that power
+#: fits twice, with a piece left over.
+LENGTHS = (37, 67, 131, 263, 521, 1031, 2053, 4099, 8209, 16411)
+_SHORT = (2, 3, 5)  # the axes that are not being grown
+_M, _N, _K = range(3)
+_LARGE = ((64, 64, 64), (70, 131, 67), (133, 66, 259))
+
+# Effort is counted in accesses and multiply-adds, and never in seconds, so that it is the same on
+# every machine.
+#: Accesses to trace in search of what the constants give no reason to expect, and in one trace.
+_SEARCH = {"cpu": 60_000, "opencl": 400_000}
+_LONGEST_TRACE = {"cpu": 300_000, "opencl": 2_000_000}
+_PHASE = 400  # a barrier costs the tracer as much as this many accesses
+#: Multiply-adds of one run, for interpreted and for compiled kernels.
+_MOST_WORK = {False: 900_000, True: 20_000_000}
+_MOST_ELEMENTS = 1 << 21
+
+
+def along(length: int, *axes: int) -> Size:
+    m, n, k = (length if axis in axes else _SHORT[axis] for axis in range(3))
+    return m, n, k
+
+
+class Sizes:
+    def __init__(self, trial: Trial) -> None:
+        self.trial, self.coverage = trial, Coverage()
+        self.costs: dict[Size, int] = {}  # of the traces so far
+        self.sources: list[Text] = []  # that the coverage refers to
+
+    def note(self, outcome: Outcome) -> Outcome:
+        trace, size = outcome.trace, outcome.case.size
+        if trace is None:
+            self.costs[size] = _LONGEST_TRACE[self.backend]
+            return outcome
+        self.coverage.add(trace.coverage)
+        self.sources = trace.sources
+        barriers = int(trace.events["phase"].max(initial=0)) * (self.backend == "opencl")
+        self.costs[size] = len(trace) + _PHASE * barriers
+        return outcome
+
+    def small(self) -> list[Size]:
+        return [size for size in SMALL if self.trial.takes(size)]
+
+    def grown(self) -> Iterator[Case]:
+        """To trace. Each must be noted before the next is asked for."""
+        yield from self.cases(along(self._several_groups(axis), axis) for axis in (_M, _N))
+        longest, spent = 0, sum(self.costs.values())
+        for length in LENGTHS:
+            is_spent = sum(self.costs.values()) - spent > _SEARCH[self.backend]
+            if longest and (self._is_covered() or (is_spent and longest > 2 * self.largest)):
+                break
+            for axes in ((_K,), (_M,), (_N,), (_M, _N), (_M, _K), (_N, _K), (_M, _N, _K)):
+                # A loop shows along one axis. A path for whole tiles may need several.
+                needed = self.coverage.unreached() if len(axes) > 1 else not self._is_covered()
+                if (needed or (not longest and len(axes) == 1)) and self._can_trace(length, axes):
+                    yield from self.cases([along(length, *axes)])
+            longest = length
+
+    def to_run(self) -> Iterator[Case]:
+        """Too many to trace: each axis round every constant, and then several axes at once."""
+        sizes = [along(length, axis) for length in self.lengths for axis in (_K, _M, _N)]
+        for length in {_past(self.largest), _past(2 * self.largest), self.largest}:
+            sizes += [along(length, *axes) for axes in itertools.combinations(range(3), 2)]
+            sizes += [along(length, _M, _N, _K)]
+        return self.cases([*sorted(sizes, key=math.prod), *_LARGE])
+
+    @cached_property
+    def lengths(self) -> list[int]:
+        """Just short of each constant, equal to it, just past it, and past twice as much."""
+        periods = (self._period(axis) for axis in (_M, _N))
+        centres = {*sorted(self.constants)[-24:], *periods, *(4 << i for i in range(9))}
+        return sorted({x for c in centres for x in (c - 1, c, c + 1, 2 * c + 1)} - {0})
+
+    @cached_property
+    def constants(self) -> set[int]:
+        return constants(self._plan(self.small()[0]))
+
+    @property
+    def largest(self) -> int:
+        return max(self.constants, default=2)
+
+    @property
+    def backend(self) -> str:
+        return self.trial.kernel.backend
+
+    def cases(self, sizes: Iterable[Size]) -> Iterator[Case]:
+        """Those that the kernel takes and that are not too large. A spec may ignore an axis."""
+        seen, most = set(), _MOST_WORK[self.trial.kernel.compiled]
+        for size in sizes:
+            shapes = tuple(map(tuple, self.trial.spec.shapes(*size)))
+            if shapes in seen or math.prod(size) > most or not self.trial.takes(size):
+                continue
+            seen.add(shapes)
+            if max(size) ** 2 > _MOST_ELEMENTS and self._result_grows_fast(size):
+                continue
+            if (case := self.trial.case(size)).work <= most:
+                yield case
+
+    def _result_grows_fast(self, size: Size) -> bool:
+        """As that of AAᵀ does with M, so that even the reference would fill the memory."""
+        if self.trial.spec.semiring:
+            return False
+        scale = pieces(max(size), 64)
+        m, n, k = (pieces(length, scale) if length > 64 else length for length in size)
+        return self.trial.case((m, n, k)).expected.size * scale > _MOST_ELEMENTS / scale
+
+    def _is_covered(self) -> bool:
+        return not (self.coverage.unreached() or self.coverage.loops_below(MANY_ROUNDS))
+
+    def _can_trace(self, length: int, axes: tuple[int, ...]) -> bool:
+        """By the cost of each axis alone: at this length, or else at the length before."""
+        if along(length, *axes) in self.costs:
+            return False
+        least, cost = max(1, self.costs.get(SMALL[2], 1)), 1.0
+        for axis in axes:
+            known = [x for x in LENGTHS if x <= length and along(x, axis) in self.costs]
+            growth = self.costs[along(known[-1], axis)] * length / known[-1] if known else least
+            cost *= max(1, growth / least)
+        most = _LONGEST_TRACE if len(axes) == 1 else _SEARCH
+        return cost * least <= most[self.backend]
+
+    def _plan(self, size: Size) -> Plan:
+        return self.trial.plan(self.trial.case(size), for_trace=True)
+
+    def _groups(self, length: int, axis: int) -> tuple[int, ...]:
+        size = along(length, axis)
+        if self.backend == "cpu" or not self.trial.takes(size):
+            return ()
+        found = launches(self._plan(size))
+        return tuple(n for x in found for n in map(pieces, x.grid, x.groups[0]))
+
+    def _several_groups(self, axis: int) -> int:
+        """A length at which the grid has a first group, a last one, and one between."""
+        return _past(2 * self._period(axis))
+
+    def _period(self, axis: int) -> int:
+        """How much of this axis one work-group covers."""
+        first, lengths = self._groups(1, axis), range(1, 1026)
+        if self._groups(lengths[-1], axis) == first:
+            return 1
+        return bisect.bisect_left(lengths, True, key=lambda x: self._groups(x, axis) != first)
+
+
+def _past(length: int) -> int:
+    return next((x for x in LENGTHS if x > length), LENGTHS[-1])

@@ -1,0 +1,232 @@
+"""What is wrong with one element of a result, found by changing inputs and running the kernel.
+
+This needs no trace, and no more of a spec than its reference.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Literal
+
+import numpy as np
+
+from labkit.checking.spec import tolerance
+from labkit.checking.trial import Case, Trial
+from labkit.tracing.record import Cell
+
+Change = Literal["slight", "up", "down"]
+#: Of each input, this many faulty elements are enough to tell what kind of mistake it is.
+_ENOUGH = 4
+#: Multiply-adds for all the runs, for interpreted and for compiled kernels.
+_EFFORT = {False: 10_000_000, True: 1_000_000_000}
+
+
+def changed(case: Case, cells: list[Cell], change: Change = "slight") -> Case:
+    """The case with other values in these cells of its inputs. `expected` is left as it was."""
+    inputs = [x.copy() for x in case.inputs]
+    for number, x in enumerate(inputs):
+        at = np.array([cell.element for cell in cells if cell.array == number], int)
+        old, sign = x.flat[at], 1 if change == "up" else -1
+        if x.dtype.kind != "f":
+            end = np.iinfo(x.dtype).max if change == "up" else np.iinfo(x.dtype).min
+            far = max(min(end, 30_000), -30_000)
+            x.flat[at] = old // 2 + (old <= 0) if change == "slight" else far
+        elif change == "slight":  # by a share of its own, so that two changes do not cancel
+            share = 0.25 + at * 0.618034 % 0.5
+            x.flat[at] = np.where(old == 0, share, old * (1 + share))
+        else:
+            x.flat[at] = sign * 300 * np.abs(x[np.isfinite(x)]).max(initial=2)
+    return case._replace(inputs=inputs)
+
+
+@dataclass
+class Terms:
+    """The elements of the inputs that have the wrong effect on the element at `index`."""
+
+    trial: Trial
+    case: Case
+    index: int
+    missing: list[Cell] = field(default_factory=list)  #: they should count, and do not
+    foreign: list[Cell] = field(default_factory=list)  #: they count, and should not
+    repeated: dict[Cell, int] = field(default_factory=dict)  #: how many times they count
+    misused: list[Cell] = field(default_factory=list)  #: they count, in another way
+    is_constant: bool = False  #: a number that comes from no input is at fault
+
+    def __post_init__(self) -> None:
+        self.runs_left = max(20, min(600, _EFFORT[self.trial.kernel.compiled] // self.case.work))
+        self.outcome = cache(self._outcome)
+        self.ring, self.allowed = (
+            self.trial.spec.ring,
+            tolerance(self.case.expected, self.case.size[2]),
+        )
+        self.got, self.expected = self.outcome(())
+        if not _same(self._outcome(())[0], self.got):
+            return  # it gives another answer each time, so no experiment would prove anything
+        inputs = range(len(self.case.inputs))
+        everything = tuple(cell for number in inputs for cell in self._cells(number))
+        self.is_constant = not self.effect(everything)[0] or not self._is_faulty(everything)
+        if self.is_constant and not self._lacks_terms():
+            return
+        if winner := self._lost_winner():
+            self.missing += [cell for cell in winner if self.effect((cell,))[1]] or winner
+            return
+        for number in inputs:
+            for needed in (False, True):
+                cells = [x for x in self._cells(number) if (self._term(x) is not None) == needed]
+                for cell, _ in zip(
+                    self._search(cells, self._is_faulty), range(_ENOUGH), strict=False
+                ):
+                    self._classify(cell)
+
+    def effect(self, cells: tuple[Cell, ...], change: Change = "slight") -> tuple[float, float]:
+        """How much a change to these cells moves the kernel's value, and the reference's."""
+        got, expected = self.outcome(cells, change)
+        return _difference(got, self.got), _difference(expected, self.expected)
+
+    def witness(self, missing: Cell) -> Cell | None:
+        """A neighbour that does count: the one that took its place, if there is one."""
+
+        def distance(cell: Cell) -> int:
+            return abs(cell.element - missing.element)
+
+        foreign = sorted((x for x in self.foreign if x.array == missing.array), key=distance)
+        cells = sorted(self._cells(missing.array), key=distance)
+        counting = self._search(cells, lambda some: bool(self.effect(some)[0]))
+        return foreign[0] if foreign else next(counting, None)
+
+    def partner(self, cell: Cell) -> Cell | None:
+        """The other factor of its term."""
+        return factors[1 - cell.array] if (factors := self._term(cell)) else None
+
+    def describe(self, names: list[str]) -> str:
+        def element(cell: Cell) -> str:
+            position = np.unravel_index(cell.element, self.case.inputs[cell.array].shape)
+            return f"{names[cell.array]}[{', '.join(map(str, position))}]"
+
+        def term(cell: Cell) -> str:
+            if not self.ring or (factors := self._term(cell)) is None:
+                return element(cell)
+            return "The term " + re.sub(r"\b([xy])\b", r"{\1}", self.ring.combine).format(
+                x=element(factors[0]), y=element(factors[1])
+            )
+
+        said = []
+        if missing := list(dict.fromkeys(map(term, self.missing))):
+            others = ", and so are others" * (len(missing) > 1)
+            said.append(f"{missing[0]} is missing from it{others}.")
+        said += [f"{element(x)} counts in it, and should not." for x in self.foreign[:1]]
+        said += [f"{term(x)} counts {n} times." for x, n in list(self.repeated.items())[:1]]
+        for cell in self.misused[:1] if not (said or self.is_constant) else ():
+            if (right := self.partner(cell)) and (actual := self._multiplier(cell)):
+                said.append(
+                    f"{element(cell)} is multiplied by {element(actual)}, not {element(right)}."
+                )
+            else:
+                said.append(f"{element(cell)} counts in it, but not by the right amount.")
+        return " ".join(said)
+
+    def _outcome(self, cells: tuple[Cell, ...], change: Change = "slight") -> tuple[float, float]:
+        self.runs_left -= 1
+        case = self.trial.case(self.case.size, changed(self.case, list(cells), change).inputs)
+        return float(self.trial.run(case).flat[self.index]), float(case.expected.flat[self.index])
+
+    def _cells(self, number: int) -> list[Cell]:
+        return [Cell(number, at) for at in range(self.case.inputs[number].size)]
+
+    def _term(self, cell: Cell) -> tuple[Cell, Cell] | None:
+        """The factors of the element's term that has `cell` as one, in a semiring's product."""
+        if not self.ring:
+            return None
+        depth, width = self.case.inputs[1].shape
+        row, col = divmod(self.index, width)
+        k = cell.element % depth if cell.array == 0 else cell.element // width
+        factors = Cell(0, row * depth + k), Cell(1, k * width + col)
+        return factors if cell in factors else None
+
+    def _selects(self) -> int:
+        """1 if the result is the largest of its terms, -1 if the smallest, and otherwise 0."""
+        reduce = self.ring.reduce if self.ring else ""
+        return ("max" in reduce or "|" in reduce) - ("min" in reduce)
+
+    def _lacks_terms(self) -> bool:
+        """A value that beats every term hides them all, though none need be missing."""
+        is_hidden = (self.got - self.expected) * self._selects() > 0
+        return not is_hidden and not math.isnan(self.got)
+
+    def _lost_winner(self) -> tuple[Cell, Cell] | None:
+        """The term that a min or a max should have chosen, if the kernel chose another."""
+        if not (self._selects() and self._lacks_terms()):
+            return None
+        (a, b), (row, col) = self.case.inputs, divmod(self.index, self.case.expected.shape[1])
+        terms = [
+            self.trial.spec.expected([a[row, k, None, None], b[k, col, None, None]]).item()
+            for k in range(len(b))
+        ]
+        if not any(_close(self.got, term, self.allowed) for term in terms):
+            return None
+        return self._term(Cell(0, row * len(b) + int(np.argmax(self._selects() * np.array(terms)))))
+
+    def _is_faulty(self, cells: tuple[Cell, ...]) -> bool:
+        return not _close(*self.effect(cells), 4 * self.allowed)
+
+    def _search(
+        self, cells: list[Cell], test: Callable[[tuple[Cell, ...]], bool]
+    ) -> Iterator[Cell]:
+        """The cells that pass `test`, in order. Halving finds a few among many in few runs."""
+        if cells and self.runs_left > 0 and test(tuple(cells)):
+            if len(cells) == 1:
+                yield cells[0]
+            else:
+                yield from self._search(cells[: len(cells) // 2], test)
+                yield from self._search(cells[len(cells) // 2 :], test)
+
+    def _classify(self, cell: Cell) -> None:
+        actual, right = self.effect((cell,))
+        counts, should = bool(actual), bool(right)
+        for change in ("up", "down") if not (counts and should) else ():
+            moved = self.effect((cell,), change)  # a min, a max or rounding hides a slight change
+            counts, should = counts or bool(moved[0]), should or bool(moved[1])
+        should = self._term(cell) is not None if self.ring else should
+        times = round(actual / right) if right and math.isfinite(actual / right) else 0
+        if counts and not should:
+            self.foreign.append(cell)
+        elif not counts:
+            self.missing += [cell] * self._lacks_terms()
+        elif times > 1 and all(
+            math.isclose(x, times * y, rel_tol=1e-3)
+            for x, y in ((actual, right), self.effect((cell,), "up"))
+        ):
+            self.repeated[cell] = times
+        else:
+            self.misused.append(cell)
+
+    def _multiplier(self, cell: Cell) -> Cell | None:
+        """The one element that `cell` is multiplied by, in an ordinary product."""
+        if self.trial.spec.semiring != "plus_times":
+            return None
+        old, new = (
+            x.inputs[cell.array].flat[cell.element]
+            for x in (self.case, changed(self.case, [cell], "up"))
+        )
+        slope = self.effect((cell,), "up")[0] / (float(new) - float(old))
+        found = [
+            Cell(number, int(at))
+            for number, x in enumerate(self.case.inputs)
+            for at in np.flatnonzero(np.isclose(x, slope, rtol=1e-5, atol=0))
+        ]
+        is_sure = len(found) == 1 and found[0] not in (self._term(cell) or ())
+        return found[0] if is_sure and self.effect((found[0],))[0] else None
+
+
+def _same(x: float, y: float) -> bool:
+    return x == y or (math.isnan(x) and math.isnan(y))
+
+
+def _difference(x: float, y: float) -> float:
+    return 0 if _same(x, y) else x - y
+
+
+def _close(x: float, y: float, allowed: float) -> bool:
+    return math.isclose(x, y, rel_tol=1e-5 * bool(allowed), abs_tol=allowed)

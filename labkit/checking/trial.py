@@ -1,0 +1,109 @@
+"""A kernel and its spec, ready to be run or traced on any inputs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from labkit.checking.report import Report
+from labkit.checking.spec import Spec, wrong_cells
+from labkit.core import isolation
+from labkit.core.errors import Unsupported
+from labkit.core.kernel import PRODUCT, Kernel, Params, Size
+from labkit.core.semiring import PLUS_TIMES
+from labkit.cpu.learner import parameters_of
+from labkit.opencl.discovery import DeviceName
+from labkit.ops.plan import Plan, layout_of, plan_for
+from labkit.tracing.record import Detail, Trace, poison
+from labkit.tracing.tracer import record
+
+#: Accesses in a trace. It then takes about a gigabyte to read the device's log.
+_LONGEST = 2_500_000
+
+
+class Case(NamedTuple):
+    size: Size
+    inputs: list[np.ndarray]
+    expected: np.ndarray
+    corner: str = ""  #: what is special about the inputs
+
+    def wrong(self, got: np.ndarray) -> np.ndarray:
+        return wrong_cells(got, self.expected, self.size[2])
+
+    @property
+    def work(self) -> int:
+        """About how many multiply-adds it takes."""
+        return max(math.prod(self.size), self.expected.size * self.size[2])
+
+    @property
+    def many_accesses(self) -> int:
+        """Far more than a kernel needs, unless its tiles are large and mostly padding."""
+        return 20 * self.work + 300_000
+
+
+@dataclass
+class Trial:
+    kernel: Kernel
+    spec: Spec
+    device: DeviceName
+    params: Params
+
+    def case(self, size: Size, inputs: list[np.ndarray] | None = None, corner: str = "") -> Case:
+        self.begin(size)
+        inputs = self.spec.inputs(size) if inputs is None else inputs
+        with np.errstate(all="ignore"):
+            return Case(size, inputs, self.spec.expected(inputs), corner)
+
+    def begin(self, size: Size) -> None:
+        """If the process is stopped now, the report is about this size."""
+        isolation.begin_step(Report(self.kernel.name, size=size))
+
+    def takes(self, size: Size) -> bool:
+        try:
+            self.kernel.limit(*size, PLUS_TIMES)
+        except Unsupported:
+            return False
+        return True
+
+    def names(self, case: Case, trace: Trace | None) -> list[str]:
+        """What the kernel calls its inputs and its result."""
+        count = len(case.inputs) + 1
+        if trace and len(trace.arrays) >= count:
+            return [memory.label for memory in trace.arrays[:count]]
+        own = parameters_of(self.kernel.function)[:count] if self.kernel.function else []
+        return own if len(own) == count else [*_names(case.inputs)]
+
+    def plan(self, case: Case, for_trace: bool = False) -> Plan:
+        kernel = self.kernel
+        if kernel.by_learner:  # it computes whatever the spec says, under none of a product's rules
+            operation = PRODUCT._replace(names=_names(case.inputs), is_product=False)
+            kernel = replace(kernel, operation=operation)
+        return plan_for(
+            kernel, tuple(map(layout_of, case.inputs)), layout_of(_poisoned(case)),
+            self.spec.semiring or PLUS_TIMES,
+            device=self.device, params=self.params, for_trace=for_trace,
+        )  # fmt: skip
+
+    def run(self, case: Case) -> np.ndarray:
+        """The kernel as it really runs, into a poisoned result."""
+        plan, got = self.plan(case), _poisoned(case)
+        with np.errstate(all="ignore"):
+            return plan.on(plan.machine, uploads_result=True).run(case.inputs, got)
+
+    def trace(self, case: Case, detail: Detail = Detail.COVERAGE, poison_sign: int = 0) -> Trace:
+        # Interpreting is slow, so a loop without end is left long before a trace is full.
+        most = case.many_accesses if self.kernel.backend == "cpu" else _LONGEST
+        trace = Trace(self.kernel.name, 2 * math.prod(case.size), poison_sign=poison_sign)
+        return record(
+            self.plan(case, for_trace=True), case.inputs, trace, min(most, _LONGEST), detail
+        )
+
+
+def _names(inputs: Sequence[np.ndarray]) -> tuple[str, ...]:
+    return (*"ABDEFGH"[: len(inputs)], "C")
+
+
+def _poisoned(case: Case) -> np.ndarray:
+    return poison(case.expected.size, case.expected.dtype).reshape(case.expected.shape)

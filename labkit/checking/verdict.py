@@ -1,0 +1,178 @@
+"""How a verdict is reached: by traces, then by values, and last by the rules and the budget."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from labkit.checking.budget import Budget
+from labkit.checking.building import build
+from labkit.checking.constants import element_types
+from labkit.checking.explain import explain
+from labkit.checking.judge import Judge, Outcome
+from labkit.checking.report import Report
+from labkit.checking.rules import Rule
+from labkit.checking.sizes import Sizes
+from labkit.checking.summary import summary
+from labkit.checking.trial import Trial
+from labkit.core.kernel import Size
+from labkit.tracing.record import WATCHED, Detail, Fault, Trace
+
+#: These may be only the effect of a cause that another size will show. The first is most telling.
+SYMPTOMS = ("uninitialized", "unwritten", "wrong_value")
+#: How many failing sizes are looked into, in search of one that shows the line at fault.
+_MOST_TRIES = 8
+
+
+@dataclass
+class Verdict:
+    trial: Trial
+    chosen: list[Size]  #: the caller's sizes, if there are any
+    rules: Sequence[Rule]
+    budget: Budget | None
+    any_type: bool  #: the spec was given by name, and so holds for every type of element
+
+    def reach(self) -> Report:
+        self.judge, self.sizes = Judge(self.trial), Sizes(self.trial)
+        self.small = self.chosen or self.sizes.small()
+        self._at = cache(
+            lambda size: self.judge.by_trace(
+                self.trial.case(size), Detail.ASSIGNMENTS | Detail.VARIABLES
+            )
+        )
+        asked = self.trial.spec.dtype
+        if self.trial.kernel.by_learner and (refusal := self._prepare()) is not None:
+            return refusal
+        for failures in (self._by_traces(), self._by_values(), self._by_exercise()):
+            if (report := self._best(failures)) is not None:
+                return report
+
+        report = Report(self.trial.kernel.name, message=summary(self.judge, self.sizes, asked))
+        if self.budget and (trace := self._at(self.budget.size).trace) is not None:
+            report.counts = self.budget.count(trace)
+            said = self.budget.describe(report.counts)
+            if self.budget.exceeded(report.counts):
+                return replace(
+                    report, problem="budget", message=said, size=self.budget.size, trace=trace
+                )
+            report.message = f"{said} {report.message}"
+        return report
+
+    def _prepare(self) -> Report | None:
+        trial, ring = self.trial, self.trial.spec.ring
+        if (refusal := build(trial, trial.case(self.small[0]))) is not None:
+            return refusal
+        own, given = (
+            element_types(trial.plan(trial.case(self.small[0]))),
+            np.dtype(trial.spec.dtype),
+        )
+        if own and given.name not in own:
+            if not self.any_type or (ring and own[0] not in ring.dtypes):
+                name = trial.kernel.name
+                said = f"{name} takes arrays of {own[0]}, but this check gives it {given}."
+                return Report(name, "compile", said)
+            trial.spec = replace(trial.spec, dtype=own[0])
+        return None
+
+    # Each of these gives the failures that it finds, the most telling first.
+
+    def _by_traces(self) -> Iterator[Outcome]:
+        symptoms: dict[str, list[Outcome]] = {problem: [] for problem in SYMPTOMS}
+        for size in self.small:
+            outcome = self.sizes.note(self.judge.by_trace(self.trial.case(size)))
+            if outcome.fault and outcome.fault.problem in SYMPTOMS:
+                symptoms[outcome.fault.problem].append(outcome)
+            elif outcome.fault:
+                yield outcome
+        found = list(itertools.chain(*symptoms.values()))
+        yield from found[:3] + found[3:][-2:]
+        for case in self.sizes.grown() if self.judge.can_trace and not self.chosen else ():
+            if (outcome := self.sizes.note(self.judge.by_trace(case))).fault:
+                yield outcome
+
+    def _by_values(self) -> Iterator[Outcome]:
+        """The traces are clean, so it is safe to run what was really compiled."""
+        trial, judge = self.trial, self.judge
+        corners = (
+            trial.case(size, inputs, corner)
+            for size in self.small
+            for corner, inputs in trial.spec.corners(size)
+        )
+        others = () if self.chosen else self.sizes.to_run()
+        for case in itertools.chain(map(trial.case, list(judge.traced)), corners, others):
+            if (failure := judge.by_values(case)).fault:
+                for found in (self._shrunk(failure), failure):
+                    traced = judge.by_trace(found.case)
+                    yield traced if traced.fault else found
+                if not case.corner:
+                    return
+
+    def _by_exercise(self) -> Iterator[Outcome]:
+        usual = self.budget.size if self.budget else self.small[-1]
+        demands = [("rule", rule.size or usual, rule.breach) for rule in self.rules]
+        demands += [("budget", usual, self.budget.uncounted)] if self.budget else []
+        for problem, size, breach in demands:
+            outcome = self._at(size)
+            if outcome.fault:
+                yield outcome
+            elif outcome.trace is None:
+                said = f"Only a trace can show that it keeps to the {problem}."
+                yield outcome._replace(fault=Fault(problem, said))
+            elif fault := breach(outcome.trace):
+                yield outcome._replace(fault=fault)
+
+    def _shrunk(self, failure: Outcome) -> Outcome:
+        """A failure at a size that is as short as can be found along each axis."""
+        for axis in range(3) if not (self.chosen or failure.case.corner) else ():
+            size = failure.case.size
+            lengths = [x for x in sorted({1, 2, *self.sizes.lengths}) if x < size[axis]]
+            shorter = ((*size[:axis], x, *size[axis + 1 :]) for x in lengths)
+            outcomes = map(self.judge.by_values, self.sizes.cases((m, n, k) for m, n, k in shorter))
+            failure = next((x for x in outcomes if x.fault), failure)
+        return failure
+
+    # Reporting
+
+    def _best(self, failures: Iterator[Outcome]) -> Report | None:
+        """The first that shows a cause or a line, or else the very first."""
+        first: tuple[Report, Trace | None] | None = None
+        for failure in itertools.islice(failures, _MOST_TRIES):
+            report = self._report(failure)
+            if report.line or report.problem not in SYMPTOMS or not self.judge.can_trace:
+                return report
+            first = first or (report, failure.trace)
+        return first and _at_idle_loop(*first)
+
+    def _report(self, failure: Outcome) -> Report:
+        case, fault, got, trace = failure
+        assert fault
+        if fault.problem == "wrong_value" and got is not None:
+            fault = explain(self.trial, case, got, trace)
+        if trace is not None and 0 < len(trace) <= 4 * WATCHED and not trace.variables:
+            self.trial.begin(case.size)
+            trace = self.trial.trace(case, Detail.VARIABLES)  # for the stepper
+        report = Report(self.trial.kernel.name, size=case.size, got=got, expected=case.expected)
+        report = report.showing(fault, trace)
+        if trace is None and fault.line:
+            report.code = "".join(
+                self.trial.kernel.source.split("\n")[fault.line - 1 : fault.line]
+            ).strip()
+        if trace is None and self.judge.untraced:
+            report.message += f"\nIt could not be traced: {self.judge.untraced}."
+        return report
+
+
+def _at_idle_loop(report: Report, trace: Trace | None) -> Report:
+    """If an operand is never touched, and just one loop does not run, that is the line."""
+    if trace is None or trace.unseen:
+        return report
+    idle = [place for place, rounds in trace.coverage.rounds.items() if rounds == 0]
+    operands = trace.arrays[: trace.ids("C")[0] + 1]
+    unused = [x.label for n, x in enumerate(operands) if n not in trace.events["array"]]
+    if len(idle) != 1 or not unused:
+        return report
+    said = f"It never touches {unused[-1]}, and this loop does not go round even once."
+    said = f"{report.message}\n{said}" if report.problem == "wrong_value" else said
+    return report.showing(Fault(report.problem or "", said, *idle[0], report.step), report.trace)

@@ -1,0 +1,114 @@
+"""Following a Python kernel line by line: what ran, how often each loop went round, and what each
+variable was given."""
+
+import ast
+import dis
+import linecache
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+from labkit.tracing.record import MANY_ROUNDS, Coverage, Place
+
+Hook = Callable[[FrameType, str, object], "Hook | None"]
+
+
+class Outline(NamedTuple):
+    statements: set[int]  #: the lines at which they begin, in the file
+    loops: dict[int, range]  #: the lines of each one's body, by its first line
+    stores: dict[int, list[str]]  #: the variables that each line sets
+    negative: set[int]  #: the lines with a negative number or a minus sign in an index
+
+
+@cache
+def outline(code: CodeType) -> Outline:
+    found, own = Outline(set(), {}, {}, set()), {line for *_, line in code.co_lines()}
+    for instruction in dis.get_instructions(code):
+        line = instruction.positions and instruction.positions.lineno
+        if line and instruction.opname.startswith(("STORE_FAST", "STORE_DEREF")):
+            names = instruction.argval
+            found.stores.setdefault(line, []).extend([names] if isinstance(names, str) else names)
+    for node in _nodes("".join(linecache.getlines(code.co_filename))):
+        if node.lineno not in own or code.co_name.endswith(("comp>", "genexpr>")):
+            pass
+        elif isinstance(node, ast.For | ast.While):
+            body = range(node.body[0].lineno, (node.body[-1].end_lineno or 0) + 1)
+            found.loops[node.lineno] = body
+        elif isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr):
+            found.statements.add(node.lineno)
+        if isinstance(node, ast.Subscript) and node.lineno in own:
+            signs = (x.op for x in ast.walk(node.slice) if isinstance(x, ast.UnaryOp))
+            if any(isinstance(sign, ast.USub | ast.Invert) for sign in signs):
+                found.negative.add(node.lineno)
+    return found
+
+
+@cache
+def _nodes(text: str) -> list[ast.stmt | ast.expr]:
+    try:
+        return [x for x in ast.walk(ast.parse(text)) if isinstance(x, ast.stmt | ast.Subscript)]
+    except SyntaxError:  # the file has changed since it was loaded
+        return []
+
+
+class Follower:
+    """`places` is as in `Twins`. The callbacks get a frame, and `assigned` a line and a name."""
+
+    def __init__(
+        self,
+        places: Mapping[CodeType, tuple[int, int]],
+        returning: Callable[[FrameType], None],
+        assigned: Callable[[FrameType, int, str], None] | None,
+    ) -> None:
+        self.places, self.returning, self.assigned = places, returning, assigned
+        self.reached: dict[CodeType, set[int]] = {}
+        self.rounds: dict[CodeType, dict[int, int]] = {}
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        previous = sys.gettrace()
+        sys.settrace(self._enter)
+        try:
+            yield
+        finally:
+            sys.settrace(previous)
+
+    def coverage(self) -> Coverage:
+        """Of the functions that were called. For any other, the call is a line not reached."""
+        found = Coverage()
+        for code, reached in self.reached.items():
+            source, before = self.places[code]
+            for line in outline(code).statements:
+                place = Place(source, line - before)
+                found.lines[place] = found.lines.get(place, False) or line in reached
+            for line, rounds in self.rounds[code].items():
+                found.rounds[Place(source, line - before)] = min(rounds, MANY_ROUNDS)
+        return found
+
+    def _enter(self, frame: FrameType, event: str, argument: object) -> Hook | None:
+        code, assigned = frame.f_code, self.assigned
+        if code not in self.places:
+            return None
+        loops, stores = outline(code).loops, outline(code).stores
+        reached = self.reached.setdefault(code, set())
+        most = self.rounds.setdefault(code, dict.fromkeys(loops, -1))
+        rounds, previous = dict.fromkeys(loops, 0), 0
+
+        def step(frame: FrameType, event: str, argument: object) -> Hook:
+            nonlocal previous
+            if assigned:
+                for name in stores.get(previous, ()):
+                    assigned(frame, previous, name)
+            line = frame.f_lineno
+            if event == "return":
+                self.returning(frame)
+            elif line in loops:
+                rounds[line] = rounds[line] + 1 if previous in loops[line] else 0
+                most[line] = max(most[line], rounds[line])
+            reached.add(previous := line)
+            return step
+
+        return step
