@@ -72,17 +72,15 @@ def check(
     except isolation.Stopped as stop:
         report = stopped(stop, rung.name)
         report = placed(report, rung.function, stop.stack)
-        # An overrun at a size that was only run can crash. A trace of that size says where.
-        if (
-            not stop.excess
-            and not chosen
-            and report.size
-            and math.prod(report.size) <= LARGEST_SIZE
-        ):
-            traced = check(
-                rung, spec, sizes=[report.size], timeout=timeout, memory=memory, device=device
-            )
-            report = traced if traced.problem == "out_of_bounds" else report
+        # At a size that was only run, an overrun can crash, and a device shows no stack. A trace
+        # of that size finds the line.
+        has_line = report.line and stop.excess
+        size = (
+            report.size if stop.excess in (None, "running") and not (chosen or has_line) else None
+        )
+        if size and math.prod(size) <= LARGEST_SIZE:
+            traced = check(rung, spec, sizes=[size], timeout=timeout, memory=memory, device=device)
+            report = traced if traced.line else report
     is_idle = report.problem == "unwritten" and report.trace is not None and not len(report.trace)
     if is_idle and (todo := re.search(r"// *TODO: *(.*)", rung.source)):
         report.todo = todo[1]

@@ -50,8 +50,10 @@ class Judge:
         self.trial.begin(case.size)
         try:
             trace = self.trial.trace(case, detail)
-        except Unsupported as refusal:  # the size is beyond one of the tracer's limits
-            self.untraced = str(refusal)
+        except Exception as error:  # a limit of the tracer's, or an error in their `grid`
+            if not (self.trial.kernel.by_learner or isinstance(error, Unsupported)):
+                raise
+            self.untraced = str(error)
             return self.by_values(case)
         fault = self._find_fault(case, trace)
         if fault and fault.problem == "untraceable":
@@ -69,9 +71,12 @@ class Judge:
         # Recording arrays and Numba's types differ from Python's in details, so the real kernel
         # has the last word on what those details can change.
         in_doubt = self.trial.kernel.backend == "cpu" and fault.problem in _DOUBTFUL
-        if in_doubt and not (real := self.by_values(case, outcome)).fault:
+        real = self.by_values(case, outcome) if in_doubt else outcome
+        if not real.fault:
             self.untraced = "under the tracer it does not behave as it really does"
             return real
+        if fault.problem == real.fault.problem == "exception":
+            return outcome._replace(fault=fault._replace(message=real.fault.message))
         return outcome
 
     def by_values(self, case: Case, suspected: Outcome | None = None) -> Outcome:

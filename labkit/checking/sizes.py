@@ -143,7 +143,10 @@ class Sizes:
         size = along(length, axis)
         if self.backend == "cpu" or not self.trial.takes(size):
             return ()
-        found = launches(self._plan(size))
+        try:
+            found = launches(self._plan(size))
+        except Exception:  # of their `grid`, which is reported when such a size is run
+            return ()
         return tuple(n for x in found for n in map(pieces, x.grid, x.groups[0]))
 
     def _several_groups(self, axis: int) -> int:

@@ -7,9 +7,11 @@ from labkit.tracing.record import Place
 
 def summary(judge: Judge, sizes: Sizes, asked_type: str) -> str:
     tried, dtype = judge.tried, judge.trial.spec.dtype
-    longest = ", ".join(str(max(lengths)) for lengths in zip(*tried, strict=True))
-    values = f"all {len(tried)} sizes tried, up to" if len(tried) > 1 else "the one size tried,"
-    values = f"It is right on {values} M, N, K = {longest}"
+    longest = max(map(max, tried))
+    count = {1: "the one size", 2: "both sizes"}.get(len(tried), f"all {len(tried)} sizes")
+    values = f"It is right on {count} tried" + f", up to {longest:,} along an axis" * (
+        len(tried) > 2
+    )
     values += f", in {dtype}" * (dtype != asked_type) + ", and on extreme inputs" * judge.corners
     if not judge.traced:
         return (
@@ -30,8 +32,8 @@ def summary(judge: Judge, sizes: Sizes, asked_type: str) -> str:
             + ", ..." * (len(named) > 6)
         )
 
-    count = len(set(judge.traced))
-    said = [f"{values}.", f"{count} {'sizes were' if count > 1 else 'size was'} also traced."]
+    traced = len(set(judge.traced))
+    said = [f"{values}.", f"{traced} {'sizes were' if traced > 1 else 'size was'} also traced."]
     unreached, once = sizes.coverage.unreached(), sizes.coverage.loops_below(2)
     if unreached:
         said.append(f"No trace reached {lines(unreached)}.")
@@ -40,6 +42,10 @@ def summary(judge: Judge, sizes: Sizes, asked_type: str) -> str:
     if sizes.coverage.lines and not (unreached or once):
         loops = ", and every loop went round more than once" * bool(sizes.coverage.rounds)
         said.append(f"Every access was reached{loops}.")
+    if dtype not in judge.trial.kernel.dtypes and dtype != asked_type:
+        said.append(
+            f"But do not give it to lk.matmul or lk.benchmark, which would pass {asked_type}."
+        )
     if judge.untraced:
         said.append(f"Some sizes could not be traced: {judge.untraced}.")
     if judge.unseen:

@@ -159,7 +159,7 @@ class Verdict:
             report.code = "".join(
                 self.trial.kernel.source.split("\n")[fault.line - 1 : fault.line]
             ).strip()
-        if trace is None and self.judge.untraced:
+        if trace is None and self.judge.untraced and fault.problem != "exception":
             report.message += f"\nIt could not be traced: {self.judge.untraced}."
         return report
 

@@ -73,6 +73,12 @@ def begin_step(step: object) -> None:
         _send("step", step)
 
 
+def progress() -> None:
+    """Start the time limit again, in work that is slow but sure to end."""
+    if _send:
+        _send("progress", None)
+
+
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
     """This block has the allowance for compiling, and not that for running."""
@@ -180,7 +186,7 @@ class _Child:
                 raise cast(Exception, value)
             elif kind == "excess":
                 raise self._stop(cast(Excess | None, value), step)
-            else:
+            elif kind == "done":
                 return
 
     def close(self) -> None:

@@ -27,9 +27,9 @@ class Limits:
 
     def describe(self, excess: Excess) -> str:
         return {
-            "running": f"the kernel was stopped after {self.timeout:g} seconds of processor time",
-            "waiting": f"the kernel was stopped after it had waited for {self.timeout:g} seconds",
-            "compiling": f"compiling was stopped after {self.compiling:g} seconds",
+            "running": f"the kernel was stopped after {self.timeout:g} s of processor time",
+            "waiting": f"the kernel was stopped after it had waited for {self.timeout:g} s",
+            "compiling": f"compiling was stopped after {self.compiling:g} s",
             "memory": f"the kernel was stopped at {(self.memory or 0) / 1e9:g} GB of memory",
         }[excess]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol, cast
 
 import numpy as np
@@ -12,6 +13,7 @@ from labkit.core.machine import Shape
 #: Whatever NumPy takes between square brackets.
 Key = int | slice | tuple | np.ndarray
 _VIEWS = ("reshape", "ravel", "transpose", "swapaxes", "squeeze")
+_IN_PLACE = ("sort", "partition", "put")
 #: These use only the shape and the type of the array that they are given.
 _LIKES = (np.empty_like, np.zeros_like, np.ones_like, np.full_like)
 #: Unless all their operands are vectors, these use each element many times.
@@ -97,7 +99,7 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
             shape = np.broadcast_shapes(*(getattr(x, "shape", ()) for x in args))
             args = tuple(_operand(x, shape) for x in args)
         if method == "at":
-            return call(self._listener, _at, name, (ufunc, *args), {"out": args[0]})
+            return call(self._listener, partial(_on_a_copy, ufunc.at), name, args, {"out": args[0]})
         return call(self._listener, getattr(ufunc, method), name, args, options)
 
     def __array_function__(
@@ -121,6 +123,11 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
             raise AttributeError(name)
         if name in _VIEWS:
             return lambda *args, **options: self._view(getattr(self._index, name)(*args, **options))
+        if name in _IN_PLACE:
+            change = partial(_on_a_copy, getattr(np.ndarray, name))
+            return lambda *args, **kw: call(
+                self._listener, change, name, (self, *args), kw | {"out": self}
+            )
         if name in ("tolist", "tobytes", "data", "ctypes"):
             self._listener.note_unseen(f"takes the elements out of an array with {name}")
         elif callable(method := getattr(np.ndarray, name)):
@@ -244,8 +251,11 @@ def call(
     return out
 
 
-def _at(ufunc: np.ufunc, array: np.ndarray, *args: object) -> np.ndarray:
-    ufunc.at(array, *args)  # type: ignore[arg-type]
+def _on_a_copy(
+    change: Callable[..., object], array: np.ndarray, *args: object, **options: object
+) -> np.ndarray:
+    """The result of a function that works in place. `array` is a copy already."""
+    change(array, *args, **options)
     return array
 
 

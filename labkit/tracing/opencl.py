@@ -190,6 +190,7 @@ class _Run:
         contents = self._lay_out()
         memory, table = device.upload("memory", contents), device.upload("arrays", self.table)
         for phase in range(min(self.enough_phases, MOST_PHASES)):
+            isolation.progress()
             status["waiting"] = 0
             self._launch(memory, table, status, phase)
             if status["full"] or status["endless"] or not status["waiting"]:

@@ -9,6 +9,7 @@ from types import FrameType
 
 import numpy as np
 
+from labkit.core import isolation
 from labkit.core.machine import Array, Order, Shape
 from labkit.cpu.learner import parameters_of
 from labkit.cpu.program import Program, Variant
@@ -218,6 +219,8 @@ class TracingHost:
         if first + len(indices) > self.limit:
             raise TooLong
         self.count += len(indices)
+        if not len(self.requests) % 4096:  # tracing is far slower than the kernel, but has a limit
+            isolation.progress()
         if first < self.watched:
             self.trace.variables += [self._variables(frame)] * len(indices)
         self.requests.append((write, outside, array.number, *origin, first))

@@ -27,8 +27,7 @@ from labkit.tracing.record import LIMIT, Detail, Fault, TooLong, Trace
 if TYPE_CHECKING:
     from labkit.tracing.opencl import TracingDevice
 
-#: Interpreting the most accesses that a trace holds takes less processor time than this.
-_LIMITS = Limits(timeout=60, memory=4e9)
+_LIMITS = Limits(timeout=30, memory=4e9)
 #: A trace of this many accesses is quick.
 _FEW = 60_000
 

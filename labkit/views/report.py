@@ -15,7 +15,7 @@ from labkit.views.plot import Plot, grid, subplots
 
 def show_report(report: Report) -> None:
     print(*(textwrap.fill(line, 100) for line in str(report).split("\n")), sep="\n")
-    if report.ok or report.unfinished:
+    if report.problem in (None, "rule") or report.unfinished:
         return
     got, expected, trace = report.got, report.expected, report.trace
     if got is not None and expected is not None and report.size:

@@ -379,7 +379,7 @@ edited("misses_the_last_tile", TILED, "t < K;", "t + T <= K;", "As[y][x] =", "wr
 edited("column_major_b", NAIVE, "B[k * N + j]", "B[j * K + k]", "sum +=", "wrong_value",
        "reads B[0, 1], but never B[1, 0]")
 edited("tile_indices_swapped", TILED, "mad(As[y][k]", "mad(As[k][y]", "mad(", "wrong_value",
-       "Line 9 has in As[0, 1] the value of A[0, 1]")
+       "Line 9 puts A[0, 1] in As[0, 1]")
 edited("offset_left_out", TILED, "A[row * K + t + x]", "A[row * K + x]", "As[y][x] =",
        "wrong_value", "but never A[0, 4]")
 edited("steps_by_one", TILED, "t += T", "t++", "s[y][x] =", "wrong_value", "counts 2 times")

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 
+import broken
 import numba
 import psutil
 import pytest
@@ -35,7 +36,7 @@ def closes_its_output(a, b, c):
         (lambda a, b, c: sys.exit(3), "exception", "SystemExit"),
         (lambda a, b, c: os._exit(3), "exception", "exit status 3"),
         (lambda a, b, c: input(), "exception", "EOFError"),
-        (lambda a, b, c: time.sleep(99), "timeout", "waited for 1 second"),
+        (lambda a, b, c: time.sleep(99), "timeout", "waited for 1 s"),
         (lambda a, b, c: [b"x" * 10**7 for _ in range(60)], "memory", "0.4 GB of memory"),
         (interrupts, "exception", "KeyboardInterrupt"),
         (closes_its_output, "exception", "still heard"),
@@ -44,8 +45,25 @@ def closes_its_output(a, b, c):
     ],
 )
 def test_an_accident_gives_a_report(kernel, problem, says):
-    report = lk.check(kernel, sizes=ONE, timeout=1, memory=4e8)
+    report = lk.check(kernel, sizes=ONE, timeout=1 if problem == "timeout" else 14, memory=4e8)
     assert (report.problem, says in str(report)) == (problem, True), str(report)
+
+
+def test_the_time_that_tracing_takes_is_not_the_kernels():
+    def naive(a, b, c):
+        for i in range(len(a)):
+            for j in range(b.shape[1]):
+                c[i, j] = sum(a[i, k] * b[k, j] for k in range(len(b)))
+
+    assert lk.check(naive, sizes=[(40, 40, 40)], timeout=1).ok
+
+
+def test_faults_at_a_size_that_is_only_run_get_their_line(device):
+    endless = broken.NAIVE.replace("int k = 0", "uchar k = 0")
+    report = lk.check(lk.from_opencl(endless, local=(4, 4)), timeout=3)
+    assert report.problem == "timeout" and report.line in (5, 6)
+    kernel = lk.from_opencl(broken.NAIVE, local=(4, 4), grid=lambda m, n: (n, m // (m < 100)))
+    assert "ZeroDivisionError" in str(lk.check(kernel))
 
 
 def test_printed_output_is_bounded(capsys, tmp_path):

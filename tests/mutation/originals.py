@@ -129,7 +129,7 @@ def _solution(lesson, imports, source, check):
         x for x in ast.walk(tree) if isinstance(x, ast.Call) and ast.unparse(x.func) == "lk.check"
     )
     name, spec = [*map(ast.unparse, call.args), '"plus_times"'][:2]
-    setup = "\n".join(ast.unparse(x) for x in tree.body if isinstance(x, ast.Assign))
+    setup = "".join(x for x in map(ast.unparse, tree.body) if x.startswith(f"{spec} = "))
     if name in _LIMITED:
         return
     if source.startswith("%%opencl"):

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 SIZES = [(23, 29, 31), (1109, 7, 5), (5, 1109, 7), (7, 5, 1109), (45, 147, 41), (139, 43, 47)]
+SIZES += [(61, 1, 53), (1, 61, 53)]
 COMPILED_SIZES = [(523, 541, 7), (7, 541, 523), (269, 271, 277)]
 SIMULATED_SIZES = [(9, 11, 37), (35, 5, 3), (3, 35, 5)]
 GUARD, RIGHT, WRONG, BROKEN = 4096, 0, 10, 11
@@ -50,6 +51,7 @@ def truth(kernel):
 
 def _in_a_process(kernel, *simulator):
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYOPENCL_NO_CACHE": "1"}
+    env["NUMBA_BOUNDSCHECK"] = "1"
     command = [*simulator, sys.executable, __file__, *["simulated"] * bool(simulator)]
     done = subprocess.run(command, input=pickle.dumps(kernel), env=env, capture_output=True)
     return done.returncode

@@ -2,6 +2,7 @@
 
 import re
 
+import broken
 import pytest
 from playwright.sync_api import expect
 
@@ -118,6 +119,17 @@ kernel void mine(int M, int N, int K, global const float *A, global const float 
         expect(view).to_contain_text("<img src=x")
     expect(lab.page.locator("img[src=x]")).to_have_count(0)
     expect(typo).to_contain_text("line 4: use of undeclared identifier 'one'")
+
+
+def test_a_report_marks_its_line_or_says_why_there_is_no_stepper(lab, device):
+    early = broken.OPENCL["early_return"]
+    large = broken.OPENCL["no_second_barrier"].kernel.source.replace("T 4", "T 32")
+    barrier, too_large = lab.run(
+        f"lk.check(lk.from_opencl({early.kernel.source!r}, local=(4, 4)))",
+        f"r = lk.check(lk.from_opencl({large!r}, local=(32, 32))); r.step = 10**5; r",
+    )
+    expect(barrier.locator(".lit.blamed")).to_contain_text("barrier(")
+    expect(too_large).to_contain_text("There is no stepper")
 
 
 @pytest.mark.slow
