@@ -30,7 +30,7 @@ _LONGEST_TRACE = {"cpu": 300_000, "opencl": 2_000_000}
 _PHASE = 400  # a barrier costs the tracer as much as this many accesses
 #: Multiply-adds of one run, for interpreted and for compiled kernels.
 _MOST_WORK = {False: 900_000, True: 20_000_000}
-_MOST_ELEMENTS = 1 << 21
+_MOST_ELEMENTS = 1 << 21  # of one matrix
 
 
 def along(length: int, *axes: int) -> Size:
@@ -108,6 +108,8 @@ class Sizes:
             if shapes in seen or math.prod(size) > most or not self.trial.takes(size):
                 continue
             seen.add(shapes)
+            if math.prod(sorted(size)[1:]) > _MOST_ELEMENTS:
+                continue
             if max(size) ** 2 > _MOST_ELEMENTS and self._result_grows_fast(size):
                 continue
             if (case := self.trial.case(size)).work <= most:
