@@ -71,7 +71,7 @@ def check(
         return Report(rung.name, "exception", _sentence(error))
     except isolation.Stopped as stop:
         report = stopped(stop, rung.name)
-        report = placed(report, rung.function, stop.stack)
+        report = report if report.line else placed(report, rung.function, stop.stack)
         # At a size that was only run, an overrun can crash, and a device shows no stack. A trace
         # of that size finds the line.
         has_line = report.line and stop.excess

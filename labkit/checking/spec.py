@@ -43,7 +43,7 @@ class Spec:
     def expected(self, inputs: list[np.ndarray]) -> np.ndarray:
         wide = [x.astype(np.float64) if x.dtype.kind == "f" else x.copy() for x in inputs]
         result = np.asarray(self.reference(*wide))
-        return result.astype(self.dtype) if self.semiring or result.dtype == np.float64 else result
+        return result.astype(self.dtype) if result.dtype == np.float64 else result
 
     @property
     def ring(self) -> Semiring | None:
@@ -110,8 +110,12 @@ def wrong_cells(got: np.ndarray, expected: np.ndarray, terms: int = 1) -> np.nda
         return ~np.isclose(got, expected, rtol=0, atol=tolerance(expected, terms))
 
 
+def _product(a: np.ndarray, b: np.ndarray, name: str) -> np.ndarray:
+    return semiring_product(a, b, name).astype(a.dtype)  # NumPy widens a sum of integers
+
+
 SPECS = {
-    name: Spec(partial(semiring_product, name=name), dtype=ring.dtypes[0], semiring=name)
+    name: Spec(partial(_product, name=name), dtype=ring.dtypes[0], semiring=name)
     for name, ring in SEMIRINGS.items()
 } | {
     "transpose": Spec(np.transpose, lambda m, n, k: [(m, n)]),

@@ -3,16 +3,17 @@
 This needs no trace, and no more of a spec than its reference.
 """
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Literal
 
 import numpy as np
 
-from labkit.checking.spec import tolerance
+from labkit.checking.spec import SPECS, tolerance
 from labkit.checking.trial import Case, Trial
 from labkit.tracing.record import Cell
 
@@ -57,10 +58,8 @@ class Terms:
     def __post_init__(self) -> None:
         self.runs_left = max(20, min(600, _EFFORT[self.trial.kernel.compiled] // self.case.work))
         self.outcome = cache(self._outcome)
-        self.ring, self.allowed = (
-            self.trial.spec.ring,
-            tolerance(self.case.expected, self.case.size[2]),
-        )
+        self.allowed = tolerance(self.case.expected, self.case.size[2])
+        self.ring = self.trial.spec.ring if self._is_plain_product() else None
         self.got, self.expected = self.outcome(())
         if not _same(self._outcome(())[0], self.got):
             return  # it gives another answer each time, so no experiment would prove anything
@@ -75,9 +74,7 @@ class Terms:
         for number in inputs:
             for needed in (False, True):
                 cells = [x for x in self._cells(number) if (self._term(x) is not None) == needed]
-                for cell, _ in zip(
-                    self._search(cells, self._is_faulty), range(_ENOUGH), strict=False
-                ):
+                for cell in itertools.islice(self._search(cells, self._is_faulty), _ENOUGH):
                     self._classify(cell)
 
     def effect(self, cells: tuple[Cell, ...], change: Change = "slight") -> tuple[float, float]:
@@ -108,9 +105,8 @@ class Terms:
         def term(cell: Cell) -> str:
             if not self.ring or (factors := self._term(cell)) is None:
                 return element(cell)
-            return "The term " + re.sub(r"\b([xy])\b", r"{\1}", self.ring.combine).format(
-                x=element(factors[0]), y=element(factors[1])
-            )
+            x, y = map(element, factors)
+            return "The term " + re.sub(r"\b([xy])\b", r"{\1}", self.ring.combine).format(x=x, y=y)
 
         said = []
         if missing := list(dict.fromkeys(map(term, self.missing))):
@@ -131,6 +127,14 @@ class Terms:
         self.runs_left -= 1
         case = self.trial.case(self.case.size, changed(self.case, list(cells), change).inputs)
         return float(self.trial.run(case).flat[self.index]), float(case.expected.flat[self.index])
+
+    def _is_plain_product(self) -> bool:
+        """A spec may name a semiring and yet take a transposed operand, say."""
+        inputs, name, (m, n, k) = self.case.inputs, self.trial.spec.semiring, self.case.size
+        if not name or [x.shape for x in inputs] != [(m, k), (k, n)]:
+            return False
+        plain = replace(SPECS[name], dtype=self.trial.spec.dtype).expected(inputs)
+        return np.array_equal(plain, self.case.expected)
 
     def _cells(self, number: int) -> list[Cell]:
         return [Cell(number, at) for at in range(self.case.inputs[number].size)]
@@ -206,11 +210,10 @@ class Terms:
         """The one element that `cell` is multiplied by, in an ordinary product."""
         if self.trial.spec.semiring != "plus_times":
             return None
-        old, new = (
-            x.inputs[cell.array].flat[cell.element]
-            for x in (self.case, changed(self.case, [cell], "up"))
+        before, after = self.case.inputs, changed(self.case, [cell], "up").inputs
+        slope = self.effect((cell,), "up")[0] / float(
+            (after[cell.array] - before[cell.array]).sum()
         )
-        slope = self.effect((cell,), "up")[0] / (float(new) - float(old))
         found = [
             Cell(number, int(at))
             for number, x in enumerate(self.case.inputs)

@@ -37,11 +37,7 @@ class Verdict:
     def reach(self) -> Report:
         self.judge, self.sizes = Judge(self.trial), Sizes(self.trial)
         self.small = self.chosen or self.sizes.small()
-        self._at = cache(
-            lambda size: self.judge.by_trace(
-                self.trial.case(size), Detail.ASSIGNMENTS | Detail.VARIABLES
-            )
-        )
+        self._at = cache(self._trace_in_full)
         asked = self.trial.spec.dtype
         if self.trial.kernel.by_learner and (refusal := self._prepare()) is not None:
             return refusal
@@ -64,10 +60,8 @@ class Verdict:
         trial, ring = self.trial, self.trial.spec.ring
         if (refusal := build(trial, trial.case(self.small[0]))) is not None:
             return refusal
-        own, given = (
-            element_types(trial.plan(trial.case(self.small[0]))),
-            np.dtype(trial.spec.dtype),
-        )
+        own = element_types(trial.plan(trial.case(self.small[0])))
+        given = np.dtype(trial.spec.dtype)
         if own and given.name not in own:
             if not self.any_type or (ring and own[0] not in ring.dtypes):
                 name = trial.kernel.name
@@ -123,6 +117,9 @@ class Verdict:
             elif fault := breach(outcome.trace):
                 yield outcome._replace(fault=fault)
 
+    def _trace_in_full(self, size: Size) -> Outcome:
+        return self.judge.by_trace(self.trial.case(size), Detail.ASSIGNMENTS | Detail.VARIABLES)
+
     def _shrunk(self, failure: Outcome) -> Outcome:
         """A failure at a size that is as short as can be found along each axis."""
         for axis in range(3) if not (self.chosen or failure.case.corner) else ():
@@ -156,9 +153,8 @@ class Verdict:
         report = Report(self.trial.kernel.name, size=case.size, got=got, expected=case.expected)
         report = report.showing(fault, trace)
         if trace is None and fault.line:
-            report.code = "".join(
-                self.trial.kernel.source.split("\n")[fault.line - 1 : fault.line]
-            ).strip()
+            lines = self.trial.kernel.source.split("\n")
+            report.code = "".join(lines[fault.line - 1 : fault.line]).strip()
         if trace is None and self.judge.untraced and fault.problem != "exception":
             report.message += f"\nIt could not be traced: {self.judge.untraced}."
         return report

@@ -92,6 +92,16 @@ def test_a_spec_may_have_empty_arrays_and_more_inputs():
     assert lk.check(joined, spec).ok
 
 
+def test_a_spec_may_name_a_semiring_for_another_layout():
+    def wide(at, b, c):
+        c[:] = at.T.astype(int)[:, 1:] @ b[1:]
+
+    shapes = lambda m, n, k: [(k, m), (k, n)]  # noqa: E731
+    spec = lk.Spec(lambda at, b: at.T.astype(int) @ b, shapes, "int8", "plus_times")
+    report = lk.check(wide, spec, sizes=[(3, 3, 3)])
+    assert report.expected.dtype == int and " at[0, 0] is missing" in str(report)
+
+
 def test_a_spec_may_make_its_own_inputs():
     class Counting(lk.Spec):
         def inputs(self, size):
