@@ -58,6 +58,7 @@ def test_the_time_that_tracing_takes_is_not_the_kernels():
     assert lk.check(naive, sizes=[(40, 40, 40)], timeout=1).ok
 
 
+@pytest.mark.slow
 def test_faults_at_a_size_that_is_only_run_get_their_line(device):
     endless = broken.NAIVE.replace("int k = 0", "uchar k = 0")
     report = lk.check(lk.from_opencl(endless, local=(4, 4)), timeout=3)

@@ -13,7 +13,19 @@ from labkit.ladder import find_kernel
 BROKEN, CORRECT = broken.PYTHON | broken.OPENCL, unusual.KERNELS
 
 
-@pytest.mark.parametrize("name", BROKEN)
+def tiers(kernels):
+    """Each OpenCL kernel takes seconds to build, and so do some of Numba's."""
+    slow = {*broken.OPENCL, *unusual.OPENCL, *unusual.TYPED} - set(QUICK.split())
+    slow |= {"reduces_a_whole_array", "pads_to_a_huge_tile", "prange_that_is_serial"}
+    return [pytest.param(x, marks=[pytest.mark.slow] * (x in slow)) for x in kernels]
+
+
+QUICK = """no_semicolon no_guard private_overrun no_second_barrier wrong_fence early_return
+    sum_never_set clears_a endless_with_barriers tile_indices_swapped steps_by_one assigns
+    tiles_are_private deep_tile_race pads_with_a_finite_number naive tiled vectors macros"""
+
+
+@pytest.mark.parametrize("name", tiers(BROKEN))
 def test_names_the_cause_and_the_line(name):
     kernel, problem, says, spec = BROKEN[name]
     usable("cl." if name in broken.OPENCL else "")
@@ -27,13 +39,14 @@ def test_names_the_cause_and_the_line(name):
     assert set(psutil.Process().children(recursive=True)) == before
 
 
-@pytest.mark.parametrize("name", CORRECT)
+@pytest.mark.parametrize("name", tiers(CORRECT))
 def test_no_false_alarm_on_an_unusual_style(name):
     usable("" if name in unusual.PYTHON else "cl.")
     report = lk.check(CORRECT[name])
     assert report.ok and report.problem is None and report.line is None, str(report)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rung", RUNGS)
 def test_no_false_alarm_on_a_rung(rung):
     usable(rung)
@@ -144,12 +157,14 @@ def test_a_pass_says_what_it_covered():
     assert "matmul do the multiplying" in said and "extreme inputs" in said
 
 
+@pytest.mark.slow
 def test_a_kernel_is_checked_in_its_own_type(device):
     assert "in float64" in str(lk.check(unusual.TYPED["float64"]).require())
     report = lk.check(unusual.TYPED["int32"], lk.Spec(np.matmul))
     assert "takes arrays of int32, but this check gives it float32" in str(report)
 
 
+@pytest.mark.slow
 def test_what_cannot_be_traced_is_judged_by_values_and_timed(device):
     copy = """local float first[1];
         event_t copied = async_work_group_copy(first, A, 1, 0);

@@ -57,6 +57,7 @@ DODGES = [
 # fmt: on
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lesson, name, problem, dodge", DODGES, ids=lambda x: str(x)[:16])
 def test_an_exercise_keeps_to_its_text(lesson, name, problem, dodge, tmp_path):
     (path,) = (ROOT / "notebooks" / "solutions").glob(f"{lesson}*")

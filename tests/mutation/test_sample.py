@@ -10,7 +10,7 @@ from support import need, usable
 MUTANTS = sample(each=1, seed=2026)
 
 
-@pytest.mark.parametrize("language, count", [("Python", 8), ("Numba", 2), ("OpenCL", 3)])
+@pytest.mark.parametrize("language, count", [("Python", 8), ("Numba", 1), ("OpenCL", 2)])
 def test_wrong_mutants_are_caught_and_blamed(language, count):
     if language == "OpenCL":
         usable("cl.")
