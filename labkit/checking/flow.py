@@ -6,6 +6,7 @@ in a variable, was computed from it. This works alike for Python and for OpenCL.
 
 import re
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -34,17 +35,19 @@ class Flow:
         self.trial, self.case = trial, case
         self.trace = trial.trace(case, Detail.ASSIGNMENTS)
         self.rows, self.target = _rows(self.trace), Cell(len(case.inputs), index)
+        self._influence = cache(self._trace_with_change)  # several questions follow one element
         self.name = self.trace.element(self.target)
         self.store = int(np.flatnonzero(self.at(self.target) & (self.rows["kind"] == WRITE))[-1])
 
     # Following values
 
     def influence(self, cells: list[Cell], change: Change = "slight") -> Influence:
+        return self._influence(tuple(cells), change)
+
+    def _trace_with_change(self, cells: tuple[Cell, ...], change: Change) -> Influence:
         self.trial.begin(self.case.size)
-        other, rows = (
-            _rows(self.trial.trace(changed(self.case, cells, change), Detail.ASSIGNMENTS)),
-            self.rows,
-        )
+        trace = self.trial.trace(changed(self.case, list(cells), change), Detail.ASSIGNMENTS)
+        rows, other = self.rows, _rows(trace)
         values, key = rows["value"].copy(), ["kind", "holder", "index", "line"]
         # A branch on the data may add assignments, or even accesses. Rows must match to compare.
         for mine, theirs in ((rows["kind"] != SET, other["kind"] != SET), (..., ...)):
@@ -159,10 +162,9 @@ def _rows(trace: Trace) -> np.ndarray:
     accesses["kind"], accesses["holder"] = events["write"], events["array"]
     accesses["step"] = np.arange(len(events))
     # On the CPU, threads are traced one after another, and share their variables.
-    on_device = any(launch.grid for launch in trace.launches)
     for part, table in ((sets, assignments), (accesses, events)):
         for name in ("value", "index", "source", "line"):
             part[name] = table[name]
         part["group"] = (table["launch"].astype(np.int64) << 24) + table["group"]
-        part["worker"] = (part["group"] << 24) + table["worker"] * on_device
+        part["worker"] = (part["group"] << 24) + table["worker"] * trace.on_device
     return rows[np.argsort(rows["step"], kind="stable")]

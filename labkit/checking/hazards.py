@@ -72,7 +72,7 @@ def unwritten(trace: Trace) -> Fault | None:
     name, cell = memory.label, Cell(trace.ids("C")[0], int(missing[0]))
     if not writes.size:
         what = f"It never writes to {name}."
-        if not trace.launches or not trace.launches[0].grid:
+        if not trace.on_device:
             what += (
                 f" Store into it, as in `{name}[i, j] = ...`: `{name} = ...` and `return` change "
                 "nothing."

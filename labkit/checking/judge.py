@@ -102,10 +102,8 @@ class Judge:
     def _find_fault(self, case: Case, trace: Trace) -> Fault | None:
         faults = {fault.problem: fault for fault in trace.faults[::-1]}
         cause = next((faults[cause] for cause in _CAUSES if cause in faults), None)
-        cause, unset = (
-            cause or hazards.modified_input(trace) or hazards.race(trace),
-            faults.get("uninitialized"),
-        )
+        cause = cause or hazards.modified_input(trace) or hazards.race(trace)
+        unset = faults.get("uninitialized")
         if cause:  # an index that nothing has set leads out of bounds
             is_first = unset and cause.problem == "out_of_bounds" and unset.step <= cause.step
             return unset if is_first else cause

@@ -108,7 +108,7 @@ def widths(trace: Trace) -> np.ndarray:
 
 def tokens(trace: Trace) -> list[str]:
     """The words, numbers and signs of the kernel and its helpers."""
-    pattern = _OPENCL if any(x.grid for x in trace.launches) else _PYTHON
+    pattern = _OPENCL if trace.on_device else _PYTHON
     return [token for source in trace.sources for token in pattern.findall(source.text) if token]
 
 

@@ -165,7 +165,7 @@ class TracingHost:
 
     def new_array(self, name: str, array: np.ndarray, is_set: bool) -> Recorded:
         self.trace.types.add(array.dtype.name)
-        name += "′" * (name in ("A", "B", "C"))
+        name = _unlike_an_operand(name)
         if is_set:
             return self.upload(name, array)
         return self.allocate(Array.dense(name, array.shape, array.dtype))
@@ -236,8 +236,7 @@ class TracingHost:
         frame = self._frame()
         variables = frame.f_locals.items() if frame else ()
         names = (name for name, x in variables if type(x) is Recorded and x._storage is array)
-        name = next(names, "temporary")
-        name += "′" * (name in ("A", "B", "C"))
+        name = _unlike_an_operand(next(names, "temporary"))
         array.number = len(self.trace.arrays)
         self.trace.arrays.append(Memory(name, array.shape, array.contents.dtype))
         if array.contents.size:
@@ -289,6 +288,11 @@ class TracingHost:
             elif isinstance(value, _NUMPY) and value.size <= _REGISTERS:
                 found[name] = value.tolist()
         return found | self._variables(frame.f_back) | found  # the inner ones come first
+
+
+def _unlike_an_operand(name: str) -> str:
+    """A, B and C name the operands in every trace, whatever the kernel calls them."""
+    return name + "′" * (name in ("A", "B", "C"))
 
 
 def _is_number(value: object) -> bool:

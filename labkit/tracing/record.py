@@ -192,6 +192,11 @@ class Trace:
         warning = [f"These counts are too low. {x.message}" for x in self.unseen[:1]]
         return "\n  ".join([f"Trace of {self.kernel}, {len(self):,} accesses", *counts, *warning])
 
+    @property
+    def on_device(self) -> bool:
+        """Whether it is of an OpenCL kernel."""
+        return any(launch.grid for launch in self.launches)
+
     def code(self, source: int, line: int | None) -> str:
         """The text of a line, where it is known."""
         lines = self.sources[source].text.split("\n") if self.sources else []

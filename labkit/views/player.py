@@ -108,7 +108,7 @@ def _names(trace: Trace) -> list[str]:
 
 
 def _scene(trace: Trace, step: int, cache: tuple[int, int, int]) -> dict[str, object]:
-    opencl = any(launch.grid for launch in trace.launches)
+    opencl = trace.on_device
     in_cache = np.isin(trace.events["array"], trace.ids(space="global")) & ~trace.events["outside"]
     hit = np.zeros(len(trace), bool)
     hit[in_cache] = trace.cache(*cache).hit
