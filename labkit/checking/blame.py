@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from labkit.checking.flow import READ, SET, WRITE, Flow
-from labkit.checking.terms import Change
+from labkit.checking.terms import Change, changed
 from labkit.tracing.analysis import WARP
 from labkit.tracing.record import Cell, Fault
 
@@ -56,6 +56,8 @@ class Inquiry(Flow):
             said = f"Only this line reads {label}, and it never reads {name}."
             return Blame(int(reads[0]), said, [missing])
 
+        if dropped := self._left_in_memory(missing, reached, path[len(copies) :]):
+            return dropped
         # A neighbour may rightly have a variable of its own, so only memory then counts.
         stages = [x for x in path if rows["kind"][x] != SET or (is_foreign and x not in copies)]
         passes = [(reached & self._alike(x, path, copies)).any() for x in stages]
@@ -96,17 +98,27 @@ class Inquiry(Flow):
         used, unused = map(self.trace.element, (partner, missing))
         return Blame(entry, f"This line uses {used}, but not with {unused}.", [missing, partner])
 
-    def fetched(self, cell: Cell, again: bool = False) -> Blame | None:
-        """The read that brought `cell` in, or that brought it in once too often."""
+    def fetched(self, cell: Cell) -> Blame | None:
+        """The first read that took `cell` where no result needs it."""
+        path, name = self.path(self.influence([cell])), self.trace.element(cell)
+        reads = [x for x in self.copies(path) if self.rows["kind"][x] == READ]
+        if not reads or not self._is_seen(path):
+            return None
+        pairs = itertools.pairwise(reads)  # the second reads the tile that the first fills
+        row = next((fill for fill, use in pairs if not self._is_needed(cell, use)), reads[-1])
+        source = f" from {self._what(row)}" * (row != reads[0])
+        return Blame(row, f"For {self.name}, this line reads {name}{source}.", [cell])
+
+    def repeated(self, cell: Cell) -> Blame | None:
+        """The read that brought `cell` in once too often."""
         influence = self.influence([cell])
         path = self.path(influence)
         reads = [x for x in self.copies(path) if self.rows["kind"][x] == READ]
         for row in reads if self._is_seen(path) else ():
             alike = (self.rows["kind"] == READ) & (self.rows["holder"] == self.rows["holder"][row])
             alike &= self.by(row, "worker" if row == reads[-1] else "group") & influence.moved
-            if not again or alike.sum() > 1:
-                name = self.trace.element(cell)
-                return Blame(row, f"This line reads {name}{' again' * again}.", [cell])
+            if alike.sum() > 1:
+                return Blame(row, f"This line reads {self.trace.element(cell)} again.", [cell])
         return None
 
     def miscomputed(self, cell: Cell, change: Change, effect: float) -> Blame | None:
@@ -161,6 +173,34 @@ class Inquiry(Flow):
             said += f" The identity of {ring.name} is {ring.identity}."
         holder, index = rows[["holder", "index"]][row].tolist()
         return Blame(row, said, [Cell(holder, index)] if holder >= 0 else [])
+
+    def _is_needed(self, cell: Cell, read: int) -> bool:
+        """Whether any worker that reads the same place has a result which depends on `cell`."""
+        rows, expected = self.rows, self.case.expected
+        readers = rows["worker"][self.same_cell(read) & (rows["kind"] == READ)]
+        stores = (rows["holder"] == self.target.array) & np.isin(rows["worker"], readers)
+        others = changed(self.case, [cell], "up"), changed(self.case, [cell], "down")
+        depends = np.any([self.trial.spec.expected(x.inputs) != expected for x in others], axis=0)
+        return bool(depends.flat[rows["index"][stores]].any())
+
+    def _left_in_memory(self, missing: Cell, reached: np.ndarray, sums: list[int]) -> Blame | None:
+        """The line that collects partial results, if it leaves out all that `missing` reached."""
+        rows = self.rows
+        reads = [x for x in sums if rows["kind"][x] == READ]
+        if not reads or (holder := rows["holder"][reads[-1]]) == self.target.array:
+            return None
+        there = reached & (rows["holder"] == holder)
+        writes = np.flatnonzero(there & (rows["kind"] == WRITE))
+        is_collected = there & (rows["kind"] == READ) & (rows["line"] == rows["line"][reads[-1]])
+        if not len(writes) or is_collected.any():
+            return None
+        apart = (rows["index"][writes] - rows["index"][reads[-1]]) % self.case.expected.size
+        write = writes[apart.argmin()]  # the one for the same element of the result, if any
+        said = (
+            f"Line {rows['line'][write]} computes {self._what(write)} from "
+            f"{self.trace.element(missing)}. This line reads {self._what(reads[-1])}, but not that."
+        )
+        return Blame(reads[-1], said, [Cell(holder, rows["index"][write]), missing], len(sums))
 
     def _overwritten(self, reached: np.ndarray, path: list[int], copies: list[int]) -> int | None:
         """A row that replaces a value which was on its way to the result, and not yet passed on."""

@@ -61,7 +61,7 @@ def _blame(terms: Terms, inquiry: Inquiry) -> Blame | None:
     if terms.is_constant and (blame := inquiry.constant()):
         return blame
     for cell in [*terms.repeated, *terms.misused][:1]:
-        again = cell in terms.repeated and inquiry.fetched(cell, again=True)
+        again = cell in terms.repeated and inquiry.repeated(cell)
         change: Change = "slight" if terms.effect((cell,))[0] else "up"
         return again or inquiry.miscomputed(cell, change, terms.effect((cell,), change)[1])
     return None

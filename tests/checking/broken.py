@@ -34,6 +34,14 @@ def a_typo_that_numba_rejects(a, b, c):
             c[i, j] = (a[i] * b[:, j]).summ()  # here
 
 
+@broken("wrong_value", "computes parts[1, 0, 0]")
+def leaves_out_a_partial_sum(a, b, c):
+    parts = np.zeros((2, *c.shape), c.dtype)
+    for i, k in np.ndindex(a.shape):
+        parts[k % 2, i] += a[i, k] * b[k]
+    c[:] = parts[0]  # here
+
+
 @broken("exception", "ZeroDivisionError")
 def divides_by_zero(a, b, c):
     c[:] = a @ b
@@ -424,3 +432,8 @@ ROUTES = ROUTES.replace("mad(As[y][k], Bs[k][x], acc)", "fmin(acc, As[y][k] + Bs
 OPENCL["pads_with_a_finite_number"] = Broken(
     lk.from_opencl(ROUTES, local=(4, 4)), "wrong_value", "identity of min_plus is inf", "min_plus"
 )
+ROUTES = ROUTES.replace("1e6f; // here", "INFINITY;")
+OPENCL["reads_the_wrong_column_of_a_right_tile"] = Broken(
+    lk.from_opencl(ROUTES.replace("Bs[k][x]);", "Bs[k][y]); // here"), local=(4, 4)),
+    "wrong_value", "from Bs[", "min_plus",
+)  # fmt: skip
