@@ -30,7 +30,7 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def judged(value: float, target: float, unit: str = "×", at_most: bool = False) -> str:
-    if not value:
+    if not value > 0:
         return "not timed"
     met = value <= target if at_most else value >= target
     return f"{figure(value)}{unit}" if met else f"**{figure(value)}{unit}, missed**"
@@ -64,7 +64,7 @@ def machines() -> str:
 
 def cpu_targets() -> str:
     def one(**case: object) -> Callable[[Results], float]:
-        return lambda r: next(iter(ratios(r.select(group="special", **case))), 0)
+        return lambda r: ratios(r.select(group="special", **case))[0]
 
     def min_plus(r: Results) -> float:
         ours = r.select(group="special", n=1024)
@@ -114,7 +114,6 @@ def overhead() -> str:
         f"{name}{', `out=`' * out}": results.select(group="overhead", out=out)
         for name, results in (("EPYC", EPYC), ("Xeon", XEON))
         for out in (False, True)
-        if results.select(group="overhead").timings
     }
     rows = [
         [f"`{x}`", *(figure(1e6 * (r.find(x).seconds or 0)) for r in columns.values())]
