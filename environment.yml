@@ -39,3 +39,4 @@ dependencies:
       - import-linter
       - pcpp
       - playwright
+      - tree-sitter-cuda>=0.21

@@ -17,15 +17,17 @@ with interrupts.deferred():
     from labkit.checking.budget import Budget
     from labkit.checking.checker import check
     from labkit.checking.rules import Rule
-    from labkit.checking.spec import Spec
     from labkit.classic import choose
     from labkit.core.errors import CompileError, Unsupported
+    from labkit.core.machine import Local
     from labkit.core.semiring import Semiring
+    from labkit.core.spec import Spec
     from labkit.doctor import machine
     from labkit.ladder import kernels
+    from labkit.learner import from_cuda, from_launch, from_opencl
     from labkit.magic import load_ipython_extension
     from labkit.opencl.discovery import devices, have_opencl
-    from labkit.opencl.learner import from_opencl
+    from labkit.opencl.program import Program
     from labkit.ops.assembly import assembly
     from labkit.ops.closure import NegativeCycle, closure
     from labkit.ops.fixed import fixed_gemm, from_fixed, to_fixed
@@ -35,11 +37,12 @@ with interrupts.deferred():
     from labkit.tracing.tracer import trace
 
 __all__ = [
-    "Budget", "CompileError", "NegativeCycle", "Quant", "Rule", "Semiring", "Spec", "Unsupported",
-    "assembly", "benchmark", "check", "choose", "closure", "devices", "fixed_gemm", "from_fixed",
-    "from_opencl", "gemm", "have_opencl", "interleave_4x4", "kernels", "load_results", "machine",
-    "matmul", "pixelwise_mul", "pixelwise_mul_quantized", "recording", "roofline", "rules",
-    "to_fixed", "trace", "transpose_1xw", "tune",
+    "Budget", "CompileError", "Local", "NegativeCycle", "Program", "Quant", "Rule", "Semiring",
+    "Spec", "Unsupported", "assembly", "benchmark", "check", "choose", "closure", "devices",
+    "fixed_gemm", "from_cuda", "from_fixed", "from_launch", "from_opencl", "gemm", "have_opencl",
+    "interleave_4x4", "kernels", "load_results", "machine", "matmul", "pixelwise_mul",
+    "pixelwise_mul_quantized", "recording", "roofline", "rules", "to_fixed", "trace",
+    "transpose_1xw", "tune",
 ]  # fmt: skip
 
 if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):

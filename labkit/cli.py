@@ -12,10 +12,10 @@ from labkit.bench.harness import benchmark
 from labkit.bench.suites import SUITES, run_suite
 from labkit.bench.tuning import TUNABLE, tune
 from labkit.checking.files import check_file
-from labkit.checking.spec import SPECS
 from labkit.core import storage
 from labkit.core.limits import TIMEOUT
 from labkit.core.semiring import SEMIRINGS
+from labkit.core.spec import SPECS
 from labkit.ladder import TOP, find_kernel
 from labkit.opencl.discovery import devices
 
@@ -81,10 +81,19 @@ def _parser() -> argparse.ArgumentParser:
         add("--threads", type=int)
         add("--budget", type=float, default=seconds, metavar="SECONDS", help=f"default: {seconds}")
 
-    checker = command("check", _check, "check kernels in .py and .cl files")
+    checker = command("check", _check, "check kernels in .py, .cl and .cu files")
     checker("files", nargs="+", type=Path, metavar="FILE")
     checker("--spec", choices=SPECS, default="plus_times", help="what they must compute")
-    checker("--function", help="in a .py file (default: matmul, or else the last)")
+    checker(
+        "--function", help="default: matmul, or else the only kernel, or Python's last function"
+    )
+    checker(
+        "--sizes",
+        nargs="+",
+        type=size,
+        metavar="N|MxNxK",
+        help="default: chosen to suit each kernel",
+    )
     checker(
         "--timeout",
         type=float,
@@ -138,9 +147,10 @@ def _tune(o: argparse.Namespace) -> None:
 def _check(o: argparse.Namespace) -> int:
     """Exits with 1 if a kernel fails, and with 2 if a file could not be checked at all."""
     rows: list[dict] = []
+    sizes = o.sizes and [(x,) * 3 if isinstance(x, int) else x for x in o.sizes]
     for path in o.files:
         try:
-            row = check_file(path, o.spec, o.function, o.device, o.timeout).as_json()
+            row = check_file(path, o.spec, o.function, o.device, o.timeout, sizes).as_json()
         except (ValueError, TypeError, OSError) as error:  # the rest of the class still counts
             row = {
                 "ok": False,

@@ -1,10 +1,10 @@
-"""What labkit adds to a notebook when it is imported: %%opencl, and the display of a verdict."""
+"""What importing labkit adds to a notebook: %%opencl, %%cuda, and the display of a verdict."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from labkit.checking.files import opencl_with_settings
+from labkit.checking.files import with_settings
 from labkit.checking.report import Report
 
 if TYPE_CHECKING:
@@ -12,19 +12,24 @@ if TYPE_CHECKING:
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
-    def opencl(line: str, cell: str) -> None:
-        """%%opencl NAME local=(8, 8), grid=lambda m, n: (n, m), TILE=8
+    def register(language: str) -> None:
+        def magic(line: str, cell: str) -> None:
+            name, _, settings = line.strip().partition(" ")
+            if not name.isidentifier():
+                raise ValueError(f"name the kernel first, as in: %%{language} mine local=(8, 8)")
+            # The first line stays, as a comment, so that line numbers are the cell's own.
+            source = f"// %%{language} {line}\n{cell}"
+            shell.user_ns[name] = with_settings(language, source, name, settings, shell.user_ns)
 
-        Makes the cell's source a kernel called NAME. The rest is as for lk.from_opencl.
-        """
-        name, _, settings = line.strip().partition(" ")
-        if not name.isidentifier():
-            raise ValueError("name the kernel first, as in: %%opencl mine local=(8, 8)")
-        # The first line stays, as a comment, so that line numbers are the cell's own.
-        source = f"// %%opencl {line}\n{cell}"
-        shell.user_ns[name] = opencl_with_settings(source, name, settings, shell.user_ns)
+        magic.__doc__ = (
+            f"%%{language} NAME local=(8, 8), grid=lambda m, n: (n, m), TILE=8\n\n"
+            f"Makes the cell's source a kernel called NAME. The rest is as for lk.from_{language}."
+        )
+        shell.register_magic_function(magic, "cell", language)  # type: ignore[arg-type]
 
-    shell.register_magic_function(opencl, "cell")  # type: ignore[arg-type]
+    register("opencl")
+    if not shell.find_cell_magic("cuda"):  # another extension, such as nvcc4jupyter, may have it
+        register("cuda")
     assert shell.display_formatter
     shell.display_formatter.ipython_display_formatter.for_type(Report, _show)
 

@@ -17,9 +17,9 @@ from tqdm.auto import tqdm
 from labkit.bench import contenders
 from labkit.bench.problem import Problem, WrongResult
 from labkit.bench.results import Case, Results, Timing, describe_hardware, duration
-from labkit.checking.checker import check
+from labkit.bench.screening import screen
 from labkit.core import hardware, isolation
-from labkit.core.errors import Unsupported
+from labkit.core.errors import Overrun, Unsupported
 from labkit.core.kernel import Kernel, Params, Size, whole_number
 from labkit.core.limits import TIMEOUT, Limits
 from labkit.core.semiring import SEMIRINGS
@@ -42,13 +42,14 @@ class Entry(NamedTuple):
     label: str
     kernel: contenders.Contender
     params: Params
+    failure: str = ""  #: what its check found, if it is a learner's
 
 
 def benchmark(
     kernels: KernelLike | Iterable[Choice] | None = None,
     sizes: Sizes = 256,
     *,
-    dtype: DTypeLike = "float32",
+    dtype: DTypeLike | None = None,
     semiring: str = "plus_times",
     order: str = "C",
     threads: int | None = None,
@@ -62,11 +63,13 @@ def benchmark(
     "cublas.tf32". `sizes` is n, a tuple (m, n, k), or a list of either. `budget` is about how many
     seconds to spend, compiling aside. `order` is "C" or "F", or one letter for each operand.
     With `out`, each call writes to the same array, and does not make a new one.
+    `dtype` is float32, unless your own kernels are for another type.
     """
-    cases = [
-        replace(case, out=bool(out)) for case in cases_for(sizes, dtype, semiring, order, threads)
-    ]
-    return run(entries_for(kernels), cases, device, budget)
+    entries = entries_for(kernels)
+    types = {x.kernel.usual_type() for x in entries if isinstance(x.kernel, Kernel)}
+    dtype = dtype or (types.pop() if len(types) == 1 else "float32")
+    cases = cases_for(sizes, dtype, semiring, order, threads)
+    return run(entries, [replace(case, out=bool(out)) for case in cases], device, budget)
 
 
 def cases_for(
@@ -113,11 +116,8 @@ def entries_for(kernels: KernelLike | Iterable[Choice] | None) -> list[Entry]:
             params = cast(Params, dict(settings))
         else:
             rung = find_kernel(chosen)
-            kernel, name, params = (
-                rung if rung.by_learner else rung.name,
-                rung.name,
-                rung.check_params(settings),
-            )
+            name, params = rung.name, rung.check_params(settings)
+            kernel = rung if rung.by_learner else name
         label = " ".join([name, *(f"{key}={value}" for key, value in params.items())])
         while label in entries and entries[label].kernel != kernel:
             label += "′"
@@ -136,17 +136,22 @@ def run(entries: list[Entry], cases: Sequence[Case], device: DeviceName, budget:
     if on_device and discovery.devices():
         info = discovery.find_device(device)
 
-    learners = {label: kernel for label, kernel, _ in entries if isinstance(kernel, Kernel)}
-    refused = {}
-    for label, kernel in learners.items():
-        if kernel.backend == "cpu" or discovery.devices():
-            report = check(kernel, cases[0].semiring, device=device)
-            if not report.ok:
-                refused[label] = f"it fails its check ({report.problem}). See lk.check"
+    entries, learners = list(entries), []
+    refused: dict[str, str] = {}
+    for position, (label, kernel, params, _) in enumerate(entries):
+        if isinstance(kernel, Kernel):
+            learners.append(label)
+            if kernel.backend == "cpu" or discovery.devices():
+                failure, is_refused = screen(kernel, params, cases[0].semiring, device)
+                # Its results are verified, so it may be timed in any semiring.
+                entries[position] = Entry(
+                    label, replace(kernel, padded_semirings=True), params, failure
+                )
+                refused |= {label: failure} if is_refused else {}
     timings: list[Timing] = []
     job = (entries, cases, discovery.portable(device), budget / len(cases))
     with progress_bar("Timing", len(cases)) as bar:
-        for step in _guarded(*job, list(learners), refused):
+        for step in _guarded(*job, learners, refused):
             if isinstance(step, Timing):
                 timings.append(step)
             elif isinstance(step, float):
@@ -226,8 +231,8 @@ def _measure(
                 try:
                     if entry.label not in notes:
                         runners[entry.label] = prepare(entry, problem, device, allowance)
-                except (Unsupported, WrongResult) as reason:
-                    notes[entry.label] = str(reason)
+                except Exception as reason:
+                    notes[entry.label] = why_not(entry, reason)
                 yield done + (position + 1) / len(entries) / 2
 
             _settle()
@@ -251,20 +256,33 @@ def _measure(
                     yield Timing(label, case, note=notes[label])
 
 
+def why_not(entry: Entry, error: Exception) -> str:
+    """The note for a contender that could not be prepared."""
+    if isinstance(error, Overrun):
+        return "it leaves its arrays at this size. See lk.check"
+    if isinstance(error, Unsupported):
+        return str(error)
+    if not (isinstance(error, WrongResult) or isinstance(entry.kernel, Kernel)):
+        raise error
+    said = str(error) if isinstance(error, WrongResult) else f"{type(error).__name__}: {error}"
+    return ", and ".join(filter(None, (said, entry.failure)))
+
+
 def prepare(entry: Entry, problem: Problem, device: DeviceName, allowance: float) -> Runner:
     """Compile it and verify it, unless smaller sizes show that it would take too long."""
     case = problem.case  # BLAS is the yardstick, so it always runs
-    is_blas = (
-        entry.kernel == "numpy" and case.semiring == "plus_times" and case.dtype in _BLAS_TYPES
-    )
-    for small in () if is_blas else _smaller(case):
+    kernel = entry.kernel
+    is_blas = kernel == "numpy" and case.semiring == "plus_times" and case.dtype in _BLAS_TYPES
+    # Numba's code, if it is wrong at some sizes, may crash at a smaller one.
+    is_risky = entry.failure and isinstance(kernel, Kernel) and kernel.function and kernel.compiled
+    for small in () if is_blas or is_risky else _smaller(case):
         try:
             probe = contenders.set_up(entry.kernel, entry.params, Problem(small), device)
             took, scale = probe.clock(1), problem.case.operations / small.operations
             if took * scale > allowance:
                 took = min(took, probe.clock(1))  # the first run may have been compiling
-        except Unsupported:
-            break
+        except Exception:  # it may not take this size. The real one will show
+            continue
         # A short run is mostly overhead, and says little about a long one.
         if took > allowance / 8 and took * scale > allowance:
             raise Unsupported(

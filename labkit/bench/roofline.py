@@ -5,24 +5,30 @@ So there are two sloping roofs, one for main memory and one for the nearest cach
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from labkit.bench.harness import benchmark
+from labkit.bench.harness import Choice, Entry, benchmark, entries_for
 from labkit.bench.results import Results, figure
+from labkit.checking.keywords import whole_tile
+from labkit.checking.sizes import Sizes
+from labkit.checking.trial import Trial
 from labkit.core import hardware
-from labkit.core.kernel import Kernel, Params, whole_number
+from labkit.core.errors import Unsupported
+from labkit.core.kernel import Kernel, Params, round_up, whole_number
 from labkit.core.machine import Array
+from labkit.core.spec import SPECS
 from labkit.cpu.host import Host, aligned
 from labkit.cpu.rungs import tile_width
-from labkit.ladder import LADDER
+from labkit.ladder import LADDER, find_kernel
 from labkit.opencl.device import Device, device_time
 from labkit.opencl.discovery import DeviceName, is_gpu
 from labkit.ops.backends import machine_for
+from labkit.tracing.tracer import trace
 
 _FLOAT = np.dtype(np.float32)
 _BEYOND_CACHES = 1 << 29  # bytes
@@ -66,22 +72,33 @@ def roofline(
     backend: str = "cpu",
     n: int = 512,
     *,
+    also: Sequence[Choice] = (),
     threads: int = 1,
     device: DeviceName = None,
     budget: float = 4.0,
 ) -> Roofline:
-    """Measure the limits of the CPU on `threads` threads, or of a device, and time each rung."""
+    """Measure the limits of the CPU on `threads` threads, or of a device, and time each rung.
+
+    `also` adds kernels of your own. Their intensity is counted in a trace.
+    """
     machine, n = machine_for(backend, device), whole_number("n", n, 1)
     rungs = [rung for rung in LADDER if rung.backend == backend and rung.traffic]
-    results = benchmark(
-        [rung.name for rung in rungs], n, threads=threads, device=device, budget=budget
-    )
+    others = [x for x in entries_for(also) if x.label != "numpy"]
+    for entry in others:
+        if find_kernel(entry.kernel).backend != backend:
+            raise ValueError(f'{entry.label} does not run on the backend "{backend}"')
+    chosen = [*(rung.name for rung in rungs), *also]
+    results = benchmark(chosen, n, dtype=_FLOAT, threads=threads, device=device, budget=budget)
     x = Array.dense("", (n, n), _FLOAT)
     points = [
         Point(rung.name, gflops, *intensity(rung, rung.candidates(machine, x, x)[0]))
         for rung in rungs
         if (gflops := results.find(rung.name).gflops)
     ]
+    for entry in others:
+        if not (gflops := (timing := results.find(entry.label)).gflops):
+            raise Unsupported(f"{entry.label} has no place on the roofline: {timing.note}")
+        points.append(Point(entry.label, gflops, *_traced_intensity(entry, n, device)))
     if isinstance(machine, Device):
         return Roofline(machine.name, n, *_device_limits(machine), points)
     name = f"{machine.name}, {threads} thread{'s' * (threads > 1)}"
@@ -94,6 +111,28 @@ def intensity(rung: Kernel, settings: Params) -> tuple[float, str]:
     used = [f"{name} = {size}" for name, size in sizes.items()]
     reason = f"{elements:.3g} elements for each multiply-add"
     return 2 / (4 * elements), f"{reason}, with {' and '.join(used)}" if used else reason
+
+
+def _traced_intensity(entry: Entry, n: int, device: DeviceName) -> tuple[float, str]:
+    """As for a rung, the reads of whole tiles, at a size that is small enough to trace."""
+    kernel = find_kernel(entry.kernel)
+    side = whole_tile(Sizes(Trial(kernel, SPECS["plus_times"], device, entry.params)))
+    side = min(n, round_up(16, side)) if kernel.backend == "opencl" else 24
+    m, n, k = kernel.fit((side, side, min(side, 32)))
+    found = trace(
+        kernel,
+        m,
+        n,
+        k,
+        device=device if kernel.backend == "opencl" else None,
+        **cast(dict, entry.params),
+    )
+    if found.unseen:
+        raise Unsupported(f"{entry.label}'s reads cannot be counted. {found.unseen[0].message}")
+    elements = max(1, found.reads() + max(0, found.writes() - m * n)) / (m * n * k)
+    return 2 / (
+        4 * elements
+    ), f"{elements:.3g} elements for each multiply-add, in a trace of {m} × {n} × {k}"
 
 
 def _cpu_limits(host: Host, threads: int) -> tuple[float, float, float]:
@@ -128,10 +167,10 @@ def _device_limits(device: Device) -> tuple[float, float, float]:
     data = device.upload("zeros", np.zeros(size // 4, _FLOAT))
     out = device.allocate(Array.dense("sums", (items * lanes,), _FLOAT))
     chains = 4 if gpu else 12
-    run = partial(device.run, dtype=_FLOAT, VECTOR=f"float{lanes}", CHAINS=chains)
+    program = device.program("roof", _FLOAT, VECTOR=f"float{lanes}", CHAINS=chains)
 
     def rate(function: str, work: int, *args: object) -> float:
-        launch = partial(run, f"roof.{function}", (items,), (group,), *args)
+        launch = partial(device.call, program, function, items, group, *args)
         return _best(items * work, partial(device_time, launch))
 
     def reading(span: int, reads: int, step: int) -> float:

@@ -1,26 +1,30 @@
-"""Searching a rung's settings for the fastest on this machine."""
+"""Searching a kernel's settings for the fastest on this machine."""
 
 import itertools
 import math
 import random
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from numpy.typing import DTypeLike
 from threadpoolctl import threadpool_limits
 
 from labkit.bench import harness
-from labkit.bench.problem import Problem, WrongResult
+from labkit.bench.problem import Problem
 from labkit.bench.results import Case, figure
-from labkit.core import storage
+from labkit.bench.screening import Screening, screen
+from labkit.core import isolation, storage
 from labkit.core.errors import Unsupported
-from labkit.core.kernel import Params, Size
-from labkit.ladder import LADDER, find_kernel
-from labkit.opencl.discovery import DeviceName
+from labkit.core.kernel import Kernel, Params, Size
+from labkit.core.limits import TIMEOUT, Limits
+from labkit.ladder import LADDER, KernelLike, find_kernel
+from labkit.opencl.discovery import DeviceName, portable
 from labkit.ops.backends import machine_for
 
+T = TypeVar("T")
 TUNABLE = [rung.name for rung in LADDER if rung.tunable]
 NOT_REACHED = "not reached within the time budget"
 
@@ -36,9 +40,14 @@ class Landscape:
     best: Params  #: empty where nothing beat the present settings
     gflops: float  #: of the best
     present: float  #: GFLOP/s with the present settings, timed in turn with the best
+    by_learner: bool = False
 
     def store(self) -> Path | None:
         """Make the winner this machine's default. Returns the file, or None with no winner."""
+        if self.by_learner:
+            raise Unsupported(
+                "only a built-in rung's settings are stored. Write `best` into your kernel"
+            )
         if not self.best:
             return None
         return storage.store_tuned(self.machine, self.kernel, self.case.dtype, self.best)
@@ -59,58 +68,120 @@ class Landscape:
 
 
 def tune(
-    kernel: str,
+    kernel: KernelLike,
     size: int | Size = 512,
     *,
     axes: Mapping[str, Sequence[int]] | None = None,
-    dtype: DTypeLike = "float32",
+    dtype: DTypeLike | None = None,
     threads: int | None = None,
     device: DeviceName = None,
     budget: float = 20.0,
 ) -> Landscape:
-    """Time every combination along one or two `axes`, by default the rung's first two settings.
+    """Time every combination along the `axes`, by default the kernel's first two settings.
 
-    `budget` is in seconds, compiling included. Nothing is kept until `.store()` is called.
+    The settings of a kernel of your own are its macros, or parameters such as `tile=16`. `budget`
+    is in seconds, compiling included. Nothing is kept until `.store()` is called.
     """
-    rung, deadline = find_kernel(kernel), time.perf_counter() + 0.8 * harness.check_budget(budget)
+    rung, seconds = find_kernel(kernel), harness.check_budget(budget)
     if not rung.tunable:
-        raise Unsupported(f"{rung.name} has no sizes to tune. These have: {', '.join(TUNABLE)}")
+        raise Unsupported(
+            f"{rung.name} has no sizes to tune. These have: {', '.join(TUNABLE)}, and a kernel of "
+            "your own with a macro such as TILE=16, or a parameter such as tile=16"
+        )
     given: Mapping = dict(itertools.islice(rung.choices.items(), 2)) if axes is None else axes
     grid = {name: tuple(sizes) for name, sizes in given.items()}
-    if len(grid) not in (1, 2) or not 0 < math.prod(map(len, grid.values())) <= 1000:
-        raise ValueError(f"axes names one or two settings, with 1 to 1000 combinations, not {axes}")
+    if not grid or not 0 < math.prod(map(len, grid.values())) <= 1000:
+        raise ValueError(f"axes names settings, with 1 to 1000 combinations of them, not {axes}")
     cells: dict[tuple[int, ...], float | str]
     cells = dict.fromkeys(itertools.product(*grid.values()), NOT_REACHED)
     settings = {cell: rung.check_params(dict(zip(grid, cell, strict=True))) for cell in cells}
     machine = machine_for(rung.backend, device)
-    (case,) = harness.cases_for(size, dtype, threads=threads)
+    (case,) = harness.cases_for(size, dtype or rung.usual_type(), threads=threads)
     harness.check_memory(case, 4)
-    problem, allowance = Problem(case), budget / 20
+    rung.check_size((case.m, case.n, case.k))
+    search = _Search(rung, case, portable(device), seconds / 20, time.time() + 0.8 * seconds)
 
-    def prepare(params: Params) -> harness.Runner:
-        entry = harness.Entry(rung.name, rung.name, params)
-        return harness.prepare(entry, problem, device, allowance)
+    (present,) = replace(search, deadline=math.inf).rates([{}])
+    if isinstance(present, str):
+        raise Unsupported(f"{rung.name} cannot be tuned at {case.label}: {present}")
 
-    # With one BLAS thread for the reference, none is left spinning while kernels are timed.
-    with threadpool_limits(1, "blas"), harness.progress_bar("Tuning", len(cells)) as bar:
-        present = prepare({})
-        # In a shuffled order, a search that runs out of time has still seen every region.
-        for cell in random.Random(0).sample(list(cells), len(cells)):
-            if time.perf_counter() > deadline:
-                break
-            try:
-                cells[cell] = _rates([prepare(settings[cell])], case, rounds=2)[0]
-            except (Unsupported, WrongResult) as reason:
-                cells[cell] = str(reason)
+    # In a shuffled order, a search that runs out of time has still seen every region.
+    order = random.Random(0).sample(list(cells), len(cells))
+    with harness.progress_bar("Tuning", len(cells)) as bar:
+        for cell, rate in zip(order, search.rates([settings[x] for x in order]), strict=False):
+            cells[cell] = rate
             bar.update()
 
-        # The best of many noisy timings is partly luck, so the leaders meet again, in turn.
-        timed = {cell: rate for cell, rate in cells.items() if not isinstance(rate, str)}
-        leaders = [settings[cell] for cell in sorted(timed, key=timed.__getitem__)[-2:]]
-        rates = _rates([present, *map(prepare, leaders)], case, rounds=5)
+    # The best of many noisy timings is partly luck, so the leaders meet again, in turn.
+    timed = {cell: rate for cell, rate in cells.items() if not isinstance(rate, str)}
+    leaders: list[Params] = []
+    for cell in sorted(timed, key=timed.__getitem__, reverse=True):
+        if len(leaders) < 2:
+            found = (
+                screen(rung, settings[cell], case.semiring, device)
+                if rung.by_learner
+                else Screening()
+            )
+            cells[cell] = found.failure if found.is_refused else cells[cell]
+            leaders += [] if found.is_refused else [settings[cell]]
+    (rates,) = search.run(search.play_off, [{}, *leaders])
     rates_and_settings = zip(rates, [{}, *leaders], strict=True)
     rate, best = max(rates_and_settings, key=lambda pair: pair[0] * (1 if pair[1] else 1.03))
-    return Landscape(rung.name, machine.name, case, grid, cells, best, rate, rates[0])
+    return Landscape(
+        rung.name, machine.name, case, grid, cells, best, rate, rates[0], rung.by_learner
+    )
+
+
+@dataclass
+class _Search:
+    kernel: Kernel
+    case: Case
+    device: DeviceName
+    allowance: float  #: seconds for one run
+    deadline: float
+
+    def rates(self, settings: list[Params]) -> Iterator[float | str]:
+        """For each, its GFLOP/s or why it has none, until the time is over."""
+        done = 0
+        while done < len(settings):
+            try:
+                for rate in self.run(self._each_alone, settings[done:]):
+                    done += 1
+                    yield rate
+                return
+            except isolation.Stopped as stop:
+                done += 1
+                yield str(stop)
+
+    def run(
+        self, work: Callable[[list[Params]], Iterator[T]], settings: list[Params]
+    ) -> Iterator[T]:
+        """A learner's kernel runs in a process that can be stopped."""
+        if not self.kernel.by_learner:
+            return work(settings)
+        return isolation.stream(work, settings, limits=Limits(TIMEOUT + 20 * self.allowance))
+
+    def play_off(self, settings: list[Params]) -> Iterator[list[float]]:
+        problem = Problem(self.case)
+        with threadpool_limits(1, "blas"):
+            yield _rates([self._prepare(x, problem) for x in settings], self.case, rounds=5)
+
+    def _each_alone(self, settings: list[Params]) -> Iterator[float | str]:
+        problem = Problem(self.case)
+        # With one BLAS thread for the reference, none is left spinning while kernels are timed.
+        with threadpool_limits(1, "blas"):
+            for params in itertools.takewhile(lambda _: time.time() < self.deadline, settings):
+                try:
+                    yield _rates([self._prepare(params, problem)], self.case, rounds=2)[0]
+                except Exception as reason:
+                    yield harness.why_not(self._entry(params), reason)
+
+    def _entry(self, params: Params) -> harness.Entry:
+        kernel = self.kernel
+        return harness.Entry(kernel.name, kernel if kernel.by_learner else kernel.name, params)
+
+    def _prepare(self, params: Params, problem: Problem) -> harness.Runner:
+        return harness.prepare(self._entry(params), problem, self.device, self.allowance)
 
 
 def _rates(runners: list[harness.Runner], case: Case, rounds: int) -> list[float]:

@@ -23,13 +23,14 @@ class Inquiry(Flow):
     def fault(self, blame: Blame | None) -> Fault:
         if blame is None:  # the stepper opens at the store, but no line is named
             step = int(self.rows["step"][self.store])
-            return Fault("wrong_value", "", step=step, cells=(self.target,))
+            return Fault("wrong_value", "", step=step, cells=(self.in_memory(self.target),))
         row = self.rows[blame.row]
         # An assignment is no step of the stepper's. The access before it fed it.
         fed = self.last((self.rows["kind"] != SET) & self.by(blame.row), blame.row + 1)
         step = row["step"] if fed is None else self.rows["step"][fed]
         place = int(row["source"]), int(row["line"]) or None
-        return Fault("wrong_value", blame.message, *place, int(step), (self.target, *blame.cells))
+        cells = tuple(map(self.in_memory, (self.target, *blame.cells)))
+        return Fault("wrong_value", blame.message, *place, int(step), cells)
 
     # One method for each kind of mistake. None means that the trace does not show the line.
 

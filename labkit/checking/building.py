@@ -3,25 +3,33 @@
 import inspect
 import linecache
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from labkit.checking.report import Report
 from labkit.checking.trial import Case, Trial
 from labkit.core.errors import CompileError, Unsupported
-from labkit.cpu.learner import compile_for, plain_function, source_of
+from labkit.core.spec import operand_names
+from labkit.cpu.learner import compile_for, plain_function, source_of, taken
 
 
 def build(trial: Trial, case: Case) -> Report | None:
     """Build it as it stands, without running it."""
     name, function = trial.kernel.name, trial.kernel.function
-    arrays = [*case.inputs, case.expected.copy()]
+    arrays: Sequence[np.ndarray] = [*case.inputs, case.expected.copy()]
+    arrays = taken(function, arrays) if function else arrays
     if function and (python := getattr(function, "py_func", function)) and plain_function(python):
         try:
             inspect.signature(python).bind(*arrays)
         except TypeError as error:
-            wanted = ", ".join(trial.names(case, None)).lower()
-            said = f"It is called as f({wanted}), and must fill the last array. TypeError: {error}"
+            *inputs, result = map(str.lower, operand_names(len(case.inputs)))
+            said = (
+                f"It is called as f({', '.join(inputs)}) and returns its result, or as "
+                f"f({', '.join(inputs)}, {result}) and fills {result}. TypeError: {error}"
+            )
             return Report(name, "exception", said)
     try:
         if trial.kernel.backend == "opencl":
@@ -34,7 +42,7 @@ def build(trial: Trial, case: Case) -> Report | None:
         why = str(error).removeprefix(f"{name}: ")
         return Report(name, "compile", f"{name} cannot be launched: {why}")
     except Exception as error:
-        if trial.kernel.backend == "opencl":  # their grid function
+        if trial.kernel.backend == "opencl":  # of their launch or their grid function
             return Report(name, "exception", f"{type(error).__name__}: {error}")
         return _numba_error(name, function, error)
     return None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
+from typing import cast
 
 import numpy as np
 
@@ -12,14 +13,15 @@ from labkit.checking.budget import Budget
 from labkit.checking.building import placed
 from labkit.checking.report import Report
 from labkit.checking.rules import Rule
-from labkit.checking.spec import Spec, find_spec
 from labkit.checking.trial import Trial
 from labkit.checking.verdict import Verdict
 from labkit.core import isolation
 from labkit.core.errors import Unsupported
 from labkit.core.kernel import Size, whole_number
 from labkit.core.limits import TIMEOUT, Limits
+from labkit.core.spec import Spec, find_spec
 from labkit.core.transfer import CannotCopy
+from labkit.cpu.learner import for_a_gpu, gpu_library, launches_on_a_gpu
 from labkit.ladder import KernelLike, find_kernel
 from labkit.opencl.discovery import DeviceName, find_device, portable
 from labkit.tracing.record import LIMIT
@@ -48,11 +50,16 @@ def check(
     `rules`, which come from `lk.rules`. A learner's kernel runs in a process of its own, with
     `timeout` seconds of processor time for each size, and `memory` bytes.
     """
+    if kind := gpu_library(kernel):
+        name = getattr(kernel, "__name__", "your kernel")
+        return Report(name, "compile", f"{name} cannot be checked: {for_a_gpu(kind)}.")
     rung = find_kernel(kernel)
     device = portable(find_device(device)) if rung.backend == "opencl" else None
     chosen = [] if sizes is None else sorted(map(_size, sizes), key=math.prod)
     if sizes is not None and not chosen:
         raise ValueError("sizes is empty, so there would be nothing to check")
+    for each in chosen:
+        rung.check_size(each)
     if not isinstance(rules, Sequence) or not all(isinstance(rule, Rule) for rule in rules):
         raise TypeError(f"rules is a list such as [lk.rules.no_library], not {rules!r}")
     budget = budget and replace(budget, size=_size(budget.size))
@@ -65,8 +72,10 @@ def check(
             raise Unsupported(f"{rung.name} multiplies matrices, which this spec does not")
         return verdict.reach()
 
+    reports: list[Report] = []
     try:
-        report = isolation.call(verdict.reach, limits=limits)
+        for report in isolation.stream(verdict.reports, limits=limits):
+            reports.append(report)
     except CannotCopy as error:
         return Report(rung.name, "exception", _sentence(error))
     except isolation.Stopped as stop:
@@ -74,13 +83,28 @@ def check(
         report = report if report.line else placed(report, rung.function, stop.stack)
         # At a size that was only run, an overrun can crash, and a device shows no stack. A trace
         # of that size finds the line.
-        has_line = report.line and stop.excess
-        size = (
-            report.size if stop.excess in (None, "running") and not (chosen or has_line) else None
-        )
+        is_placed = reports or chosen or (report.line and stop.excess)
+        size = report.size if stop.excess in (None, "running") and not is_placed else None
         if size and math.prod(size) <= LARGEST_SIZE:
-            traced = check(rung, spec, sizes=[size], timeout=timeout, memory=memory, device=device)
+            traced = check(
+                rung,
+                spec,
+                sizes=[size],
+                timeout=timeout,
+                memory=memory,
+                device=device,
+                **cast(dict, params),
+            )
             report = traced if traced.line else report
+        reports = reports or [
+            report
+        ]  # if it stopped in the search for keywords, the verdict stands
+    report = reports[0]
+    for declared in reports[1:]:
+        report.declared = declared
+        report.message += f"\n{declared.message}" * declared.ok
+    if report.problem == "exception" and (kind := launches_on_a_gpu(rung.function)):
+        report.message += f"\nWhat it launches cannot be checked: {for_a_gpu(kind)}."
     is_idle = report.problem == "unwritten" and report.trace is not None and not len(report.trace)
     if is_idle and (todo := re.search(r"// *TODO: *(.*)", rung.source)):
         report.todo = todo[1]

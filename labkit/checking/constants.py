@@ -1,15 +1,17 @@
 """What a kernel's source says of itself: its whole numbers, and the type of its elements."""
 
 import dis
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from numbers import Integral
 from types import MethodType
 
-from labkit.core.errors import CompileError, Untraceable
+from labkit.core.kernel import Kernel
 from labkit.cpu.learner import codes, plain_function
-from labkit.opencl.device import Device, Launch
+from labkit.opencl.c_types import constant
+from labkit.opencl.device import Launch
+from labkit.opencl.preprocess import preprocess
 from labkit.opencl.source import parse, walk
 from labkit.ops.plan import Plan
 
@@ -29,32 +31,16 @@ def launches(plan: Plan) -> list[Launch]:
     return [call.program for call in plan.recording.calls if isinstance(call.program, Launch)]
 
 
-def element_types(plan: Plan) -> list[str]:
+def element_types(kernel: Kernel) -> Sequence[str]:
     """The only types that a learner's kernel takes. Empty if it does not say."""
-    function = plan.kernel.function
+    function = kernel.function
     if not getattr(function, "_can_compile", True):  # Numba, with explicit signatures
         return [str(getattr(x[0], "dtype", "")) for x in getattr(function, "signatures", ())]
-    if not isinstance(plan.machine, Device) or not launches(plan):
-        return []
-    from labkit.tracing.decode import scalar_type  # the C parser is slow to import
-    from labkit.tracing.instrument import instrument
-
-    launch, doubles = launches(plan)[0], bool(plan.machine.info.double_fp_config)
-    with suppress(Untraceable, CompileError):
-        parameters = instrument(launch.source, launch.function, doubles).parameters
-        return [scalar_type(x.base).name for x in parameters.values() if x.levels][:1]
-    return []
+    return kernel.dtypes if kernel.backend == "opencl" else ()
 
 
 def _in_opencl(launch: Launch) -> Iterator[int | None]:
-    from labkit.tracing.c_types import constant
-    from labkit.tracing.preprocess import preprocess
-
-    try:
-        text = preprocess(launch.source, True)
-    except Untraceable:
-        text = launch.source.text
-    yield from map(constant, walk(parse(text.encode())))
+    return map(constant, walk(parse(preprocess(launch.source).text.encode())))
 
 
 def _in_python(value: object, seen: set[int]) -> Iterator[object]:

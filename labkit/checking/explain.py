@@ -5,9 +5,9 @@ from contextlib import suppress
 import numpy as np
 
 from labkit.checking.blame import Blame, Inquiry
-from labkit.checking.spec import tolerance
 from labkit.checking.terms import Change, Terms
 from labkit.checking.trial import Case, Trial
+from labkit.core.spec import tolerance
 from labkit.tracing.record import Fault, Trace
 
 

@@ -1,62 +1,82 @@
-"""Checking kernels that are saved as files, and OpenCL that is typed in a notebook cell."""
+"""Checking kernels that are saved as files, and reading the settings of a file or a cell."""
 
 import ast
 import importlib.util
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import SimpleNamespace
 
 import cloudpickle
 
 from labkit.checking.checker import MEMORY, check, limits_of, stopped
 from labkit.checking.report import Report
 from labkit.core import isolation
-from labkit.core.kernel import Kernel
+from labkit.core.kernel import Kernel, Size
 from labkit.core.limits import TIMEOUT
+from labkit.core.machine import Local
 from labkit.core.transfer import CannotCopy
-from labkit.cpu.learner import WHOLE_FILE
+from labkit.cpu.learner import WHOLE_FILE, for_a_gpu
+from labkit.learner import from_cuda, from_opencl
 from labkit.opencl.discovery import DeviceName
-from labkit.opencl.learner import LONGEST_SOURCE, from_opencl
+from labkit.opencl.program import LONGEST_SOURCE
 
 #: A comment that gives from_opencl's arguments: // labkit: local=(8, 8), TILE=8
 _SETTINGS = re.compile(r"^\s*//\s*labkit:(.*)$", re.MULTILINE)
+_LANGUAGES = {".py": "python", ".cl": "opencl", ".cu": "cuda", ".cuh": "cuda"}
+_GPU_DECORATORS = {"cuda.jit": "Numba CUDA", "triton.jit": "Triton"}
 
 
-def opencl_with_settings(source: str, name: str, settings: str, names: dict[str, object]) -> Kernel:
+def with_settings(
+    language: str,
+    source: str,
+    name: str,
+    settings: str,
+    names: dict[str, object] | None,
+    **more: object,
+) -> Kernel:
     """`settings` is from_opencl's keyword arguments, as Python. `local` is (16, 16) by default."""
     try:
-        options = eval(f"dict({settings.strip()})", names)
+        options = eval(
+            f"dict({settings.strip()})",
+            {"lk": SimpleNamespace(Local=Local)} if names is None else names,
+        )
     except (SyntaxError, NameError, TypeError) as error:
         raise ValueError(
             f"cannot read the settings `{settings.strip()}` ({error}). They are keyword "
             "arguments, such as: local=(8, 8), TILE=8"
         ) from None
-    return from_opencl(source, name=name, **{"local": (16, 16)} | options)
+    make = from_cuda if language == "cuda" else from_opencl
+    return make(source, **{"local": (16, 16), "name": name} | options | more)
 
 
 def check_file(
-    path: Path, spec: str, function: str | None, device: DeviceName, timeout: float = TIMEOUT
+    path: Path,
+    spec: str,
+    function: str | None,
+    device: DeviceName,
+    timeout: float = TIMEOUT,
+    sizes: Sequence[Size] | None = None,
 ) -> Report:
     """Lines in the report count from the top of the file."""
-    if path.suffix.lower() not in (".py", ".cl"):
-        raise ValueError("only .py and .cl files can be checked")
+    language = _LANGUAGES.get(path.suffix.lower())
+    if language is None:
+        raise ValueError("only .py, .cl and .cu files can be checked")
+    judge = partial(check, spec=spec, sizes=sizes, device=device, timeout=timeout)
     if path.stat().st_size > LONGEST_SOURCE:
         raise ValueError(f"it is larger than the limit of {LONGEST_SOURCE:,} bytes")
     if b"\0" in path.read_bytes():
         said = f"{path} is not UTF-8 text. It may be UTF-16, or no text at all. Save it as UTF-8."
         return Report(str(path), "compile", said)
-    if path.suffix.lower() == ".cl":
+    if language != "python":
         source = path.read_text(encoding="utf-8-sig", errors="replace")
         settings = ",".join(_SETTINGS.findall(source))
-        return check(
-            opencl_with_settings(source, str(path), settings, {}),
-            spec,
-            device=device,
-            timeout=timeout,
-        )
+        chosen = {"function": function} if function else {}
+        return judge(with_settings(language, source, str(path), settings, None, **chosen))
 
     try:
         tree = ast.parse(path.read_bytes(), str(path))
@@ -71,11 +91,20 @@ def check_file(
     except isolation.Stopped as stop:
         return replace(stopped(stop, str(path)), message=f"While the file was loading, {stop}.")
     except CannotCopy as error:
-        return Report(str(path), "exception", f"{error}.")
-    if isinstance(loaded, Report):
-        return loaded
-    report = check(loaded, spec, device=device, timeout=timeout)
+        loaded = Report(str(path), "exception", f"{error}.")
+    report = loaded if isinstance(loaded, Report) else judge(loaded)
+    if report.problem in ("compile", "exception") and (kind := _gpu_decorator(tree)):
+        report = Report(str(path), "compile", f"{path} cannot be checked: {for_a_gpu(kind)}.")
     return replace(report, kernel=str(path))
+
+
+def _gpu_decorator(tree: ast.Module) -> str:
+    """Its library need not be installed, so the text has to tell."""
+    decorators = (x for node in ast.walk(tree) for x in getattr(node, "decorator_list", ()))
+    names = [ast.unparse(getattr(x, "func", x)) for x in decorators]
+    return next(
+        (kind for end, kind in _GPU_DECORATORS.items() if any(x.endswith(end) for x in names)), ""
+    )
 
 
 def _load(path: Path, name: str) -> Callable[..., object] | Report:

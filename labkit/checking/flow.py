@@ -34,10 +34,19 @@ class Flow:
     def __init__(self, trial: Trial, case: Case, index: int) -> None:
         self.trial, self.case = trial, case
         self.trace = trial.trace(case, Detail.ASSIGNMENTS)
+        self.column_major = _to_row_major(self.trace)
         self.rows, self.target = _rows(self.trace), Cell(len(case.inputs), index)
         self._influence = cache(self._trace_with_change)  # several questions follow one element
         self.name = self.trace.element(self.target)
         self.store = int(np.flatnonzero(self.at(self.target) & (self.rows["kind"] == WRITE))[-1])
+
+    def in_memory(self, cell: Cell) -> Cell:
+        """As any other trace of the kernel numbers it."""
+        if cell.array not in self.column_major:
+            return cell
+        shape = self.trace.arrays[cell.array].shape
+        place = np.ravel_multi_index(np.unravel_index(cell.element, shape), shape, order="F")
+        return Cell(cell.array, int(place))
 
     # Following values
 
@@ -47,6 +56,7 @@ class Flow:
     def _trace_with_change(self, cells: tuple[Cell, ...], change: Change) -> Influence:
         self.trial.begin(self.case.size)
         trace = self.trial.trace(changed(self.case, list(cells), change), Detail.ASSIGNMENTS)
+        _to_row_major(trace)
         rows, other = self.rows, _rows(trace)
         values, key = rows["value"].copy(), ["kind", "holder", "index", "line"]
         # A branch on the data may add assignments, or even accesses. Rows must match to compare.
@@ -148,6 +158,16 @@ class Flow:
         named = [-1 - number for number, name in enumerate(self.trace.names) if name in words]
         reads = (rows["kind"] == READ) & (rows["line"] == line) & (rows["source"] == source)
         return self.by(row) & (reads | np.isin(rows["holder"], named))
+
+
+def _to_row_major(trace: Trace) -> list[int]:
+    """Number every array's elements as NumPy's `flat` does. Returns the arrays that change."""
+    changing = [number for number, memory in enumerate(trace.arrays) if memory.order == "F"]
+    for number in changing:
+        memory, mine = trace.arrays[number], trace.events["array"] == number
+        flat = np.arange(memory.size).reshape(memory.shape).ravel("F")
+        trace.events["index"][mine], memory.order = flat[trace.events["index"][mine]], "C"
+    return changing
 
 
 def _rows(trace: Trace) -> np.ndarray:

@@ -30,7 +30,7 @@ def race(trace: Trace) -> Fault | None:
             verbs = ["writes" if trace.events["write"][s] else "reads" for s in (first, second)]
             cure = "and no barrier lies between them"
             if who is group:
-                cure = "and no barrier can order two work-groups"
+                cure = f"and no barrier can order two {trace.words.group}s"
             elif not trace.launches[trace.events["launch"][first]].grid:
                 cure = "and they run at the same time"
             elif trace.events["phase"][first] != trace.events["phase"][second]:

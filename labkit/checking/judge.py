@@ -17,7 +17,16 @@ from labkit.core.kernel import Size
 from labkit.tracing.record import Detail, Fault, Trace
 
 #: What the tracer itself may find. Each can be the reason for those after it.
-_CAUSES = ("compile", "untraceable", "out_of_bounds", "exception", "timeout", "too_long", "barrier")
+_CAUSES = (
+    "compile",
+    "untraceable",
+    "out_of_bounds",
+    "misaligned",
+    "exception",
+    "timeout",
+    "too_long",
+    "barrier",
+)
 
 _DOUBTFUL = ("exception", "unwritten", "wrong_value")
 
@@ -116,11 +125,12 @@ class Judge:
         return hazards.unwritten(trace) or (Fault("wrong_value", "") if is_wrong else None)
 
     def _depends_on_unset_memory(self, case: Case, trace: Trace) -> bool:
-        written = hazards.written_cells(trace)
+        written, order = hazards.written_cells(trace), trace.arrays[trace.ids("C")[0]].order
+        first = trace.result.ravel(order)[written]
         results = (self.trial.trace(case, poison_sign=sign).result for sign in (1, -1))
         return any(
             x.shape != trace.result.shape
-            or not np.array_equal(x.flat[written], trace.result.flat[written], equal_nan=True)
+            or not np.array_equal(x.ravel(order)[written], first, equal_nan=True)
             for x in results
         )
 

@@ -6,13 +6,15 @@ from typing import Self
 import numpy as np
 
 from labkit.core.kernel import Size
+from labkit.opencl.source import OPENCL
 from labkit.tracing.record import Cell, Fault, Trace
 
 HEADLINES = {
     "compile": "does not compile",
     "exception": "raises an error",
     "out_of_bounds": "goes out of bounds",
-    "barrier": "has a barrier that only some work-items reach",
+    "misaligned": "moves a vector that is not aligned",
+    "barrier": "has a barrier that only some {item}s reach",
     "modified_input": "changes an input",
     "race": "has a race",
     "timeout": "does not end",
@@ -41,6 +43,9 @@ class Report:
     todo: str = ""  #: from the `// TODO:` comment of an OpenCL source that does nothing yet
     source: int = 0  #: which of the trace's sources `line` is in
     cells: tuple[Cell, ...] = ()  #: of the trace's arrays, which the message is about
+
+    #: The verdict with keywords that it lacks, such as `multiple`, if those put its values right.
+    declared: "Report | None" = None
 
     def showing(self, fault: Fault, trace: Trace | None) -> Self:
         """The same report, about this fault."""
@@ -73,7 +78,9 @@ class Report:
             return f"{self.kernel} is not written yet. {left}".strip()
         size = " with M, N, K = {}, {}, {}".format(*self.size) if self.size else ""
         where = [f"Line {self.line}: {self.code}".rstrip(": ")] if self.line else []
-        head = [f"{self.kernel} {HEADLINES[self.problem]}{size}.", *where]
+        words = OPENCL if self.trace is None else self.trace.words
+        headline = HEADLINES[self.problem].format(item=words.item)
+        head = [f"{self.kernel} {headline}{size}.", *where]
         return "\n".join([*head * (self.problem != "compile"), self.message])
 
     __repr__ = __str__

@@ -68,6 +68,9 @@ parallel = Rule(
 )
 
 
+any_size = Rule("This exercise asks for a kernel that takes every size.", lambda _: True, (7, 5, 3))
+
+
 def uses(*words: str) -> Rule:
     """Each of these is in the code, outside its comments."""
     text = f"This exercise asks you to use {_listed(words, 'and')}."

@@ -4,12 +4,13 @@ import bisect
 import itertools
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 
 from labkit.checking.constants import constants, launches
 from labkit.checking.judge import Outcome
 from labkit.checking.trial import Case, Trial
-from labkit.core.kernel import Size, pieces
+from labkit.core.kernel import Size, pieces, round_up
 from labkit.ops.plan import Plan
 from labkit.tracing.record import MANY_ROUNDS, Coverage, Text
 
@@ -33,11 +34,6 @@ _MOST_WORK = {False: 900_000, True: 20_000_000}
 _MOST_ELEMENTS = 1 << 21  # of one matrix
 
 
-def along(length: int, *axes: int) -> Size:
-    m, n, k = (length if axis in axes else _SHORT[axis] for axis in range(3))
-    return m, n, k
-
-
 class Sizes:
     def __init__(self, trial: Trial) -> None:
         self.trial, self.coverage = trial, Coverage()
@@ -56,11 +52,16 @@ class Sizes:
         return outcome
 
     def small(self) -> list[Size]:
-        return [size for size in SMALL if self.trial.takes(size)]
+        sizes = dict.fromkeys(map(self.trial.kernel.fit, SMALL))
+        return [size for size in sizes if self.trial.takes(size)]
+
+    def along(self, length: int, *axes: int) -> Size:
+        m, n, k = (length if axis in axes else _SHORT[axis] for axis in range(3))
+        return self.trial.kernel.fit((m, n, k))
 
     def grown(self) -> Iterator[Case]:
         """To trace. Each must be noted before the next is asked for."""
-        yield from self.cases(along(self._several_groups(axis), axis) for axis in (_M, _N))
+        yield from self.cases(self._several_groups(axis) for axis in (_M, _N))
         longest, spent = 0, sum(self.costs.values())
         for length in LENGTHS:
             is_spent = sum(self.costs.values()) - spent > _SEARCH[self.backend]
@@ -70,27 +71,31 @@ class Sizes:
                 # A loop shows along one axis. A path for whole tiles may need several.
                 needed = self.coverage.unreached() if len(axes) > 1 else not self._is_covered()
                 if (needed or (not longest and len(axes) == 1)) and self._can_trace(length, axes):
-                    yield from self.cases([along(length, *axes)])
+                    yield from self.cases([self.along(length, *axes)])
             longest = length
 
     def to_run(self) -> Iterator[Case]:
         """Too many to trace: each axis round every constant, and then several axes at once."""
-        sizes = [along(length, axis) for length in self.lengths for axis in (_K, _M, _N)]
+        sizes = [self.along(length, axis) for length in self.lengths for axis in (_K, _M, _N)]
         for length in {_past(self.largest), _past(2 * self.largest), self.largest}:
-            sizes += [along(length, *axes) for axes in itertools.combinations(range(3), 2)]
-            sizes += [along(length, _M, _N, _K)]
+            sizes += [self.along(length, *axes) for axes in itertools.combinations(range(3), 2)]
+            sizes += [self.along(length, _M, _N, _K)]
         return self.cases([*sorted(sizes, key=math.prod), *_LARGE])
 
     @cached_property
     def lengths(self) -> list[int]:
         """Just short of each constant, equal to it, just past it, and past twice as much."""
-        periods = (self._period(axis) for axis in (_M, _N))
+        periods = (self.period(axis) for axis in (_M, _N))
         centres = {*sorted(self.constants)[-24:], *periods, *(4 << i for i in range(9))}
         return sorted({x for c in centres for x in (c - 1, c, c + 1, 2 * c + 1)} - {0})
 
     @cached_property
     def constants(self) -> set[int]:
-        return constants(self._plan(self.small()[0]))
+        plan = self._plan(self.small()[0])
+        if self.backend == "opencl" and not launches(plan):  # its grid rounds down to nothing
+            with suppress(Exception):
+                plan = self._plan(self.trial.kernel.fit((256, 256, 1)))
+        return constants(plan)
 
     @property
     def largest(self) -> int:
@@ -103,7 +108,7 @@ class Sizes:
     def cases(self, sizes: Iterable[Size]) -> Iterator[Case]:
         """Those that the kernel takes and that are not too large. A spec may ignore an axis."""
         seen, most = set(), _MOST_WORK[self.trial.kernel.compiled]
-        for size in sizes:
+        for size in map(self.trial.kernel.fit, sizes):
             shapes = tuple(map(tuple, self.trial.spec.shapes(*size)))
             if shapes in seen or math.prod(size) > most or not self.trial.takes(size):
                 continue
@@ -128,34 +133,49 @@ class Sizes:
 
     def _can_trace(self, length: int, axes: tuple[int, ...]) -> bool:
         """By the cost of each axis alone: at this length, or else at the length before."""
-        if along(length, *axes) in self.costs:
+        if self.along(length, *axes) in self.costs:
             return False
+        if self.trial.kernel.restriction:
+            return self._whole_cost(self.along(length, *axes)) <= _SEARCH[self.backend]
         least, cost = max(1, self.costs.get(SMALL[2], 1)), 1.0
         for axis in axes:
-            known = [x for x in LENGTHS if x <= length and along(x, axis) in self.costs]
-            growth = self.costs[along(known[-1], axis)] * length / known[-1] if known else least
+            known = [x for x in LENGTHS if x <= length and self.along(x, axis) in self.costs]
+            growth = (
+                self.costs[self.along(known[-1], axis)] * length / known[-1] if known else least
+            )
             cost *= max(1, growth / least)
         most = _LONGEST_TRACE if len(axes) == 1 else _SEARCH
         return cost * least <= most[self.backend]
+
+    def _whole_cost(self, size: Size) -> float:
+        """Tiles that are whole have no padding, so the cost follows the work."""
+        largest = max(self.costs, key=math.prod)
+        return self.costs[largest] * math.prod(size) / math.prod(largest)
 
     def _plan(self, size: Size) -> Plan:
         return self.trial.plan(self.trial.case(size), for_trace=True)
 
     def _groups(self, length: int, axis: int) -> tuple[int, ...]:
-        size = along(length, axis)
-        if self.backend == "cpu" or not self.trial.takes(size):
+        if self.backend == "cpu":
             return ()
+        steps = self.trial.kernel.multiple  # not made square, which would take long for nothing
+        m, n, k = (round_up(length if x == axis else _SHORT[x], steps[x]) for x in range(3))
         try:
-            found = launches(self._plan(size))
+            found = launches(self._plan((m, n, k)))
         except Exception:  # of their `grid`, which is reported when such a size is run
             return ()
         return tuple(n for x in found for n in map(pieces, x.grid, x.groups[0]))
 
-    def _several_groups(self, axis: int) -> int:
-        """A length at which the grid has a first group, a last one, and one between."""
-        return _past(2 * self._period(axis))
+    def _several_groups(self, axis: int) -> Size:
+        """Where the grid has a first group, a last one and, if a trace has room, one between."""
+        period = self.period(axis)
+        three, two = self.along(_past(2 * period), axis), self.along(period + 1, axis)
+        is_long = (
+            self.trial.kernel.restriction and self._whole_cost(three) > 2 * _SEARCH[self.backend]
+        )
+        return two if is_long else three
 
-    def _period(self, axis: int) -> int:
+    def period(self, axis: int) -> int:
         """How much of this axis one work-group covers."""
         first, lengths = self._groups(1, axis), range(1, 1026)
         if self._groups(lengths[-1], axis) == first:

@@ -12,6 +12,8 @@ def summary(judge: Judge, sizes: Sizes, asked_type: str) -> str:
     values = f"It is right on {count} tried" + f", up to {longest:,} along an axis" * (
         len(tried) > 2
     )
+    if restriction := judge.trial.kernel.restriction:
+        values = f"It takes only {restriction}. {values}"
     values += f", in {dtype}" * (dtype != asked_type) + ", and on extreme inputs" * judge.corners
     if not judge.traced:
         return (
@@ -42,10 +44,6 @@ def summary(judge: Judge, sizes: Sizes, asked_type: str) -> str:
     if sizes.coverage.lines and not (unreached or once):
         loops = ", and every loop went round more than once" * bool(sizes.coverage.rounds)
         said.append(f"Every access was reached{loops}.")
-    if dtype not in judge.trial.kernel.dtypes and dtype != asked_type:
-        said.append(
-            f"But do not give it to lk.matmul or lk.benchmark, which would pass {asked_type}."
-        )
     if judge.untraced:
         said.append(f"Some sizes could not be traced: {judge.untraced}.")
     if judge.unseen:

@@ -13,8 +13,8 @@ from typing import Literal
 
 import numpy as np
 
-from labkit.checking.spec import SPECS, tolerance
 from labkit.checking.trial import Case, Trial
+from labkit.core.spec import SPECS, tolerance
 from labkit.tracing.record import Cell
 
 Change = Literal["slight", "up", "down"]

@@ -1,18 +1,17 @@
 """A kernel and its spec, ready to be run or traced on any inputs."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from labkit.checking.report import Report
-from labkit.checking.spec import Spec, wrong_cells
 from labkit.core import isolation
 from labkit.core.errors import Unsupported
-from labkit.core.kernel import PRODUCT, Kernel, Params, Size
+from labkit.core.kernel import Kernel, Params, Size
 from labkit.core.semiring import PLUS_TIMES
+from labkit.core.spec import Spec, for_any_spec, operand_names, wrong_cells
 from labkit.cpu.learner import parameters_of
 from labkit.opencl.discovery import DeviceName
 from labkit.ops.plan import Plan, layout_of, plan_for
@@ -49,6 +48,7 @@ class Trial:
     spec: Spec
     device: DeviceName
     params: Params
+    guarded: bool = False  #: a run that would overrun raises an error, as in `matmul`
 
     def case(self, size: Size, inputs: list[np.ndarray] | None = None, corner: str = "") -> Case:
         self.begin(size)
@@ -62,6 +62,7 @@ class Trial:
 
     def takes(self, size: Size) -> bool:
         try:
+            self.kernel.check_size(size)
             self.kernel.limit(*size, PLUS_TIMES)
         except Unsupported:
             return False
@@ -72,23 +73,23 @@ class Trial:
         count = len(case.inputs) + 1
         if trace and len(trace.arrays) >= count:
             return [memory.label for memory in trace.arrays[:count]]
-        own = parameters_of(self.kernel.function)[:count] if self.kernel.function else []
-        return own if len(own) == count else [*_names(case.inputs)]
+        own = parameters_of(self.kernel.function, count) if self.kernel.function else []
+        return [*own, *operand_names(len(case.inputs))[len(own) :]]
 
     def plan(self, case: Case, for_trace: bool = False) -> Plan:
         kernel = self.kernel
-        if kernel.by_learner:  # it computes whatever the spec says, under none of a product's rules
-            operation = PRODUCT._replace(names=_names(case.inputs), is_product=False)
-            kernel = replace(kernel, operation=operation)
+        if kernel.by_learner:
+            kernel = for_any_spec(kernel, len(case.inputs))
+            kernel = kernel if self.guarded else replace(kernel, guard=None)
         return plan_for(
-            kernel, tuple(map(layout_of, case.inputs)), layout_of(_poisoned(case)),
+            kernel, tuple(map(layout_of, case.inputs)), layout_of(self._poisoned(case)),
             self.spec.semiring or PLUS_TIMES,
             device=self.device, params=self.params, for_trace=for_trace,
         )  # fmt: skip
 
     def run(self, case: Case) -> np.ndarray:
         """The kernel as it really runs, into a poisoned result."""
-        plan, got = self.plan(case), _poisoned(case)
+        plan, got = self.plan(case), self._poisoned(case)
         with np.errstate(all="ignore"):
             return plan.on(plan.machine, uploads_result=True).run(case.inputs, got)
 
@@ -100,10 +101,8 @@ class Trial:
             self.plan(case, for_trace=True), case.inputs, trace, min(most, _LONGEST), detail
         )
 
-
-def _names(inputs: Sequence[np.ndarray]) -> tuple[str, ...]:
-    return (*"ABDEFGH"[: len(inputs)], "C")
-
-
-def _poisoned(case: Case) -> np.ndarray:
-    return poison(case.expected.size, case.expected.dtype).reshape(case.expected.shape)
+    def _poisoned(self, case: Case) -> np.ndarray:
+        order = self.kernel.order if self.kernel.by_learner else None
+        return poison(case.expected.size, case.expected.dtype).reshape(
+            case.expected.shape, order=order or "C"
+        )

@@ -12,6 +12,7 @@ from labkit.checking.building import build
 from labkit.checking.constants import element_types
 from labkit.checking.explain import explain
 from labkit.checking.judge import Judge, Outcome
+from labkit.checking.keywords import suggest
 from labkit.checking.report import Report
 from labkit.checking.rules import Rule
 from labkit.checking.sizes import Sizes
@@ -22,6 +23,8 @@ from labkit.tracing.record import WATCHED, Detail, Fault, Trace
 
 #: These may be only the effect of a cause that another size will show. The first is most telling.
 SYMPTOMS = ("uninitialized", "unwritten", "wrong_value")
+#: What a kernel may show at a size, or in an order, that it was not written for.
+_CURABLE = (*SYMPTOMS, "out_of_bounds", "misaligned", "race", "barrier", "exception")
 #: How many failing sizes are looked into, in search of one that shows the line at fault.
 _MOST_TRIES = 8
 
@@ -56,11 +59,21 @@ class Verdict:
             report.message = f"{said} {report.message}"
         return report
 
+    def reports(self) -> Iterator[Report]:
+        """The verdict. Then, if keywords would put its values right, the verdict with those."""
+        yield (report := self.reach())
+        if (
+            self.trial.kernel.backend == "opencl"
+            and report.problem in _CURABLE
+            and not self.chosen
+            and (variant := suggest(self.trial, self.sizes))
+        ):
+            declared = replace(self, trial=replace(self.trial, kernel=variant.kernel)).reach()
+            yield Report(declared.kernel, declared.problem, variant.advice)
+
     def _prepare(self) -> Report | None:
         trial, ring = self.trial, self.trial.spec.ring
-        if (refusal := build(trial, trial.case(self.small[0]))) is not None:
-            return refusal
-        own = element_types(trial.plan(trial.case(self.small[0])))
+        own = element_types(trial.kernel)
         given = np.dtype(trial.spec.dtype)
         if own and given.name not in own:
             if not self.any_type or (ring and own[0] not in ring.dtypes):
@@ -68,7 +81,7 @@ class Verdict:
                 said = f"{name} takes arrays of {own[0]}, but this check gives it {given}."
                 return Report(name, "compile", said)
             trial.spec = replace(trial.spec, dtype=own[0])
-        return None
+        return build(trial, trial.case(self.small[0]))
 
     # Each of these gives the failures that it finds, the most telling first.
 
@@ -108,6 +121,10 @@ class Verdict:
         demands = [("rule", rule.size or usual, rule.breach) for rule in self.rules]
         demands += [("budget", usual, self.budget.uncounted)] if self.budget else []
         for problem, size, breach in demands:
+            if not self.trial.takes(size):
+                said = "This exercise asks it to take this size, and it does not."
+                yield Outcome(self.trial.case(size), Fault(problem, said))
+                continue
             outcome = self._at(size)
             if outcome.fault:
                 yield outcome

@@ -9,12 +9,16 @@ class DoesNotFit(Unsupported):
     """A tile or work-group size is beyond a limit. Smaller sizes may work."""
 
 
+class Overrun(Unsupported):
+    """At this size, a learner's kernel would touch memory outside its arrays."""
+
+
 class Interrupted(Exception):
     """Compiled code gave up, because a product was stopped. It never reaches a caller."""
 
 
 class CompileError(ValueError):
-    """An OpenCL source did not build. `line` is the first one at fault, where known."""
+    """A source did not build. `line` is the first one at fault, where known."""
 
     def __init__(self, message: str, line: int | None = None) -> None:
         super().__init__(message)
@@ -22,7 +26,7 @@ class CompileError(ValueError):
 
 
 class Untraceable(Unsupported):
-    """OpenCL source that the tracer cannot instrument. `what` is the construct."""
+    """Source that the tracer cannot instrument. `what` is the construct."""
 
     def __init__(self, what: str, line: int | None = None) -> None:
         super().__init__(what)

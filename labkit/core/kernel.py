@@ -1,6 +1,7 @@
 """What a kernel is: source text, and a function that launches it."""
 
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -82,6 +83,8 @@ class Kernel:
     #: Raises Unsupported for an (m, n, k, semiring) that it will not take.
     limit: Callable[[int, int, int, Semiring], None] = lambda m, n, k, semiring: None
     any_shape: bool = True  #: false where `limit` refuses most shapes
+    multiple: Size = (1, 1, 1)  #: it takes only an M, N and K that are multiples of these
+    square: bool = False  #: it takes only M = N = K
 
     # How it runs
     #: Elements read or written per multiply-add, as a function of the settings that it names.
@@ -93,6 +96,8 @@ class Kernel:
     untraceable: str = ""  #: why it cannot be traced, if it cannot
     #: It may be wrong. So it gets copies of its inputs, and is examined in another process.
     by_learner: bool = False
+    #: Given a device and what the launch recorded, raises Unsupported if that would overrun.
+    guard: Callable[..., None] | None = None
     function: Callable[..., object] | None = None  #: the Python or Numba function of a learner
 
     @property
@@ -123,13 +128,45 @@ class Kernel:
             elif value is None:
                 continue
             elif isinstance(first := self.choices[name][0], int):
-                asked[name] = whole_number(name, value, min(first, 1), LARGEST_PARAM)
+                least = 0 if self.by_learner else min(first, 1)
+                asked[name] = whole_number(name, value, least, LARGEST_PARAM)
             elif value in self.choices[name]:
                 asked[name] = value
             else:
                 known = ", ".join(map(str, self.choices[name]))
                 raise ValueError(f"{name} is one of {known}, not {value!r}")
         return asked
+
+    def fit(self, size: Size) -> Size:
+        """The next size, from this one up, that `multiple` and `square` allow."""
+        if self.square:
+            return (side := round_up(max(size), math.lcm(*self.multiple))), side, side
+        m, n, k = map(round_up, size, self.multiple)
+        return m, n, k
+
+    @property
+    def restriction(self) -> str:
+        """The sizes that it takes, in words. Empty for all."""
+        axes: dict[int, list[str]] = {}
+        for axis, step in zip("MNK", self.multiple, strict=True):
+            axes.setdefault(step, []).append(axis)
+        said = ["square sizes"] * self.square + [
+            f"multiples of {step}" + f" for {' and '.join(names)}" * (len(names) < 3)
+            for step, names in axes.items()
+            if step > 1
+        ]
+        return " that are ".join(said) if self.square and len(said) == 2 else " and ".join(said)
+
+    def check_size(self, size: Size) -> None:
+        if self.fit(size) != size:
+            raise Unsupported(
+                f"{self.name} takes only {self.restriction}, and not M, N, K = {size}. "
+                f"The next is {self.fit(size)}"
+            )
+
+    def usual_type(self, preferred: str = "float32") -> str:
+        """That one, unless this is a learner's kernel for another."""
+        return self.dtypes[0] if self.by_learner and preferred not in self.dtypes else preferred
 
     def check_algebra(self, semiring: Semiring, dtype: np.dtype) -> None:
         takes = list(SEMIRINGS.values()) if self.padded_semirings else [PLUS_TIMES]
@@ -145,9 +182,9 @@ class Kernel:
     def candidates(self, machine: Named, *inputs: Array) -> list[Params]:
         """The tuned settings, if there are any, and then the defaults."""
         candidates = list(self.defaults(machine, *inputs))
-        if self.tunable and (
-            winner := storage.tuned(machine.name, self.name, inputs[0].dtype.name)
-        ):
+        if self.by_learner or not self.tunable:  # a learner's name says nothing of its source
+            return candidates
+        if winner := storage.tuned(machine.name, self.name, inputs[0].dtype.name):
             try:
                 candidates.insert(0, candidates[0] | self.check_params(winner))
             except (TypeError, ValueError) as error:
@@ -160,6 +197,20 @@ class Kernel:
             return 2, {}
         used = {name: settings[name] for name in inspect.signature(self.traffic).parameters}
         return self.traffic(**used), used
+
+
+def choices_round(defaults: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+    """Values worth trying for a learner's settings: each as it is, halved and doubled."""
+    return {name: tuple(sorted({x // 2 or x, x, 2 * x or 1})) for name, x in defaults.items()}
+
+
+def keyword_settings(function: Callable[..., object]) -> dict[str, int]:
+    """The parameters whose default is a whole number, as in `tile=16`."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # it is not written in Python
+        return {}
+    return {x.name: x.default for x in parameters if type(x.default) is int and x.default >= 0}
 
 
 def check_order(order: str) -> Order:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from numbers import Integral
 from typing import Literal, Protocol, Self, TypeVar
 
 import numpy as np
@@ -73,6 +74,17 @@ class Array:
         wanted = dense_strides(self.shape, self.itemsize, order)
         axes = zip(self.shape, self.strides, wanted, strict=True)
         return all(length == 1 or stride == dense for length, stride, dense in axes)
+
+
+@dataclass(frozen=True)
+class Local:
+    """For a parameter in local memory, or CUDA's `extern __shared__`: the bytes of one group."""
+
+    nbytes: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.nbytes, Integral) or self.nbytes < 1:
+            raise ValueError(f"lk.Local takes a positive number of bytes, not {self.nbytes!r}")
 
 
 class Machine(Protocol[Program, Buffer]):

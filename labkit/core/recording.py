@@ -1,7 +1,7 @@
 """A launch is run once, on arrays with no elements. The calls that it makes are then replayed."""
 
 import copy
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from operator import itemgetter
@@ -9,10 +9,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from labkit.core.machine import Array, Buffer, Machine
+from labkit.core.machine import Array, Buffer, Local, Machine
 
 Program = TypeVar("Program", bound=Hashable)
-Argument = Array | int | np.generic
+Argument = Array | Local | int | np.generic
 
 
 class Call(NamedTuple, Generic[Program]):
@@ -50,7 +50,7 @@ class Recording(Generic[Program]):
         position = {id(x): i for i, x in enumerate(everything)}
         allocations = [partial(machine.allocate, array) for array in self.temporaries]
         transposed = [position[id(view.transpose_of)] for view in views]
-        picks = [itemgetter(*(position[id(x)] for x in call.arguments)) for call in self.calls]
+        picks = [_picker([position[id(x)] for x in call.arguments]) for call in self.calls]
         steps = list(zip(kernels, picks, strict=True))
 
         def run(*operands: Buffer) -> None:
@@ -63,6 +63,11 @@ class Recording(Generic[Program]):
                 kernel(*pick(values))
 
         return run
+
+
+def _picker(positions: list[int]) -> Callable[[list], Sequence]:
+    """itemgetter is quick, but gives a tuple only for several."""
+    return itemgetter(*positions) if positions[1:] else lambda x: [x[i] for i in positions]
 
 
 class Recorder(Generic[Program]):

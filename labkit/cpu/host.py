@@ -116,7 +116,7 @@ class Host(Recorder[Program]):
     def bind(self, program: Program, work: float = 0) -> Callable[..., object]:
         if isinstance(program, Variant):
             return running.built_in(program, work)
-        return partial(running.by_learner, program)
+        return running.by_learner(program)
 
 
 class IdealHost(Host):

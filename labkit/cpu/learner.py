@@ -3,13 +3,22 @@
 import inspect
 import linecache
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from types import CodeType, FunctionType
-from typing import cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from labkit.core.kernel import Kernel
+from labkit.core.errors import Unsupported
+from labkit.core.kernel import Kernel, choices_round, keyword_settings
+from labkit.core.machine import Array
 
+if TYPE_CHECKING:
+    from labkit.cpu.host import Host
+
+T = TypeVar("T")
+_GPU_LIBRARIES = {"numba.cuda": "Numba CUDA", "numba_cuda": "Numba CUDA", "triton": "Triton"}
 #: The module name under which a learner's file is loaded. Its lines count from the file's top.
 WHOLE_FILE = "learners_file"
 
@@ -45,32 +54,92 @@ def codes(code: CodeType) -> Iterator[CodeType]:
             yield from codes(constant)
 
 
-def parameters_of(function: Callable[..., object]) -> list[str]:
+def parameters_of(function: Callable[..., object], arrays: int) -> list[str]:
     """The names under which it gets its arrays, as far as they are known."""
-    try:
-        parameters = inspect.signature(getattr(function, "py_func", function)).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    return [x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+    names = [x.name for x in _positional(function) if x.kind != x.VAR_POSITIONAL]
+    return names[: arrays - returns_result(function, arrays)]
+
+
+def returns_result(function: Callable[..., object], arrays: int) -> bool:
+    """Whether it is f(a, b), perhaps with settings, and not f(a, b, c)."""
+    parameters, inputs = _positional(function), arrays - 1
+    if len(parameters) < inputs or any(x.kind == x.VAR_POSITIONAL for x in parameters):
+        return False
+    return all(x.default is not None and x.default is not x.empty for x in parameters[inputs:][:1])
+
+
+def taken(function: Callable[..., object], arrays: Sequence[T]) -> Sequence[T]:
+    """Those of the inputs and the result that it is called with."""
+    return arrays[: len(arrays) - returns_result(function, len(arrays))]
+
+
+def store(returned: ArrayLike | None, c: np.ndarray) -> None:
+    """Of a function that returns its result."""
+    if returned is None:
+        raise TypeError("it has no parameter for its result, and returns nothing")
+    shape = returned.shape if hasattr(returned, "shape") else np.shape(returned)
+    if shape != c.shape:
+        raise ValueError(f"it returns an array of shape {shape}, and should return {c.shape}")
+    c[...] = returned
 
 
 def compile_for(function: object, arrays: Sequence[np.ndarray]) -> None:
-    """Have Numba compile a jitted function, without running it."""
+    """Have Numba compile a jitted function for the arrays that it takes, without running it."""
     import numba
 
     dispatcher = cast(numba.core.dispatcher.Dispatcher, function)
     if dispatcher._can_compile:  # with explicit signatures, it has all that it ever will
-        dispatcher.compile(tuple(map(numba.typeof, arrays)))
+        omitted = [numba.types.Omitted(x.default) for x in _positional(dispatcher)[len(arrays) :]]
+        dispatcher.compile((*map(numba.typeof, arrays), *omitted))
+
+
+def for_a_gpu(kind: str) -> str:
+    return (
+        f"it is a {kind} kernel, which labkit cannot run. labkit takes a Python or @numba.njit "
+        "function for the CPU, OpenCL C (%%opencl) and CUDA C (%%cuda), which needs no GPU"
+    )
+
+
+def gpu_library(function: object) -> str:
+    """The library whose GPU kernel this is, if it is one."""
+    module = type(function).__module__
+    return next((kind for start, kind in _GPU_LIBRARIES.items() if module.startswith(start)), "")
+
+
+def launches_on_a_gpu(function: object) -> str:
+    """The library of a GPU kernel that this function names, if it names one."""
+    plain = plain_function(function) if function else None
+    used = [plain.__globals__.get(name) for name in plain.__code__.co_names] if plain else []
+    return next(filter(None, map(gpu_library, filter(callable, used))), "")
+
+
+def _positional(function: Callable[..., object]) -> list[inspect.Parameter]:
+    try:
+        parameters = inspect.signature(getattr(function, "py_func", function)).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [x for x in parameters if x.kind not in (x.KEYWORD_ONLY, x.VAR_KEYWORD)]
 
 
 def from_function(function: Callable[..., object]) -> Kernel:
     plain = plain_function(function)
+    name = getattr(function, "__name__", plain.__qualname__ if plain else "your kernel")
+    if kind := gpu_library(function):
+        raise Unsupported(f"{name}: {for_a_gpu(kind)}")
+    settings = keyword_settings(getattr(function, "py_func", function))
+
+    def launch(host: "Host", *arrays: Array, **given: int) -> None:
+        changed = {key: x for key, x in given.items() if x != settings[key]}
+        host.run_function(partial(function, **changed) if changed else function, *arrays)
+
     return Kernel(
-        getattr(function, "__name__", plain.__qualname__ if plain else "your kernel"),
+        name,
         "a learner's kernel",
         "cpu",
-        lambda host, *arrays: host.run_function(function, *arrays),
+        launch,
         lambda: source_of(plain)[0] if plain else "",
+        choices=choices_round(settings),
+        trace_settings=settings,
         order=None,
         dtypes=("float32", "float64", "int32", "int64"),
         compiled=hasattr(function, "py_func"),

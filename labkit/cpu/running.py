@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable
 from functools import cache, partial
+from typing import cast
 
 import numpy as np
 
 from labkit.core import interrupts
 from labkit.core.errors import Interrupted
-from labkit.cpu.learner import compile_for
+from labkit.cpu import learner
 from labkit.cpu.program import Variant
 
 #: Elements that the slowest kernel reads in about `interrupts.LONGEST_RUN`.
@@ -48,10 +49,42 @@ def interpret(function: Callable[..., object], for_each: bool, *arguments: objec
             function(*arrays, *arguments[3:])
 
 
-def by_learner(function: Callable[..., object], *arrays: np.ndarray) -> None:
-    if getattr(function, "signatures", None) == []:  # Numba has yet to compile it
-        interrupts.in_background(partial(compile_for, function, arrays))
-    function(*arrays)
+def by_learner(function: Callable[..., object]) -> Callable[..., None]:
+    taken = cache(lambda arrays: len(learner.taken(function, range(arrays))))
+
+    def run(*arrays: np.ndarray) -> None:
+        given, c = arrays[: taken(len(arrays))], arrays[-1]
+        if getattr(function, "signatures", None) == []:  # Numba has yet to compile it
+            interrupts.in_background(partial(learner.compile_for, function, given))
+        returned = cast(np.ndarray | None, function(*given))
+        if len(given) < len(arrays):
+            learner.store(returned, c)
+        elif returned is not None and _is_another(returned, c):
+            _check_that_it_fills(partial(function, *given), c)
+
+    return run
+
+
+def _is_another(returned: np.ndarray, c: np.ndarray) -> bool:
+    is_array = isinstance(returned, list) or bool(getattr(returned, "shape", ()))
+    return is_array and not (isinstance(returned, np.ndarray) and np.may_share_memory(returned, c))
+
+
+def _check_that_it_fills(call: Callable[[], object], c: np.ndarray) -> None:
+    """New memory may hold anything, even the last result. So this marks it, and calls again."""
+    before = c.copy()
+
+    def keeps(mark: int) -> bool:
+        c[...] = mark
+        call()
+        return bool((c == mark).all())
+
+    if keeps(113) and keeps(57):
+        raise TypeError(
+            "it returns an array, but leaves its last parameter unset. Store into that, as in "
+            "`c[:] = ...`, or else remove that parameter and only return the result"
+        )
+    c[...] = before
 
 
 @cache

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Sized
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,12 +18,14 @@ if TYPE_CHECKING:
 
 #: Of a kernel's arguments. None is a buffer.
 Types = tuple[np.dtype | None, ...]
+_FRAME = re.compile(r"clBuildProgram|^Build on|^\((options|source saved)|^Device .* failed")
 
 
 class Built(NamedTuple):
     kernel: cl.Kernel
     most_items: int  #: in a work-group
     local_bytes: int
+    required_group: tuple[int, ...]  #: zeros, unless the source has reqd_work_group_size
 
 
 @lru_cache(maxsize=512)
@@ -34,16 +35,15 @@ def build(
     import pyopencl as cl
 
     program = compile_source(context, device, source)
-    names = [name for name in program.kernel_names.split(";") if name]
     with interrupts.deferred():  # the first kernel object imports more of pyopencl
-        kernel = cl.Kernel(program, entry_point(names, function))
-        check_arguments(kernel.num_args, types)
+        kernel = cl.Kernel(program, function)
         kernel.set_scalar_arg_dtypes(types)  # or else each number takes longer than the launch
     about = cl.kernel_work_group_info
     return Built(
         kernel,
         kernel.get_work_group_info(about.WORK_GROUP_SIZE, device),
         kernel.get_work_group_info(about.LOCAL_MEM_SIZE, device),
+        tuple(kernel.get_work_group_info(about.COMPILE_WORK_GROUP_SIZE, device)),
     )
 
 
@@ -65,42 +65,30 @@ def compile_source(context: cl.Context, device: cl.Device, source: Source) -> cl
     return program
 
 
-def check_arguments(count: int, args: Sized) -> None:
-    if count != len(args):
-        wanted = "int M, int N, int K, global const float *A, global const float *B"
-        if len(args) == 4:
-            wanted = "int M, int N, global const float *A"
-        raise CompileError(
-            f"the kernel has {count} parameters, but must take ({wanted}, global float *C)"
-        )
-
-
-def entry_point(names: list[str], function: str) -> str:
-    """Which of a source's kernels to launch. A learner's may have any name."""
-    if function or "matmul" in names:
-        return function or "matmul"
-    if len(names) != 1:
-        raise CompileError(
-            f"the source needs one function marked `kernel`, or one called matmul. It has {names}"
-        )
-    return names[0]
-
-
 def _compile_error(source: Source, log: str) -> CompileError:
     """The compiler's errors, each under the line that it is about."""
-    lines, before = source.text.split("\n"), source.prelude().count("\n")
+    before = source.prelude().count("\n")
     # Drivers write either "file:3:7: error: text" or "error: file:3:7: text".
     pattern = r"^(?=.*error)[^\n]*?:(\d+):\d+(?: <[^>]*>)?: (?:(?:fatal )?error: )?(.*)$"
     errors = re.findall(pattern, log, re.MULTILINE)
     found: dict[str, int] = {}  # one mistake gives the same error wherever it has an effect
     for n, text in errors:
-        found.setdefault(text, max(1, min(int(n) - before, len(lines))))
+        found.setdefault(text, source.origin(int(n) - before))
     if not found:
-        return CompileError(f"{source.name} did not compile:\n{log}")
-    said = [f"line {n}: {text}\n    {lines[n - 1].strip()}" for text, n in found.items()][:5]
+        # A linker's complaint has no line. pyopencl's own words round it are left out.
+        said = [x for x in log.splitlines() if x.strip() and not _FRAME.search(x)]
+        return CompileError("\n".join([f"{source.name} did not compile:", *said[:8]]))
+    said = [source.quote(n, _in_words_of(source, text)) for text, n in found.items()][:5]
     if name := re.search(r"(?:undeclared identifier|unknown type name) '([A-Z][A-Z\d_]*)'", log):
         said.append(
             f"If {name[1]} is a macro, define it in the source, or as a keyword: {name[1]}=... "
             "In labkit's listings, T stands for float and ZERO for 0."
         )
     return CompileError("\n".join([f"{source.name} did not compile:", *said]), min(found.values()))
+
+
+def _in_words_of(source: Source, message: str) -> str:
+    """The compiler names OpenCL's memories in each type, and CUDA has no such names."""
+    if not source.translation:
+        return message
+    return re.sub(r"__(global|private) ?", "", message).replace("__local", "__shared__")

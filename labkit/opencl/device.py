@@ -14,15 +14,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from labkit.core import interrupts
-from labkit.core.errors import DoesNotFit, Unsupported
-from labkit.core.kernel import pieces, round_up
-from labkit.core.machine import Array, Order, Shape
-from labkit.core.recording import Argument, Recorder
+from labkit.core.errors import CompileError, DoesNotFit, Unsupported
+from labkit.core.kernel import check_order, pieces, round_up, whole_number
+from labkit.core.machine import Array, Local, Order, Shape
+from labkit.core.recording import Recorder
 from labkit.core.semiring import PLUS_TIMES, Semiring
 from labkit.opencl import build, discovery, driver, pool
 from labkit.opencl.discovery import DeviceName
+from labkit.opencl.program import Entry, Program
+from labkit.opencl.signature import with_size_t
 from labkit.opencl.slices import run_in_slices
-from labkit.opencl.source import Source, specialise
+from labkit.opencl.source import OPENCL, Source, Words, specialise
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
 
 #: A device, whose queue is then labkit's own, or the queue of a caller.
 Place: TypeAlias = "DeviceName | cl.CommandQueue"
+#: Of a grid or a work-group. One number stands for one dimension.
+Sizes: TypeAlias = int | Sequence[int]
 #: Kernels index with 32-bit ints. The margin is for tiles that hang over the edge.
 MOST_ELEMENTS = 2**31 - 2**20
 #: Work-groups for kernels that work with any, best first.
@@ -43,13 +47,20 @@ class Launch(NamedTuple):
     """One function of a source, over a grid that is rounded up to whole work-groups."""
 
     source: Source
-    function: str  #: empty for a learner's, which may have any name
+    function: str
     grid: Shape
     groups: tuple[Shape, ...]  #: the first that the compiled kernel allows is used
     types: build.Types
+    local_bytes: int = 0  #: of its arguments in local memory
 
 
-class Device(Recorder[Launch]):
+class Clear(NamedTuple):
+    """Fills an array with zeros."""
+
+    nbytes: int
+
+
+class Device(Recorder[Launch | Clear]):
     def __init__(self, device: Place = None, semiring: Semiring = PLUS_TIMES) -> None:
         discovery.find_device()  # says why, if OpenCL cannot be used
         import pyopencl as cl
@@ -57,7 +68,7 @@ class Device(Recorder[Launch]):
         if not isinstance(device, cl.CommandQueue):
             with _lock:
                 device = _queue(discovery.find_device(device))
-        self.queue = device
+        self.queue, self._failure = device, cl.Error
         self.info, self.semiring = self.queue.device, semiring
         self.name = discovery.name_of(self.info)
         out_of_order = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
@@ -65,45 +76,86 @@ class Device(Recorder[Launch]):
 
     # What a launch calls
 
-    def empty(self, name: str, shape: Shape, dtype: DTypeLike, order: Order = "C") -> Array:
+    def empty(
+        self, name: str, shape: Shape, dtype: DTypeLike = "float32", order: Order = "C"
+    ) -> Array:
+        """A scratch array, which holds anything at first."""
         assert self.recording, "outside a launch, use allocate"
-        return self.recording.add_temporary(self.check_room(Array.dense(name, shape, dtype, order)))
+        array = Array.dense(str(name), sizes_of("shape", shape, 0, 32), dtype, check_order(order))
+        return self.recording.add_temporary(self.check_room(array))
 
-    def run(
-        self, name: str, grid: Shape, group: Shape | None, *args: Argument | Buffer,
-        dtype: DTypeLike, local_bytes: int = 0, **macros: object,
-    ) -> None:  # fmt: skip
-        """Launch built-in kernel `name`: "file.function", or "file" for its `matmul`.
+    def clear(self, array: Array) -> None:
+        """Fill an array with zeros."""
+        assert self.recording
+        self.recording.add_call(Clear(array.nbytes), array)
 
-        A `group` of None is for kernels that work with any. `local_bytes` is checked before the
-        build, which some drivers would fail without saying why.
+    def program(self, file: str, dtype: DTypeLike, **macros: object) -> Program:
+        """A built-in source, for elements of this type and the product's semiring."""
+        return Program(specialise(file, np.dtype(dtype), self.semiring, tuple(macros.items())))
+
+    def call(
+        self,
+        program: Program,
+        function: str | None,
+        grid: Sizes,
+        local: Sizes | None,
+        *args: object,
+    ) -> None:
+        """Launch a kernel. `grid` counts work-items, and is rounded up to whole groups of `local`.
+
+        A `local` of None is for kernels that work with any. Numbers take their parameter's type.
         """
-        file, _, function = name.partition(".")
-        source = specialise(file, np.dtype(dtype), self.semiring, tuple(macros.items()))
-        self._check_local_memory(local_bytes)
-        self.launch(source, function or "matmul", grid, group, args)
+        entry = self.entry(program, function)
+        values, grid = entry.converted(args), sizes_of("grid", grid, least=0)
+        if local is not None:
+            local = sizes_of("local", local)
+            rank = max(len(grid), len(local))
+            grid, local = (*grid, 1, 1)[:rank], (*local, 1, 1)[:rank]
+        if all(grid):
+            self.launch(entry.source, entry.function, grid, local, values)
+
+    def entry(self, program: Program, function: str | None) -> Entry:
+        if not isinstance(program, Program):
+            raise TypeError(f"gpu.call takes a lk.Program first, not {type(program).__name__}")
+        try:
+            return program.entry(function)
+        except CompileError:
+            if not program.is_cuda:  # a plain mistake can hide a kernel from the parser
+                build.compile_source(
+                    self.queue.context, self.queue.device, with_size_t(program.source)
+                )
+            raise
 
     def launch(
-        self, source: Source, function: str, grid: Shape, group: Shape | None,
-        args: Sequence[Argument | Buffer],
-    ) -> None:  # fmt: skip
-        """Python ints go as 32-bit ints."""
+        self, source: Source, function: str, grid: Shape, group: Shape | None, args: Sequence
+    ) -> None:
+        """As `call`, where each number is already a NumPy scalar of the right type."""
         groups: tuple[Shape, ...]
         if group is None:
-            shapes = (shape if len(grid) == 2 else (math.prod(shape),) for shape in _ANY_GROUP)
+            shapes = (
+                (*x, 1)[: len(grid)] if len(grid) > 1 else (math.prod(x),) for x in _ANY_GROUP
+            )
             groups = tuple(shape for shape in shapes if not self._beyond_limits(shape))
         else:
-            groups = (self.check_group(group),)
-        values = [np.int32(x) if isinstance(x, int) else x for x in args]
-        types = tuple(x.dtype if isinstance(x, np.generic) else None for x in values)
-        program = Launch(source, function, grid, groups, types)
+            groups = (self.check_group(group, source.words),)
+        types = tuple(x.dtype if isinstance(x, np.generic) else None for x in args)
+        local_bytes = sum(x.nbytes for x in args if isinstance(x, Local))
+        program = Launch(source, function, grid, groups, types, local_bytes)
         if self.recording:
-            self.recording.add_call(program, *values)  # type: ignore[arg-type]
+            self.recording.add_call(program, *args)
         else:
-            self.bind(program)(*values)
+            self.bind(program)(*args)
 
-    def check_group(self, group: Shape) -> Shape:
-        if refusal := self._beyond_limits(group):
+    def check_local_memory(self, needed: int, words: Words = OPENCL) -> None:
+        """Some drivers fail to build a kernel that needs too much, and do not say why."""
+        if needed and needed > self.info.local_mem_size:
+            raise DoesNotFit(
+                f"the tiles need {needed:,} bytes of {words.local} memory, beyond the limit of "
+                f"{self.name} (local_mem_size, {self.info.local_mem_size:,} bytes)"
+            )
+
+    def check_group(self, group: Shape, words: Words = OPENCL) -> Shape:
+        if refusal := self._beyond_limits(group, words):
             raise DoesNotFit(refusal)
         return group
 
@@ -143,7 +195,12 @@ class Device(Recorder[Launch]):
     def transpose(self, array: Buffer) -> Buffer:
         return array  # a buffer has no shape
 
-    def bind(self, program: Launch, work: float = 0) -> Callable[..., None]:
+    def bind(self, program: Launch | Clear, work: float = 0) -> Callable[..., None]:
+        import pyopencl as cl
+
+        if isinstance(program, Clear):
+            zero, size = np.uint8(0), max(1, program.nbytes)
+            return lambda x: self._follow(cl.enqueue_fill_buffer(self.queue, x, zero, 0, size))
         kernel, group = self.build(program)
         grid = tuple(map(round_up, program.grid, group))
         # What even a slow device of this size does in about `interrupts.LONGEST_RUN`.
@@ -153,6 +210,10 @@ class Device(Recorder[Launch]):
 
         def enqueue(*args: object) -> None:
             nonlocal may_be_long
+            if program.local_bytes:
+                args = tuple(
+                    cl.LocalMemory(int(x.nbytes)) if isinstance(x, Local) else x for x in args
+                )
             if not (may_be_long and interrupts.in_main_thread()):
                 return self._enqueue(kernel, grid, group, args)
 
@@ -173,25 +234,34 @@ class Device(Recorder[Launch]):
         built = build.build(
             self.queue.context, self.queue.device, program.source, program.function, program.types
         )
-        self._check_local_memory(built.local_bytes)
+        words, required = program.source.words, built.required_group
+        self.check_local_memory(built.local_bytes + program.local_bytes, words)
         for group in program.groups:
+            if any(required) and (*group, 1, 1)[:3] != required:
+                raise Unsupported(f"its reqd_work_group_size is {required}, but `local` is {group}")
             if math.prod(group) <= built.most_items:
                 return built.kernel, group
         what = "work_group_size of the compiled kernel"
-        raise DoesNotFit(self._too_many_items(program.groups[-1], what, built.most_items))
+        raise DoesNotFit(self._too_many_items(program.groups[-1], what, built.most_items, words))
 
     def _enqueue(
         self, kernel: cl.Kernel, grid: Shape, group: Shape, args: Sequence,
         offset: Shape | None = None,
     ) -> None:  # fmt: skip
-        with _lock:
-            event = kernel(self.queue, grid, group, *args, global_offset=offset)
+        try:
+            with _lock:
+                event = kernel(self.queue, grid, group, *args, global_offset=offset)
+        except self._failure as error:
+            raise driver.explained(error, self.name) from None
         self._follow(event)
 
     def _copy(self, target: Buffer | np.ndarray, origin: Buffer | np.ndarray) -> None:
         import pyopencl as cl
 
-        self._follow(cl.enqueue_copy(self.queue, target, origin))  # type: ignore[arg-type]
+        try:
+            self._follow(cl.enqueue_copy(self.queue, target, origin))  # type: ignore[arg-type]
+        except self._failure as error:  # a kernel's failure shows at the next wait
+            raise driver.explained(error, self.name) from None
 
     def _follow(self, event: cl.Event) -> None:
         if (timed := _timed.get()) is not None:
@@ -201,27 +271,27 @@ class Device(Recorder[Launch]):
 
             cl.enqueue_barrier(self.queue)
 
-    def _beyond_limits(self, group: Shape) -> str:
+    def _beyond_limits(self, group: Shape, words: Words = OPENCL) -> str:
         most, limits = self.info.max_work_group_size, self.info.max_work_item_sizes
         if math.prod(group) > most:
-            return self._too_many_items(group, "max_work_group_size", most)
+            return self._too_many_items(group, "max_work_group_size", most, words)
         if any(size > limit for size, limit in zip(group, limits, strict=False)):
             return (
-                f"a work-group of {group} is beyond the limit of {self.name} along one "
+                f"a {words.group} of {group} is beyond the limit of {self.name} along one "
                 f"dimension (max_work_item_sizes, {tuple(limits)})"
             )
         return ""
 
-    def _too_many_items(self, group: Shape, what: str, limit: int) -> str:
-        items = math.prod(group)
-        return f"a work-group of {items} items is beyond the limit on {self.name} ({what}, {limit})"
+    def _too_many_items(self, group: Shape, what: str, limit: int, words: Words) -> str:
+        size = f"{words.group} of {math.prod(group)} {words.item}s"
+        return f"a {size} is beyond the limit on {self.name} ({what}, {limit})"
 
-    def _check_local_memory(self, needed: int) -> None:
-        if needed and needed > self.info.local_mem_size:
-            raise DoesNotFit(
-                f"the tiles need {needed:,} bytes of local memory, beyond the limit of "
-                f"{self.name} (local_mem_size, {self.info.local_mem_size:,} bytes)"
-            )
+
+def sizes_of(name: str, given: Sizes, least: int = 1, most_axes: int = 3) -> Shape:
+    sizes = tuple(given) if isinstance(given, Sequence | np.ndarray) else (given,)
+    if not 1 <= len(sizes) <= most_axes:
+        raise ValueError(f"{name} needs one to three sizes, not {given!r}")
+    return tuple(whole_number(name, size, least) for size in sizes)
 
 
 def device_time(work: Callable[[], object]) -> float:

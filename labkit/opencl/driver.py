@@ -1,4 +1,4 @@
-"""Starting OpenCL, so that neither a bad cache nor a fork can crash it or make it hang."""
+"""Starting OpenCL, so that neither a bad cache nor a fork can crash it, and its errors in words."""
 
 import os
 import struct
@@ -45,6 +45,22 @@ def check_not_forked() -> None:
             'survive a fork. Start workers with multiprocessing.get_context("spawn"), or use '
             "a CPU rung"
         )
+
+
+def explained(error: Exception, device: str) -> Unsupported:
+    status = str(error).partition("failed: ")[2].split(" ")[0]
+    if any(word in status for word in ("WORK", "GLOBAL")):
+        why = "it does not take a grid or a work-group of this size"
+    elif any(word in status for word in ("MEM_OBJECT_ALLOC", "HOST_MEMORY")):
+        why = "it has too little memory free"
+    elif "ARG" in status:
+        why = "the arguments do not suit its parameters"
+    else:
+        why = (
+            "it needs too many registers or too much memory, or it touched memory outside its "
+            "arrays. Try lk.check. If nothing runs on the device now, restart Python"
+        )
+    return Unsupported(f"{device} could not run the kernel: {why}")
 
 
 def _responds() -> bool:

@@ -1,7 +1,10 @@
-"""How each OpenCL rung is launched: its grid, its work-groups and its buffers."""
+"""How each OpenCL rung is launched: its grid, its work-groups and its buffers.
+
+These are what `lk.from_launch` takes. To change a kernel too, put a `lk.Program` of your own in the
+place of `gpu.program`, which loads one of `kernels/` with T and ZERO set.
+"""
 
 import math
-from functools import partial
 
 import numpy as np
 
@@ -21,69 +24,70 @@ def sizes(a: Array, b: Array) -> tuple[int, int, int]:
     return a.shape[0], b.shape[1], a.shape[1]
 
 
-def naive(device: Device, a: Array, b: Array, c: Array, group_x: int, group_y: int) -> None:
-    device.run("naive", c.shape, (group_x, group_y), *sizes(a, b), a, b, c, dtype=c.dtype)
+def naive(gpu: Device, a: Array, b: Array, c: Array, group_x: int, group_y: int) -> None:
+    program = gpu.program("naive", c.dtype)
+    gpu.call(program, "matmul", c.shape, (group_x, group_y), *sizes(a, b), a, b, c)
 
 
-def coalesced(device: Device, a: Array, b: Array, c: Array, group_x: int, group_y: int) -> None:
-    grid = c.shape[::-1]
-    device.run("coalesced", grid, (group_x, group_y), *sizes(a, b), a, b, c, dtype=c.dtype)
+def coalesced(gpu: Device, a: Array, b: Array, c: Array, group_x: int, group_y: int) -> None:
+    program = gpu.program("coalesced", c.dtype)
+    gpu.call(program, "matmul", c.shape[::-1], (group_x, group_y), *sizes(a, b), a, b, c)
 
 
-def group_defaults(device: Device, a: Array, b: Array) -> list[Params]:
+def group_defaults(gpu: Device, a: Array, b: Array) -> list[Params]:
     shapes = ((32, 8), (32, 4), (32, 2), (32, 1), (8, 1), (1, 1))
     return [{"group_x": x, "group_y": y} for x, y in shapes]
 
 
-def tiled(device: Device, a: Array, b: Array, c: Array, tile: int) -> None:
-    device.check_group((tile, tile))
-    device.run(
-        "tiled", c.shape[::-1], (tile, tile), *sizes(a, b), a, b, c,
-        dtype=c.dtype, local_bytes=2 * tile * tile * c.itemsize, TILE=tile,
-    )  # fmt: skip
+def tiled(gpu: Device, a: Array, b: Array, c: Array, tile: int) -> None:
+    gpu.check_group((tile, tile))
+    gpu.check_local_memory(2 * tile * tile * c.itemsize)
+    program = gpu.program("tiled", c.dtype, TILE=tile)
+    gpu.call(program, "matmul", c.shape[::-1], (tile, tile), *sizes(a, b), a, b, c)
 
 
-def tiled_defaults(device: Device, a: Array, b: Array) -> list[Params]:
+def tiled_defaults(gpu: Device, a: Array, b: Array) -> list[Params]:
     return [{"tile": tile} for tile in (16, 8, 4, 2, 1)]
 
 
-def transposed(device: Device, a: Array, b: Array, c: Array, tile: int, pad: int) -> None:
+def transposed(gpu: Device, a: Array, b: Array, c: Array, tile: int, pad: int) -> None:
     m, n, k = sizes(a, b)
-    local_bytes = tile * (2 * tile + pad) * c.itemsize
-    run = partial(device.run, dtype=c.dtype, local_bytes=local_bytes, TILE=tile, PAD=pad)
-    device.check_group((tile, tile))
-    bt = device.empty("Bt", (n, k), b.dtype)
-    run("transposed.transpose", (n, k), (tile, tile), k, n, b, bt)
-    run("transposed", (n, m), (tile, tile), m, n, k, a, bt, c)
+    gpu.check_group((tile, tile))
+    gpu.check_local_memory(tile * (2 * tile + pad) * c.itemsize)
+    program = gpu.program("transposed", c.dtype, TILE=tile, PAD=pad)
+    bt = gpu.empty("Bt", (n, k), b.dtype)
+    gpu.call(program, "transpose", (n, k), (tile, tile), k, n, b, bt)
+    gpu.call(program, "matmul", (n, m), (tile, tile), m, n, k, a, bt, c)
 
 
-def transposed_defaults(device: Device, a: Array, b: Array) -> list[Params]:
+def transposed_defaults(gpu: Device, a: Array, b: Array) -> list[Params]:
     return [{"tile": tile, "pad": 1} for tile in (16, 8, 4, 2, 1)]
 
 
-def interleave_4x4(device: Device, a: Array, out: Array) -> None:
-    (m, k), bits = a.shape, f"u{a.itemsize}"
-    device.run("reshape.interleave_4x4", (k, out.shape[0]), None, m, k, a, out, dtype=bits)
+def interleave_4x4(gpu: Device, a: Array, out: Array) -> None:
+    (m, k), program = a.shape, gpu.program("reshape", f"u{a.itemsize}")
+    gpu.call(program, "interleave_4x4", (k, out.shape[0]), None, m, k, a, out)
 
 
-def transpose_1xw(device: Device, b: Array, out: Array) -> None:
-    (k, n), bits = b.shape, f"u{b.itemsize}"
-    device.run("reshape.transpose_1xw", (out.shape[0], k), None, k, n, b, out, dtype=bits)
+def transpose_1xw(gpu: Device, b: Array, out: Array) -> None:
+    (k, n), program = b.shape, gpu.program("reshape", f"u{b.itemsize}")
+    gpu.call(program, "transpose_1xw", (out.shape[0], k), None, k, n, b, out)
 
 
-def reshaped(device: Device, a: Array, b: Array, c: Array) -> None:
+def reshaped(gpu: Device, a: Array, b: Array, c: Array) -> None:
     (m, n, k), w, scalar = sizes(a, b), 16 // a.itemsize, C_TYPES[c.dtype.name]
-    run = partial(
-        device.run, dtype=c.dtype, W=w, ROW=f"{scalar}{w}", COLUMN=f"{scalar}4",
+    program = gpu.program(
+        "reshaped", c.dtype, W=w, ROW=f"{scalar}{w}", COLUMN=f"{scalar}4",
         IN=C_TYPES[a.dtype.name], HALVES=int(a.dtype == np.float16),
     )  # fmt: skip
     if m == 1:
-        return run("reshaped.vector_matrix", (pieces(n, w),), None, n, k, a, b, c)
-    interleaved = device.empty("interleaved", (pieces(m, 4), 4 * k), a.dtype)
-    strips = device.empty("transposed", (pieces(n, w), k * w), b.dtype)
-    interleave_4x4(device, a, interleaved)
-    transpose_1xw(device, b, strips)
-    run("reshaped", (pieces(n, w), pieces(m, 4)), None, m, n, k, interleaved, strips, c)
+        return gpu.call(program, "vector_matrix", (pieces(n, w),), None, n, k, a, b, c)
+    interleaved = gpu.empty("interleaved", (pieces(m, 4), 4 * k), a.dtype)
+    strips = gpu.empty("transposed", (pieces(n, w), k * w), b.dtype)
+    interleave_4x4(gpu, a, interleaved)
+    transpose_1xw(gpu, b, strips)
+    grid = (pieces(n, w), pieces(m, 4))
+    gpu.call(program, "matmul", grid, None, m, n, k, interleaved, strips, c)
 
 
 def private_block(m: int, n: int, k: int) -> tuple[int, int]:
@@ -91,51 +95,47 @@ def private_block(m: int, n: int, k: int) -> tuple[int, int]:
     return math.gcd(m, 16), math.gcd(n, k, 8)
 
 
-def private(device: Device, a: Array, b: Array, c: Array, group_x: int, group_y: int) -> None:
+def private(gpu: Device, a: Array, b: Array, c: Array, group_x: int, group_y: int) -> None:
     m, n, k = sizes(a, b)
     height, width = private_block(m, n, k)
     grid = (m // height, n // width)
     # With no bounds test in the kernel, the groups must divide the grid exactly.
     group = (math.gcd(grid[0], group_x), math.gcd(grid[1], group_y))
-    device.check_group((group_x, group_y))
-    device.run(
-        "private", grid, group, m, n, k, a, b, c,
-        dtype=c.dtype, HEIGHT=height, WIDTH=width,
-        COLUMN=vector_type(C_TYPES[c.dtype.name], height),
-    )  # fmt: skip
+    gpu.check_group((group_x, group_y))
+    column = vector_type(C_TYPES[c.dtype.name], height)
+    program = gpu.program("private", c.dtype, HEIGHT=height, WIDTH=width, COLUMN=column)
+    gpu.call(program, "matmul", grid, group, m, n, k, a, b, c)
 
 
-def private_defaults(device: Device, a: Array, b: Array) -> list[Params]:
-    return group_defaults(device, a, b) if is_gpu(device.info) else [{"group_x": 1, "group_y": 1}]
+def private_defaults(gpu: Device, a: Array, b: Array) -> list[Params]:
+    return group_defaults(gpu, a, b) if is_gpu(gpu.info) else [{"group_x": 1, "group_y": 1}]
 
 
 def register(
-    device: Device, a: Array, b: Array, c: Array, tile: int, per_item: int, depth: int
+    gpu: Device, a: Array, b: Array, c: Array, tile: int, per_item: int, depth: int
 ) -> None:
     if tile % per_item:
         raise DoesNotFit(f"per_item ({per_item}) must divide tile ({tile})")
     _check_sums(per_item**2)
     m, n, k = sizes(a, b)
-    device.run(
-        "register", (pieces(n, per_item), pieces(m, per_item)), (tile // per_item,) * 2,
-        m, n, k, a, b, c,
-        dtype=c.dtype, local_bytes=depth * (2 * tile + 4) * c.itemsize,
-        TILE=tile, PER_ITEM=per_item, DEPTH=depth,
-    )  # fmt: skip
+    gpu.check_local_memory(depth * (2 * tile + 4) * c.itemsize)
+    program = gpu.program("register", c.dtype, TILE=tile, PER_ITEM=per_item, DEPTH=depth)
+    grid = (pieces(n, per_item), pieces(m, per_item))
+    gpu.call(program, "matmul", grid, (tile // per_item,) * 2, m, n, k, a, b, c)
 
 
-def register_defaults(device: Device, a: Array, b: Array) -> list[Params]:
+def register_defaults(gpu: Device, a: Array, b: Array) -> list[Params]:
     names = ("tile", "per_item", "depth")
     shapes = [(64, 4, 16), (32, 4, 8), (16, 4, 8), (8, 4, 4), (4, 2, 4), (1, 1, 1)]
-    if not is_gpu(device.info):
+    if not is_gpu(gpu.info):
         shapes.insert(0, (64, 8, 64))
-    elif a.itemsize <= 4 and _groups(a, b, 128, 128) >= device.info.max_compute_units:
+    elif a.itemsize <= 4 and _groups(a, b, 128, 128) >= gpu.info.max_compute_units:
         shapes.insert(0, (128, 8, 32))
     return [dict(zip(names, shape, strict=True)) for shape in shapes]
 
 
 def pipelined(
-    device: Device, a: Array, b: Array, c: Array,
+    gpu: Device, a: Array, b: Array, c: Array,
     tile_m: int, tile_n: int, item_m: int, item_n: int, depth: int,
 ) -> None:  # fmt: skip
     if item_m % 4 or item_n % 4 or depth % 4 or tile_m % (4 * item_m) or tile_n % (8 * item_n):
@@ -145,7 +145,7 @@ def pipelined(
         )
     _check_sums(item_m * item_n)
     items = tile_m // item_m * (tile_n // item_n)
-    device.check_group((items,))
+    gpu.check_group((items,))
     fetch = 4 * items  # elements at a time, which must be whole rows and divide each tile
     if fetch % depth or fetch % tile_n or tile_m * depth % fetch or tile_n * depth % fetch:
         raise DoesNotFit(
@@ -154,34 +154,34 @@ def pipelined(
         )
     m, n, k = sizes(a, b)
     all_m, all_n, all_k = round_up(m, tile_m), round_up(n, tile_n), round_up(k, depth)
-    run = partial(
-        device.run, dtype=c.dtype, local_bytes=2 * depth * (tile_m + 4 + tile_n) * c.itemsize,
-        T4=f"{C_TYPES[c.dtype.name]}4",
+    gpu.check_local_memory(2 * depth * (tile_m + 4 + tile_n) * c.itemsize)
+    program = gpu.program(
+        "pipelined", c.dtype, T4=f"{C_TYPES[c.dtype.name]}4",
         TILE_M=tile_m, TILE_N=tile_n, ITEM_M=item_m, ITEM_N=item_n, DEPTH=depth,
     )  # fmt: skip
 
     def padded(name: str, x: Array, rows: int, cols: int) -> Array:
         if x.shape == (rows, cols):
             return x
-        out = device.empty(name, (rows, cols), x.dtype)
-        run("pipelined.pad", (cols // 4, rows), None, *x.shape, rows, cols, x, out)
+        out = gpu.empty(name, (rows, cols), x.dtype)
+        gpu.call(program, "pad", (cols // 4, rows), None, *x.shape, rows, cols, x, out)
         return out
 
     a, b = padded("padded A", a, all_m, all_k), padded("padded B", b, all_k, all_n)
     grid = (all_n // tile_n * items, all_m // tile_m)
-    run("pipelined", grid, (items, 1), m, n, all_k, all_n, a, b, c)
+    gpu.call(program, "matmul", grid, (items, 1), m, n, all_k, all_n, a, b, c)
 
 
-def pipelined_defaults(device: Device, a: Array, b: Array) -> list[Params]:
+def pipelined_defaults(gpu: Device, a: Array, b: Array) -> list[Params]:
     names = ("tile_m", "tile_n", "item_m", "item_n", "depth")
     shapes = [(64, 64, 4, 4, 16), (32, 64, 4, 8, 8), (16, 32, 4, 4, 8)]
-    if not is_gpu(device.info):
+    if not is_gpu(gpu.info):
         shapes.insert(0, (64, 128, 4, 16, 32))
     elif a.itemsize == 4:
         # The largest tile is fastest, as long as its last wave of groups leaves few units idle.
-        waves = _groups(a, b, 128, 128) / (2 * device.info.max_compute_units)
+        waves = _groups(a, b, 128, 128) / (2 * gpu.info.max_compute_units)
         # Other semirings take two instructions a step, and do better with fewer sums per item.
-        full = waves / math.ceil(waves) > 0.9 and device.semiring is PLUS_TIMES
+        full = waves / math.ceil(waves) > 0.9 and gpu.semiring is PLUS_TIMES
         shapes[:0] = [(128, 128, 8, 16, 16)] if full else [(64, 128, 8, 8, 16)] if waves > 1 else []
         shapes.insert(len(shapes) - 3, (64, 64, 8, 8, 16))
     return [dict(zip(names, shape, strict=True)) for shape in shapes]

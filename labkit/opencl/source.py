@@ -1,20 +1,20 @@
 """The text of an OpenCL kernel: its file, the macros set before it, and its semiring."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import tree_sitter_c
+import tree_sitter_cuda
+from tree_sitter import Language as Grammar
+from tree_sitter import Node, Parser
 
+from labkit.core.errors import CompileError
 from labkit.core.semiring import PLUS_TIMES, Language, Semiring
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
 
 C_TYPES = {
     "float16": "half", "float32": "float", "float64": "double", "bool": "uchar",
@@ -30,28 +30,60 @@ _SLICED = (
     "#define get_group_id(d) "
     "(get_group_id(d) + (uint)get_global_offset(d) / (uint)get_local_size(d))\n"
 )
-_INCLUDE = re.compile(r'^#include "(\w+\.h)"', re.MULTILINE)
+_INCLUDE = re.compile(r'^#include "(vectors\.h|shift\.h)"', re.MULTILINE)
+_NO_ASSERTS = "#define lk_assert(condition)\n"  # only the tracer tests them
+
+
+class Words(NamedTuple):
+    """What a language calls things."""
+
+    item: str
+    group: str
+    local: str
+    keyword: str  #: for that memory
+
+
+OPENCL = Words("work-item", "work-group", "local", "local")
+CUDA = Words("thread", "block", "shared", "__shared__")
 
 
 class Source(NamedTuple):
     name: str
     text: str
     macros: Macros = ()
-    #: It may run in slices, and its #include lines name files in `kernels/`.
-    built_in: bool = False
+    built_in: bool = False  #: so it may run in slices
+    #: If `text` is CUDA C: each line of its OpenCL C, with the line that it came from.
+    translation: tuple[tuple[int, str], ...] = ()
+
+    @property
+    def words(self) -> Words:
+        return CUDA if self.translation else OPENCL
 
     def definitions(self) -> list[str]:
-        """The macros and headers that `text` relies on."""
-        headers = _INCLUDE.findall(self.text) if self.built_in else []
-        return [*(f"#define {name} {value}\n" for name, value in self.macros), *map(read, headers)]
+        """The macros, and the headers in `kernels/`, that `text` relies on."""
+        macros = (f"#define {name} {value}\n" for name, value in self.macros)
+        return [*macros, *map(read, _INCLUDE.findall(self.text))]
 
     def body(self) -> str:
-        """`text`, with every line where it was, but without what `definitions` has put first."""
-        return _INCLUDE.sub("", self.text) if self.built_in else self.text
+        """The OpenCL C, without what `definitions` has put first."""
+        return "\n".join(code for _, code in self.translation) or _INCLUDE.sub("", self.text)
 
     def prelude(self) -> str:
         """What the compiler gets before the body. Some ignore #line, so messages count it too."""
-        return _DOUBLES + _SLICED * self.built_in + "".join(self.definitions())
+        extras = _SLICED * self.built_in + _NO_ASSERTS * bool(self.translation)
+        return _DOUBLES + extras + "".join(self.definitions())
+
+    def origin(self, line: int) -> int:
+        """The line of `text` that this line of `body` came from."""
+        line = max(1, min(line, self.body().count("\n") + 1))
+        return self.translation[line - 1][0] if self.translation else line
+
+    def quote(self, line: int, complaint: str) -> str:
+        code = "".join(self.text.split("\n")[line - 1 : line]).strip()
+        return f"line {line}: {complaint}\n    {code}"
+
+    def error(self, line: int, complaint: str) -> CompileError:
+        return CompileError(f"{self.name} did not compile:\n{self.quote(line, complaint)}", line)
 
 
 @cache
@@ -92,12 +124,10 @@ def c_number(value: np.generic, c_type: str = "T") -> str:
     return f"(({c_type}){text})"
 
 
-def parse(text: bytes) -> Node:
-    """The root of the C syntax tree."""
-    import tree_sitter
-    import tree_sitter_c
-
-    return tree_sitter.Parser(tree_sitter.Language(tree_sitter_c.language())).parse(text).root_node
+def parse(text: bytes, cuda: bool = False) -> Node:
+    """The root of the syntax tree."""
+    grammar = tree_sitter_cuda if cuda else tree_sitter_c
+    return Parser(Grammar(grammar.language())).parse(text).root_node
 
 
 def walk(node: Node) -> Iterator[Node]:
@@ -115,6 +145,10 @@ def part(node: Node, name: str) -> Node:
 
 def text_of(node: Node) -> str:
     return (node.text or b"").decode()
+
+
+def line_of(node: Node) -> int:
+    return int(node.start_point[0]) + 1
 
 
 def _rewrite_sums(text: str, name: str) -> str:

@@ -173,8 +173,8 @@ def _dense(gpu: Device, plan: Plan, x: View, dtype: np.dtype) -> View:
 def _each_element(
     gpu: Device, function: str, x: View, *args: np.generic | cl.MemoryObjectHolder
 ) -> None:
-    size, name = x.array.size, f"elementwise.{function}"
-    Device(gpu.queue).run(name, (size,), None, size, *args, dtype=x.array.dtype)
+    program = Device(gpu.queue).program("elementwise", x.array.dtype)  # not in gpu's semiring
+    gpu.call(program, function, x.array.size, None, x.array.size, *args)
 
 
 def _convert(gpu: Device, origin: View, target: View, semiring: Semiring = PLUS_TIMES) -> None:
@@ -192,9 +192,9 @@ def _convert(gpu: Device, origin: View, target: View, semiring: Semiring = PLUS_
             limits = (c_number(old.type(x), "FROM") for x in operands.common_range(old, new))
             macros["LOWEST"], macros["HIGHEST"] = limits
     rows, cols = target.array.shape
-    Device(gpu.queue).run(
-        "convert.convert", (cols, rows), None, rows, cols, origin.buffer, *origin.in_elements(),
-        target.buffer, *target.in_elements(), dtype=np.uint8, local_bytes=0, **macros,
+    gpu.call(
+        Device(gpu.queue).program("convert", np.uint8, **macros), "convert", (cols, rows), None,
+        rows, cols, origin.buffer, *origin.in_elements(), target.buffer, *target.in_elements(),
     )  # fmt: skip
 
 

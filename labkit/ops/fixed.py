@@ -71,9 +71,9 @@ def _on_device(device: Device, a: Array, b: Array, old: Array, c: Array, **optio
     interleaved, strips = _reshaped(device, a, b)
     rungs.interleave_4x4(device, a, interleaved)
     rungs.transpose_1xw(device, b, strips)
-    device.run(
-        "fixed.fixed", (strips.shape[0], interleaved.shape[0]), None,
-        *rungs.sizes(a, b), interleaved, strips, old, c, *_numbers(**options), dtype=np.int8,
+    device.call(
+        device.program("fixed", np.int8), "fixed", (strips.shape[0], interleaved.shape[0]), None,
+        *rungs.sizes(a, b), interleaved, strips, old, c, *_numbers(**options),
     )  # fmt: skip
 
 

@@ -179,11 +179,9 @@ def _launch(
     rows, width = c.shape
     lanes = vector_lanes(width, c.itemsize)
     steps = [width if x.shape[0] > 1 else 0 for x in (a, b)]
-    device.run(
-        f"pixelwise.{function}", (pieces(width, lanes), rows), None,
-        rows, width, *steps, a, b, c, *numbers, dtype=np.uint8, local_bytes=0,
-        V=lanes, C_TYPE=C_TYPES[c.dtype.name], OUT=_vector_of(c), **macros,
-    )  # fmt: skip
+    macros |= {"V": str(lanes), "C_TYPE": C_TYPES[c.dtype.name], "OUT": _vector_of(c)}
+    program, grid = device.program("pixelwise", np.uint8, **macros), (pieces(width, lanes), rows)
+    device.call(program, function, grid, None, rows, width, *steps, a, b, c, *numbers)
 
 
 def vector_lanes(width: int, itemsize: int) -> int:

@@ -108,6 +108,7 @@ def _rung_for(rung: Kernel, task: Task, order: Order) -> Kernel:
     rung.check_algebra(task.semiring, task.work)
     rung = rung.dispatch(m, n, task.work, order) if rung.dispatch else rung
     if m and n and k:
+        rung.check_size((m, n, k))
         rung.limit(m, n, k * math.prod(task.batch), task.semiring)
     return rung
 
@@ -190,7 +191,10 @@ class Plan:
         return self.compile()
 
     def compile(self) -> Callable[..., object]:
-        return self.recording.replay(cast(Machine, self.machine), self.work)
+        launch = self.recording.replay(cast(Machine, self.machine), self.work)
+        if self.kernel.guard and isinstance(self.machine, Device):
+            self.kernel.guard(self.machine, self.recording, self.kernel.name)
+        return launch
 
     def on(self, machine: Machine, uploads_result: bool = False) -> Self:
         """The same plan for another machine, such as a tracer. With `uploads_result`, the kernel

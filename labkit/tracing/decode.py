@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from labkit.opencl.source import C_TYPES
+from labkit.opencl.c_types import lane_type
 from labkit.tracing.analysis import WARP, run_starts
 from labkit.tracing.instrument import Instrumented
 from labkit.tracing.record import (
@@ -21,18 +21,11 @@ from labkit.tracing.record import (
 )
 
 # These mirror recorder.cl.
-READ, WRITE, BARRIER, SET, UNSET, PRIVATE_OUTSIDE, ROUND, RETURN = range(8)
-OUTSIDE = 8
+READ, WRITE, BARRIER, SET, UNSET, ROUND, RETURN, PRIVATE_OUTSIDE, MISALIGNED, ASSERT = range(10)
+OUTSIDE = 16
 _FIELDS = ("item", "site", "kind", "array", "size", "value", "next", "phase", "epoch", "unused")
 RECORD = np.dtype([("offset", "i8"), *((name, "i4") for name in _FIELDS)])
 STATUS = np.dtype([(name, "i4") for name in ("records", "bytes", "waiting", "endless", "full")])
-_SCALARS = {c: np.dtype(name) for name, c in C_TYPES.items()}
-
-
-def scalar_type(base: str) -> np.dtype:
-    """The lane type of a C type. What is unknown, a struct say, counts as 4-byte words."""
-    name = base.replace("unsigned ", "u").replace("size_t", "ulong").rstrip("0123456789")
-    return _SCALARS.get(name, np.dtype(np.uint32))
 
 
 class Reader:
@@ -112,6 +105,8 @@ class Reader:
     def _find_faults(
         self, log: np.ndarray, values: np.ndarray, stray: np.ndarray, array: np.ndarray
     ) -> None:
+        words = self.launch.words
+
         def add(problem: str, at: int, what: str, *cells: Cell) -> None:
             record = log[at]
             who = self.launch.who(*divmod(int(record["item"]), self.group_size))
@@ -140,15 +135,26 @@ class Reader:
                 what = f"{verb} {span} of {memory.label}, which is {shape} and ends at {size - 1}."
                 if first >= 0 and last < size:
                     what = f"{verb} {memory.label}, which is {shape}, with an index beyond its row."
+                if memory.label in self.program.passed_locals:
+                    what += f" Its size comes from the launch: {memory.label}=lk.Local(bytes)."
                 cells = [Cell(int(array[at]), int(first))]
             add("out_of_bounds", at, what, *cells)
+        for at in np.flatnonzero(log["kind"] == MISALIGNED)[:1]:
+            size = log["offset"][at]
+            add(
+                "misaligned",
+                at,
+                f"moves {size} bytes at once, from an address that is no multiple of that.",
+            )
+        for at in np.flatnonzero(log["kind"] == ASSERT)[:1]:
+            add("exception", at, "fails this assert.")
         for at in np.flatnonzero(log["kind"] == UNSET)[:1]:
             site = self.program.sites[log["site"][at]]
             what = f"uses `{site.name}`, which nothing has set."
             if site.role == "array":
                 what = (
-                    f"uses an element of `{site.name}` that it has not set. Each work-item has its "
-                    f"own `{site.name}`, since it is not declared `local`."
+                    f"uses an element of `{site.name}` that it has not set. Each {words.item} "
+                    f"has its own `{site.name}`, since it is not declared `{words.keyword}`."
                 )
             add("uninitialized", at, what)
 
@@ -174,7 +180,8 @@ class Reader:
                 "barrier",
                 barriers[order[first]],
                 f"waits at this barrier, but {self.launch.who(group, absent)} {why}. Only "
-                f"{count} of the group's {self.group_size} items reach it, and all must.",
+                f"{count} of the {words.group}'s {self.group_size} {words.item}s reach it, and "
+                "all must.",
             )
 
     def _coverage(self, log: np.ndarray) -> Coverage:
@@ -195,8 +202,8 @@ class Reader:
         for record, count in zip(log[self.steps < WATCHED].tolist(), lanes.tolist(), strict=False):
             index, item, site, kind, _, size, start = record[:7]
             if kind == SET and self.program.sites[site].role == "sum":
-                _, name, base, _ = self.program.sites[site]
-                value = values[start : start + size].view(scalar_type(base)).tolist()
+                name, base = self.program.sites[site].name, self.program.sites[site].base
+                value = values[start : start + size].view(lane_type(base)).tolist()
                 label = name if index < 0 else f"{name}[{index}]"
                 sums[item] = sums.get(item, {}) | {label: value if len(value) > 1 else value[0]}
             self.trace.variables += [sums.get(item, {})] * count
@@ -205,7 +212,7 @@ class Reader:
         found, positions = [], []
         for number in np.unique(log["site"][log["kind"] == SET]):
             site, at = self.program.sites[number], np.flatnonzero(log["site"] == number)
-            dtype = scalar_type(site.base)
+            dtype = lane_type(site.base)
             lanes = max(1, log["size"][at[0]] // dtype.itemsize)
             at, lane = np.repeat(at, lanes), np.tile(np.arange(lanes), len(at))
             if site.name not in self.trace.names:

@@ -14,10 +14,9 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from labkit.core.errors import Untraceable
-from labkit.opencl.build import entry_point
-from labkit.opencl.source import Source, parse, part, text_of, walk
-from labkit.tracing.c_types import Scopes, Type, unwrap
-from labkit.tracing.preprocess import CONSTANT, GLOBAL, KERNEL, LOCAL, preprocess
+from labkit.opencl.c_types import Scopes, Type, lane_type, unwrap
+from labkit.opencl.preprocess import CONSTANT, GLOBAL, KERNEL, LOCAL, preprocess
+from labkit.opencl.source import C_TYPES, Source, line_of, parse, part, text_of, walk
 
 _RESTORED = {GLOBAL: "global", LOCAL: "global", CONSTANT: "global", KERNEL: ""}
 _BEFORE = Source("", "").prelude().count("\n")  # lines that compiler messages are moved back by
@@ -27,6 +26,7 @@ _COMPONENTS = dict(zip("xyzw", range(4), strict=True)) | {f"s{i:x}": i for i in 
 _REAL = ("float", "double")
 #: Types that have room for the poison.
 _WORDS = (*_REAL, "int", "uint", "long", "ulong", "size_t", "unsigned int")
+_VECTOR = re.compile(r"(u?(char|short|int|long)|half|float|double)\d+")
 _VECTOR_CALL = re.compile(r"v(load|store)(a?_half)?(\d*)(_rt[enpz])?")
 
 
@@ -36,6 +36,7 @@ class Site(NamedTuple):
     base: str = ""  #: its type
     #: "access", "loop" if the size may decide its rounds, "sum", or "array" for a use of one.
     role: str = ""
+    function: str = ""  #: that it is in
 
 
 class Instrumented(NamedTuple):
@@ -44,28 +45,34 @@ class Instrumented(NamedTuple):
     sites: list[Site]
     locals: list[Site]  #: the local arrays, numbered from 0. The arguments' numbers follow
     parameters: dict[str, Type]
+    passed_locals: list[str]  #: the parameters that are local arrays
 
 
 @lru_cache(maxsize=64)
 def instrument(source: Source, function: str, doubles: bool) -> Instrumented:
-    root = parse(preprocess(source, doubles).encode())
-    for node in walk(root):
-        if node.is_error or node.is_missing or node.type == "gnu_asm_expression":
-            raise Untraceable(
-                f"`{text_of((node.is_missing and node.parent) or node)[:60]}`", _line(node)
-            )
-    rewriter = _Rewriter()
-    body = rewriter.emit(root)
-    function = entry_point(list(rewriter.kernels), function)
+    text, skipped = preprocess(source, doubles)
+    rewriter, root = _Rewriter(), parse(text.encode())
+    try:
+        _check_readable(root, skipped)
+        body = rewriter.emit(root)
+    except Untraceable as error:
+        raise Untraceable(error.args[0], source.origin(error.line or 1)) from None
     parameters = rewriter.kernels[function]
+    passed_locals = [name for name, x in parameters.items() if x.levels and x.space == "local"]
+    first = len(rewriter.locals)
+    rewriter.locals += [Site(0, name, parameters[name].base) for name in passed_locals]
 
     declared, passed, arrays = ["LK_PARAMETERS"], ["&lk_"], len(rewriter.locals)
-    for number, parameter in enumerate(parameters.values()):
-        if parameter.levels:
+    for number, (name, parameter) in enumerate(parameters.items()):
+        if name in passed_locals:
+            array, size = first + passed_locals.index(name), f"bytes{number}"
+            declared.append(f"int {size}")
+            passed.append(f"(global void *)lk_declare(&lk_, {array}, {size}, {size})")
+        elif parameter.levels:
             declared.append(f"int array{number}")
             passed.append(f"(global void *)((size_t)({arrays} + array{number} + 1) << LK_SHIFT)")
         else:
-            declared.append(f"{parameter.base} number{number}")
+            declared.append(f"{C_TYPES[lane_type(parameter.base).name]} number{number}")
             passed.append(f"number{number}")
     text = f"""
 #pragma OPENCL FP_CONTRACT OFF
@@ -78,11 +85,25 @@ kernel void lk_traced({", ".join(declared)}) {{
                  lk_live, lk_real_id()))
         {function}({", ".join(passed)});
 }}"""
-    return Instrumented(text, function, rewriter.sites, rewriter.locals, parameters)
+    used = [function]  # the source's other kernels are no part of this one's coverage
+    for caller in used:
+        used += rewriter.functions[caller].difference(used)
+    sites = [
+        site._replace(line=source.origin(site.line), role=site.role * (site.function in used))
+        for site in rewriter.sites
+    ]
+    return Instrumented(text, function, sites, rewriter.locals, parameters, passed_locals)
 
 
-def _line(node: Node) -> int:
-    return int(node.start_point[0]) + 1
+def _check_readable(root: Node, skipped: list[tuple[int, str]]) -> None:
+    for line, directive in skipped:
+        if not directive.startswith("#pragma"):
+            is_include = directive.startswith("#include")
+            raise Untraceable("#include. Paste the text in" if is_include else directive, line)
+    for node in walk(root):
+        if node.is_error or node.is_missing or node.type == "gnu_asm_expression":
+            shown = text_of((node.is_missing and node.parent) or node)
+            raise Untraceable(f"`{shown[:60]}`", line_of(node))
 
 
 def _variable(node: Node) -> Node:
@@ -98,7 +119,8 @@ class _Rewriter:
         self.scopes = Scopes()
         self.sites: list[Site] = []
         self.locals: list[Site] = []
-        self.functions: set[str] = set()
+        self.functions: dict[str, set[str]] = {}  # and those that each calls
+        self.function = ""
         self.kernels: dict[str, dict[str, Type]] = {}
 
     def emit(self, node: Node) -> str:
@@ -108,7 +130,7 @@ class _Rewriter:
         if node.type in ("identifier", "subscript_expression"):
             text = self.use(node, text)
         is_statement = node.type.endswith("statement") or node.type == "declaration"
-        return f"\n#line {_line(node) + _BEFORE}\n{text}" if is_statement else text
+        return f"\n#line {line_of(node) + _BEFORE}\n{text}" if is_statement else text
 
     def children(self, node: Node, **replaced: str) -> str:
         if not node.children or node.type.endswith("literal"):
@@ -120,7 +142,7 @@ class _Rewriter:
         )
 
     def site(self, node: Node, name: str = "", base: str = "", role: str = "") -> int:
-        self.sites.append(Site(_line(node), name, base, role))
+        self.sites.append(Site(line_of(node), name, base, role, self.function))
         return len(self.sites) - 1
 
     # Accesses
@@ -134,14 +156,18 @@ class _Rewriter:
         node = unwrap(node)
         if node.type == "field_expression" and self.component(node) == -1:
             if change:
-                raise Untraceable(f"a write to several components, `{text_of(node)}`", _line(node))
+                raise Untraceable(
+                    f"a write to several components, `{text_of(node)}`", line_of(node)
+                )
             return f"({self.access(self.owner(node), read=True)}).{text_of(part(node, 'field'))}"
         site = self.site(node, role="access" * read)
         tag, value = f"lk_at{site}", f"lk_value{site}"
         move = f"lk_access(lk_, {site}, {{}}, {tag}, (uchar *)&{value}, sizeof {value});"
+        base = self.scopes.type_of(node).base
         steps = [
             f"size_t {tag} = lk_tag(lk_, (size_t){self.address(node)});",
-            f"{self.scopes.type_of(node).base} {value};",
+            f"{base} {value};",
+            f"lk_aligned(lk_, {site}, {tag}, sizeof {value});" * bool(_VECTOR.fullmatch(base)),
             move.format("LK_READ") * read,
             f"{value} {change}; " + move.format("LK_WRITE") if change else "",
         ]
@@ -163,7 +189,7 @@ class _Rewriter:
     def owner(self, node: Node) -> Node:
         if node.children[1].type == "->":
             raise Untraceable(
-                f"`{text_of(node)}`. Write (*p).{text_of(node.children[2])}", _line(node)
+                f"`{text_of(node)}`. Write (*p).{text_of(node.children[2])}", line_of(node)
             )
         return part(node, "argument")
 
@@ -186,7 +212,7 @@ class _Rewriter:
             return getattr(self, node.type, self.children)(node)
         array, kind = part(node, "argument"), self.scopes.type_of(part(node, "argument"))
         if kind.traced and not kind.levels:
-            raise Untraceable(f"an index into a vector in memory, `{text_of(node)}`", _line(node))
+            raise Untraceable(f"an index into a vector in memory, `{text_of(node)}`", line_of(node))
         if not kind.levels.startswith("["):
             return self.children(node)
         left, index = f"({self.place(array, checked)})", self.emit(part(node, "index"))
@@ -219,7 +245,7 @@ class _Rewriter:
     def binary_expression(self, node: Node) -> str:
         right = self.scopes.type_of(part(node, "right"))
         if part(node, "operator").type == "*" and right.levels and right.traced:
-            raise Untraceable(f"`{text_of(node)}`. Put brackets round the *p", _line(node))
+            raise Untraceable(f"`{text_of(node)}`. Put brackets round the *p", line_of(node))
         return self.children(node)
 
     def assignment_expression(self, node: Node) -> str:
@@ -281,15 +307,18 @@ class _Rewriter:
         pointer = next((k for k in map(self.scopes.type_of, nodes) if k.levels and k.traced), None)
         arguments = [self.emit(argument) for argument in nodes]
         if name in self.functions:
+            self.functions.setdefault(self.function, set()).add(name)
             return f"{name}({', '.join(['lk_', *arguments])})"
         if name in ("barrier", "work_group_barrier"):
             return f"lk_barrier(lk_, {self.site(node)}, {arguments[0]})"
+        if name == "lk_assert":
+            return f"lk_assert(lk_, {self.site(node)}, !!({arguments[0]}))"
         if name == "prefetch":
             return "((void)0)"
         if pointer and (call := _VECTOR_CALL.fullmatch(name)):
             return self.vector_call(node, call, pointer.base, arguments)
         if (pointer and name != "printf") or name.startswith(("sub_group_", "work_group_")):
-            raise Untraceable(f"{name}()", _line(node))
+            raise Untraceable(f"{name}()", line_of(node))
         return f"{self.emit(part(node, 'function'))}({', '.join(arguments)})"
 
     def vector_call(self, node: Node, call: re.Match[str], base: str, arguments: list[str]) -> str:
@@ -367,7 +396,7 @@ class _Rewriter:
         for declarator in declarators:
             name, kind = self.scopes.declared(node, declarator)
             if any(x.type == "function_declarator" for x in walk(declarator)):
-                self.functions.add(name)
+                self.functions.setdefault(name, set())
                 self.scopes.names[name] = kind
                 with self.scope():
                     texts.append(self.emit(declarator))
@@ -389,7 +418,7 @@ class _Rewriter:
         return (f"{head} {', '.join(texts)};" if texts else "") + " ".join(after)
 
     def local_variable(self, node: Node, name: str, kind: Type, declarator: str) -> str:
-        self.locals.append(Site(_line(node), name, kind.base))
+        self.locals.append(Site(line_of(node), name, kind.base))
         row = f"(*{name})" + "[0]" * (len(kind.levels) - 1)
         pointer = declarator.replace(name, f"(*{name})", 1)
         return (
@@ -405,10 +434,7 @@ class _Rewriter:
         return self.children(node, **{"declarator": self.declarator(inner)} if inner else {})
 
     def type_definition(self, node: Node) -> str:
-        for declarator in node.children_by_field_name("declarator"):
-            name, kind = self.scopes.declared(node, declarator)
-            is_struct = part(node, "type").type in ("struct_specifier", "union_specifier")
-            self.scopes.names[f"typedef {name}"] = kind._replace(base=name) if is_struct else kind
+        self.scopes.add_typedef(node)
         return self.children(node)
 
     def field_declaration(self, node: Node) -> str:
@@ -419,14 +445,12 @@ class _Rewriter:
 
     def function_definition(self, node: Node) -> str:
         name, result = self.scopes.declared(node, part(node, "declarator"))
-        self.functions.add(name)
+        self.function, self.functions[name] = name, set()
         self.scopes.names[name] = result
         with self.scope():
             header = self.emit(part(node, "declarator"))
             if any(text_of(child) == KERNEL for child in node.children):
                 self.kernels[name] = dict(self.scopes.names.maps[0])
-                if any(kind.space == "local" for kind in self.kernels[name].values()):
-                    raise Untraceable("a local argument. Declare the array inside", _line(node))
             return self.children(node, declarator=header)
 
     def parameter_list(self, node: Node) -> str:

@@ -1,19 +1,22 @@
 """Tracing on an OpenCL device: the instrumented source runs there, and its log is read back."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from pyopencl import MemoryObjectHolder as Buffer
 
 from labkit.core import isolation
 from labkit.core.errors import CompileError, Unsupported, Untraceable
 from labkit.core.kernel import round_up
-from labkit.core.machine import Array, Order, Shape
+from labkit.core.machine import Array, Local, Order, Shape
+from labkit.core.recording import Recording
 from labkit.opencl import device as cl_device
-from labkit.opencl.build import check_arguments, compile_source
+from labkit.opencl.build import compile_source
+from labkit.opencl.c_types import lane_type
 from labkit.opencl.device import Device
 from labkit.opencl.source import Source
 from labkit.tracing import decode
@@ -30,9 +33,15 @@ from labkit.tracing.record import (
     poison,
 )
 
+if TYPE_CHECKING:
+    from pyopencl import MemoryObjectHolder as Buffer
+
 MOST_PHASES = 1000
 MOST_ITEMS = 1 << 20
 _GROUP = 32  # of the real launch. The kernel sees the sizes that it asked for
+_MEASURING, _DRY = -1, -2  # in place of a phase, as in recorder.cl
+#: A dry run's work-items, times its longest size. It has at least eight groups, if the grid has.
+_DRY_WORK = 1 << 22
 
 
 class Handle(NamedTuple):
@@ -42,18 +51,28 @@ class Handle(NamedTuple):
     dtype: np.dtype
 
 
-class TracingDevice:
-    """A machine that runs each kernel on `real`, rewritten to log its accesses."""
+Argument = Handle | Local | np.generic
 
-    def __init__(self, trace: Trace, real: Device, limit: int, detail: Detail) -> None:
-        self.trace, self.real, self.limit, self.detail = trace, real, limit, detail
+
+class TracingDevice:
+    """A machine that runs each kernel on `real`, rewritten to log its accesses.
+
+    If it is `dry`, its arrays have no contents, and only faults are logged.
+    """
+
+    def __init__(
+        self, trace: Trace, real: Device, limit: int, detail: Detail, recording: Recording,
+        dry: bool = False,
+    ) -> None:  # fmt: skip
+        self.trace, self.real, self.limit, self.detail, self.dry = trace, real, limit, detail, dry
+        #: Whether arrays go by their parameters' names. Several kernels may each have their own.
+        self.renames = sum(isinstance(x.program, cl_device.Launch) for x in recording.calls) == 1
         self.contents: dict[int, np.ndarray] = {}
         self.logs = [np.empty(0, EVENT)]
 
     def allocate(self, array: Array) -> Handle:
-        return self._register(
-            Memory.of(array), poison(array.size, array.dtype, self.trace.poison_sign)
-        )
+        contents = poison(0 if self.dry else array.size, array.dtype, self.trace.poison_sign)
+        return self._register(Memory.of(array), contents)
 
     def upload(self, name: str, array: np.ndarray, order: Order = "C") -> Handle:
         contents = array.flatten(order)
@@ -70,7 +89,11 @@ class TracingDevice:
     def transpose(self, array: Handle) -> Handle:
         return array
 
-    def bind(self, program: cl_device.Launch, work: float = 0) -> Callable[..., None]:
+    def bind(
+        self, program: cl_device.Launch | cl_device.Clear, work: float = 0
+    ) -> Callable[..., None]:
+        if isinstance(program, cl_device.Clear):
+            return self._clear
         group = program.groups[0]
         grid = tuple(map(round_up, program.grid, group))
         return partial(self._run, program.source, program.function, grid, group)
@@ -83,29 +106,35 @@ class TracingDevice:
         self.trace.arrays.append(memory)
         return Handle(number, memory.dtype)
 
+    def _clear(self, array: Handle) -> None:
+        self.contents[array.number] = zeros = np.zeros_like(self.contents[array.number])
+        if all(array.number not in log["array"] for log in self.logs):
+            self.trace.arrays[array.number].initial = zeros
+
     def _run(
-        self, source: Source, function: str, grid: Shape, group: Shape, *args: Handle | np.generic
+        self, source: Source, function: str, grid: Shape, group: Shape, *args: Argument
     ) -> None:
         text = self.trace.add_source(source.name, source.text)
-        if math.prod(grid) > MOST_ITEMS:
-            raise Unsupported(f"a grid of {grid} is beyond the tracer's {MOST_ITEMS:,} work-items")
+        if math.prod(grid) > MOST_ITEMS and not self.dry:
+            raise Unsupported(
+                f"a grid of {grid} is beyond the tracer's {MOST_ITEMS:,} {source.words.item}s"
+            )
         program = self._compile(source, function)
-        check_arguments(len(program.parameters), args)
         handles = [arg for arg in args if isinstance(arg, Handle)]
-        arrays = [name for name, kind in program.parameters.items() if kind.levels]
-        if [name in arrays for name in program.parameters] != [type(x) is Handle for x in args]:
-            raise CompileError("the kernel must take its sizes first, and then its arrays")
-        for name, handle in zip(arrays, handles, strict=True) if not source.built_in else ():
-            self.trace.arrays[handle.number].parameter = name
+        for name, arg in zip(program.parameters, args, strict=True):
+            if isinstance(arg, Handle) and self.renames and not source.built_in:
+                self.trace.arrays[arg.number].parameter = name
 
         before = sum(map(len, self.logs))
         run = _Run(self, source.name, program, grid, group, args, handles, self.limit - before)
-        log, values, status = run.play()
-        launch = Launch(program.function, grid, group)
+        log, values, status = run.dry() if self.dry else run.play()
+        launch = Launch(program.function, grid, group, source.words)
         self.trace.launches.append(launch)
         numbers = [*self._add_locals(program, run.table), *(h.number for h in handles)]
         reader = decode.Reader(self.trace, program, text, before)
         self.logs.append(reader.read(log, values, np.array(numbers), self.detail))
+        if self.dry:
+            return
         if status["endless"] or status["waiting"]:
             site = status["endless"] - 1 if status["endless"] else log["site"][-1]
             message = f"A loop in {program.function} goes round without end."
@@ -122,7 +151,7 @@ class TracingDevice:
             try:
                 build(Source(source.name, program.text))
             except CompileError as error:
-                raise Untraceable("this statement", error.line) from error
+                raise Untraceable("this statement", source.origin(error.line or 1)) from error
         except Untraceable:
             build(source)  # a plain mistake is the compiler's to explain
             raise
@@ -131,7 +160,7 @@ class TracingDevice:
     def _add_locals(self, program: Instrumented, table: np.ndarray) -> list[int]:
         first = len(self.trace.arrays)
         for local, (_, size, _, row) in zip(program.locals, table.tolist(), strict=False):
-            dtype = decode.scalar_type(local.base)
+            dtype = lane_type(local.base)
             shape = (size // max(row, 1), row // dtype.itemsize)
             shape = shape[1:] if shape[0] == 1 else shape  # type: ignore[assignment]
             self.trace.arrays.append(Memory(local.name, shape, dtype, space="local"))
@@ -148,23 +177,29 @@ class _Run:
         program: Instrumented,
         grid: Shape,
         group: Shape,
-        args: Sequence[Handle | np.generic],
+        args: Sequence[Argument],
         handles: list[Handle],
         room: int,
     ) -> None:
         self.tracer, self.name, self.program, self.handles = tracer, name, program, handles
         self.items, self.groups = math.prod(grid), math.prod(grid) // math.prod(group)
-        self.table = np.zeros((len(program.locals) + len(handles), 4), np.int32)
+        self.table = np.zeros((len(program.locals) + len(handles), 4), np.int64)
         self.arguments = [
-            handles.index(arg)
-            if isinstance(arg, Handle)
-            else decode.scalar_type(kind.base).type(arg)
-            for kind, arg in zip(program.parameters.values(), args, strict=True)
+            np.int32(handles.index(x) if isinstance(x, Handle) else x.nbytes)
+            if isinstance(x, Handle | Local)
+            else x
+            for x in args
         ]
+        lengths = [max(int(x), 1) for x in args if isinstance(x, np.integer)]
         # A kernel that passes more barriers than this for its sizes will never stop.
-        self.enough_phases = 100 + 8 * math.prod(
-            max(int(x), 1) for x in args if isinstance(x, np.int32)
-        )
+        self.enough_phases = 100 + 8 * math.prod(lengths) ** (3 if len(lengths) == 1 else 1)
+        self.enough_phases = self.enough_phases if lengths else MOST_PHASES + 1
+        if tracer.dry:
+            longest = (
+                max(max(tracer.trace.arrays[x.number].shape) for x in handles) if handles else 1
+            )
+            sample = max(8, _DRY_WORK // max(1, longest) // math.prod(group))
+            self.items = min(self.groups, sample) * math.prod(group)
         sets = 8 * WATCHED if tracer.detail & (Detail.VARIABLES | Detail.ASSIGNMENTS) else 0
         records = room + room // 2 + sets  # barriers and loops take records too
         groups = [size // part for size, part in zip(grid, group, strict=True)]
@@ -182,11 +217,7 @@ class _Run:
 
     def play(self) -> tuple[np.ndarray, np.ndarray, np.void]:
         """Run phase after phase. Returns the records, the bytes that they moved, and the status."""
-        device, status = self.tracer.real, np.zeros(1, decode.STATUS)
-        table = device.upload("arrays", self.table)
-        with isolation.compiling():  # some drivers finish compiling at the first launch
-            self._launch(self.sizes, table, status, phase=-1)  # measures the local arrays
-        device.download(table, self.table)
+        device, status = self.tracer.real, self._measure()
         contents = self._lay_out()
         memory, table = device.upload("memory", contents), device.upload("arrays", self.table)
         for phase in range(min(self.enough_phases, MOST_PHASES)):
@@ -206,6 +237,27 @@ class _Run:
         after = device.download(memory, contents)
         for handle, (start, size, *_) in zip(self.handles[::-1], self.table[::-1], strict=False):
             self.tracer.contents[handle.number] = after[start : start + size].view(handle.dtype)
+        return self._read_log(status)
+
+    def dry(self) -> tuple[np.ndarray, np.ndarray, np.void]:
+        """One launch that only tests addresses. Returns what `play` does."""
+        status, arrays = self._measure(), self.tracer.trace.arrays
+        sizes = [arrays[x.number].size * x.dtype.itemsize for x in self.handles]
+        self.table[len(self.program.locals) :, 1] = sizes
+        self._launch(self.sizes, self.tracer.real.upload("arrays", self.table), status, _DRY)
+        return self._read_log(status)
+
+    def _measure(self) -> np.ndarray:
+        """Find the sizes of the local arrays. Returns the status."""
+        device, status = self.tracer.real, np.zeros(1, decode.STATUS)
+        table = device.upload("arrays", self.table)
+        with isolation.compiling():  # some drivers finish compiling at the first launch
+            self._launch(self.sizes, table, status, _MEASURING)
+        device.download(table, self.table)
+        return status
+
+    def _read_log(self, status: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.void]:
+        device = self.tracer.real
         # Of a run that did not finish, the start is enough to show an overrun.
         count = min(int(status["records"][0]), self.records)
         count = min(count, WATCHED) if status["full"] or status["endless"] else count
@@ -221,8 +273,8 @@ class _Run:
         """All the arrays in one block of bytes, with a copy of each local one for every group."""
         blocks = []
         for row, local in zip(self.table, self.program.locals, strict=False):
-            dtype, row[2] = decode.scalar_type(local.base), row[1]
-            size = self.groups * int(row[1]) // dtype.itemsize
+            dtype, row[2] = lane_type(local.base), row[1]
+            size = -(-self.groups * int(row[1]) // dtype.itemsize)
             blocks.append(poison(size, dtype, self.tracer.trace.poison_sign))
         blocks += [self.tracer.contents[handle.number] for handle in self.handles]
         sizes = np.array([block.nbytes for block in blocks])
@@ -237,5 +289,7 @@ class _Run:
         group = min(_GROUP, device.info.max_work_group_size)
         source = Source(self.name, self.program.text)
         grid = (round_up(self.items, group),)
-        device.launch(source, "lk_traced", grid, (group,), (*buffers, phase, *self.arguments))
+        device.launch(
+            source, "lk_traced", grid, (group,), (*buffers, np.int32(phase), *self.arguments)
+        )
         device.download(there, status.view(np.int32))

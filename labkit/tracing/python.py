@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from types import FrameType
+from typing import cast
 
 import numpy as np
 
 from labkit.core import isolation
 from labkit.core.machine import Array, Order, Shape
-from labkit.cpu.learner import parameters_of
+from labkit.cpu.learner import parameters_of, plain_function, returns_result, store, taken
 from labkit.cpu.program import Program, Variant
 from labkit.cpu.running import interpret
 from labkit.tracing.arrays import Recorded, Storage
@@ -52,6 +53,7 @@ class TracingHost:
         self.worker = self.phase = self.epoch = 0
         self.parallel: FrameType | None = None  # whose prange is running
         self.shared: list[object] = []  # the variables that it had before the loop
+        self.last_line = 0, 0  # the source and line to which a returned result is put down
         self.twins = Twins(self)
         self.places = self.twins.places
         assigned = self._note_assignment if detail & Detail.ASSIGNMENTS else None
@@ -188,7 +190,9 @@ class TracingHost:
     # Keeping the record
 
     def _run_learners(self, function: Function, *arrays: Recorded) -> None:
-        for memory, name in zip(self.trace.arrays, parameters_of(function), strict=False):
+        for memory, name in zip(
+            self.trace.arrays, parameters_of(function, len(arrays)), strict=False
+        ):
             memory.parameter = name
         twin = self.twins.of(function)
 
@@ -196,7 +200,16 @@ class TracingHost:
             self._note_fault("overflow", "The arithmetic on this line overflows its type.")
 
         with np.errstate(all="ignore", over="call", call=overflows), self.following():
-            twin(*arrays)
+            returned = twin(*taken(function, arrays))
+            if returns_result(function, len(arrays)):
+                self.last_line = self._last_line(function)
+                store(cast(np.ndarray, returned), cast(np.ndarray, arrays[-1]))
+
+    def _last_line(self, function: Function) -> tuple[int, int]:
+        plain = plain_function(function)
+        assert plain
+        source, before = self.places[plain.__code__]
+        return source, max(line or 0 for *_, line in plain.__code__.co_lines()) - before
 
     def _frame(self) -> FrameType | None:
         """The innermost call that is the kernel's own."""
@@ -207,8 +220,10 @@ class TracingHost:
 
     def _origin(self, frame: FrameType | None) -> tuple[int, ...]:
         """The fields of an event from `source` to `epoch`."""
-        source, before = self.places[frame.f_code] if frame else (0, 0)
-        line = frame.f_lineno - before if frame else 0
+        source, line = self.last_line
+        if frame:
+            source, before = self.places[frame.f_code]
+            line = frame.f_lineno - before
         return source, line, 0, 0, self.worker, self.phase, self.epoch
 
     def _add(

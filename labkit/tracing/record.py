@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from labkit.core.machine import Array, Order
+from labkit.opencl.source import OPENCL, Words
 from labkit.tracing import analysis
 
 #: The most accesses that one trace holds.
@@ -131,6 +132,7 @@ class Launch(NamedTuple):
     name: str
     grid: tuple[int, ...] = ()  #: empty on the CPU
     group: tuple[int, ...] = ()
+    words: Words = OPENCL
 
     def who(self, group: int, worker: int) -> str:
         if not self.grid:
@@ -140,7 +142,7 @@ class Launch(NamedTuple):
             np.unravel_index(n, shape, "F") for n, shape in ((worker, self.group), (group, groups))
         ]
         item, within = (", ".join(map(str, position)) for position in place)
-        return f"work-item ({item}) of group ({within})"
+        return f"{self.words.item} ({item}) of {self.words.group.removeprefix('work-')} ({within})"
 
 
 class Cell(NamedTuple):
@@ -194,8 +196,12 @@ class Trace:
 
     @property
     def on_device(self) -> bool:
-        """Whether it is of an OpenCL kernel."""
+        """Whether it is of an OpenCL or a CUDA kernel."""
         return any(launch.grid for launch in self.launches)
+
+    @property
+    def words(self) -> Words:
+        return self.launches[0].words if self.launches else OPENCL
 
     def code(self, source: int, line: int | None) -> str:
         """The text of a line, where it is known."""

@@ -6,8 +6,12 @@
 // There are no real barriers, which would hang or hide a mistake. The host launches once per
 // phase. Each item replays its earlier phases from its own log of reads, runs the live phase,
 // and stops at the next barrier. Local arrays live in global memory, so they outlast a launch.
-enum { LK_READ, LK_WRITE, LK_BARRIER, LK_SET, LK_UNSET, LK_PRIVATE_OUTSIDE, LK_ROUND, LK_RETURN };
-enum { LK_OUTSIDE = 8 };
+//
+// A dry run has no memory and no barriers. It tests each address, and logs only the faults.
+enum { LK_READ, LK_WRITE, LK_BARRIER, LK_SET, LK_UNSET, LK_ROUND, LK_RETURN,
+       LK_PRIVATE_OUTSIDE, LK_MISALIGNED, LK_ASSERT };  // these three are faults
+enum { LK_OUTSIDE = 16 };
+enum { LK_MEASURING = -1, LK_DRY = -2 };  // in place of the live phase
 #define LK_SHIFT (sizeof(size_t) == 8 ? 40 : 24)
 #define LK_FLAG ((size_t)1 << (8 * sizeof(size_t) - 2))
 #define LK_POISON 0x7fc5a5a5
@@ -15,7 +19,7 @@ enum { LK_OUTSIDE = 8 };
 #define LK_OUTLINED __attribute__((noinline))
 
 typedef struct { long offset; int item, site, kind, array, size, value, next, phase, epoch, unused; } lk_record;
-typedef struct { int start, size, per_group, columns; } lk_array;
+typedef struct { long start, size, per_group, columns; } lk_array;
 typedef struct { int records, bytes, waiting, endless, full; } lk_status;
 
 typedef struct {
@@ -25,7 +29,7 @@ typedef struct {
     global int *first_read;
     volatile global lk_status *status;
     int array_count, most_records, most_bytes, most_sets;
-    int item, group, live, phase, local_epoch, global_epoch, last_read, stopped, outside, steps;
+    int slot, item, group, live, phase, local_epoch, global_epoch, last_read, stopped, outside, steps;
     size_t local_id[4], group_id[4], local_size[4], groups[4], rank;
 } lk_state;
 
@@ -41,6 +45,7 @@ typedef struct {
 LK_OUTLINED int lk_note(lk_state *lk_, int site, int kind, int array, long offset, uchar *value, int size)
 {
     if (lk_->stopped || lk_->phase != lk_->live) return -1;
+    if (lk_->live == LK_DRY && kind < LK_PRIVATE_OUTSIDE) return -1;
     int at = atomic_inc(&lk_->status->records), start = atomic_add(&lk_->status->bytes, (size + 7) & ~7);
     if (at >= lk_->most_records || start + size > lk_->most_bytes) {
         lk_->status->full = site + 1;
@@ -58,7 +63,7 @@ LK_OUTLINED void lk_access(lk_state *lk_, int site, int kind, size_t tag, uchar 
 {
     if (kind == LK_READ) for (int i = 0; i < size; i++) value[i] = 0;
     if (lk_->stopped || (kind == LK_WRITE && lk_->phase != lk_->live)) return;
-    global int *link = lk_->last_read < 0 ? lk_->first_read + lk_->item : &lk_->log[lk_->last_read].next;
+    global int *link = lk_->last_read < 0 ? lk_->first_read + lk_->slot : &lk_->log[lk_->last_read].next;
     if (lk_->phase != lk_->live) {
         if (*link < 0) return;
         lk_->last_read = *link;
@@ -69,7 +74,9 @@ LK_OUTLINED void lk_access(lk_state *lk_, int site, int kind, size_t tag, uchar 
     size_t plain = tag & ~LK_FLAG, number = (plain + ((size_t)1 << (LK_SHIFT - 1))) >> LK_SHIFT;
     long offset = (ptrdiff_t)(plain - (number << LK_SHIFT));
     int array = number >= 1 && number <= lk_->array_count ? (int)number - 1 : -1;
-    int inside = tag == plain && array >= 0 && offset >= 0 && offset + size <= lk_->arrays[array].size;
+    int inside = array >= 0 && offset >= 0 && offset + size <= lk_->arrays[array].size;
+    if (inside && lk_->live == LK_DRY) return;
+    inside = inside && tag == plain;
     if (inside) {
         lk_array where = lk_->arrays[array];
         global uchar *cell = lk_->memory + where.start + lk_->group * where.per_group + offset;
@@ -94,6 +101,17 @@ size_t lk_tag(lk_state *lk_, size_t pointer)
     return tag;
 }
 
+// A vector that is read through a pointer must begin at a multiple of its size.
+void lk_aligned(lk_state *lk_, int site, size_t tag, int size)
+{
+    if (tag % size) lk_note(lk_, site, LK_MISALIGNED, -1, size, 0, 0);
+}
+
+void lk_assert(lk_state *lk_, int site, int holds)
+{
+    if (!holds) lk_note(lk_, site, LK_ASSERT, -1, 0, 0, 0);
+}
+
 long lk_private_index(lk_state *lk_, int site, long index, long length)
 {
     if (index >= 0 && index < length) return index;
@@ -103,7 +121,7 @@ long lk_private_index(lk_state *lk_, int site, long index, long length)
 
 size_t lk_declare(lk_state *lk_, int array, int size, int columns)
 {
-    if (lk_->live < 0) {  // a first launch that only measures
+    if (lk_->live == LK_MEASURING) {
         lk_->arrays[array].size = size;
         lk_->arrays[array].columns = columns;
     }
@@ -112,7 +130,7 @@ size_t lk_declare(lk_state *lk_, int array, int size, int columns)
 
 LK_OUTLINED void lk_barrier(lk_state *lk_, int site, int fences)
 {
-    if (lk_->stopped) return;
+    if (lk_->stopped || lk_->live == LK_DRY) return;
     if (lk_->phase == lk_->live) {
         lk_note(lk_, site, LK_BARRIER, -1, 0, 0, 0);
         lk_->status->waiting = lk_->stopped = 1;
@@ -166,10 +184,15 @@ int lk_start(lk_state *lk_, LK_PARAMETERS, int item)
     lk_->first_read = lk_first_read, lk_->status = lk_status_;
     lk_->array_count = lk_sizes[1], lk_->most_records = lk_sizes[2], lk_->most_bytes = lk_sizes[3];
     lk_->most_sets = lk_sizes[4], lk_->rank = lk_sizes[5];
-    lk_->item = item, lk_->live = lk_live, lk_->stopped = lk_live < 0, lk_->last_read = -1;
-    lk_->phase = lk_->local_epoch = lk_->global_epoch = lk_->outside = lk_->steps = 0;
+    lk_->slot = item, lk_->live = lk_live, lk_->stopped = lk_live == LK_MEASURING, lk_->last_read = -1;
+    lk_->phase = lk_live == LK_DRY ? LK_DRY : 0;
+    lk_->local_epoch = lk_->global_epoch = lk_->outside = lk_->steps = 0;
     int group_size = lk_sizes[6] * lk_sizes[7] * lk_sizes[8];
-    int within = item % group_size, group = lk_->group = item / group_size;
+    // If fewer groups run than the grid has, they are spread evenly from its first to its last.
+    long last = (long)lk_sizes[10] * lk_sizes[11] * lk_sizes[12] - 1;
+    int within = item % group_size;
+    int group = lk_->group = item / group_size * last / max(lk_sizes[0] / group_size - 1, 1);
+    lk_->item = group * group_size + within;
     for (int d = 0; d < 4; d++) {
         lk_->local_size[d] = lk_sizes[6 + d], lk_->groups[d] = lk_sizes[10 + d];
         lk_->local_id[d] = within % lk_sizes[6 + d], within /= lk_sizes[6 + d];

@@ -1,11 +1,9 @@
 """`trace`: run a kernel's plan on a machine that records."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,18 +12,17 @@ from labkit.core import isolation
 from labkit.core.errors import CompileError, Unsupported, Untraceable
 from labkit.core.kernel import Kernel, Size, check_order, whole_number
 from labkit.core.limits import Limits
-from labkit.core.machine import Order
+from labkit.core.machine import Order, Shape
 from labkit.core.semiring import OR_AND, Semiring, find_semiring
+from labkit.core.spec import Spec, find_spec, for_any_spec
 from labkit.ladder import KernelLike
 from labkit.opencl.device import Device
 from labkit.opencl.discovery import DeviceName, portable
 from labkit.ops import catalogue, operands
 from labkit.ops.plan import Plan, layout_of, plan_for
+from labkit.tracing.opencl import TracingDevice
 from labkit.tracing.python import TracingHost
 from labkit.tracing.record import LIMIT, Detail, Fault, TooLong, Trace
-
-if TYPE_CHECKING:
-    from labkit.tracing.opencl import TracingDevice
 
 _LIMITS = Limits(timeout=30, memory=4e9)
 #: A trace of this many accesses is quick.
@@ -43,6 +40,7 @@ def trace(
     semiring: str | Semiring = "plus_times",
     threads: int | None = None,
     device: DeviceName = None,
+    spec: str | Spec | None = None,
     **params: object,
 ) -> Trace:
     """Record each read and write of an M×K by K×N product of small random whole numbers.
@@ -50,17 +48,25 @@ def trace(
     `kernel` is what `matmul` takes, except "auto" and "cl.tensor". Settings that are left out take
     small values that are the same on every machine. `dtype` is float32 unless the semiring needs
     another. `kernel` may also be a reshape or an element-wise multiply, on M×N arrays, or
-    `fixed_gemm`. `params` are then that function's own, `backend` among them.
+    `fixed_gemm`. `params` are then that function's own, `backend` among them. With a `spec`, as
+    in `check`, a kernel of your own gets that spec's arrays.
     """
     m, n, k = (whole_number(*size, 1) for size in (("m", m), ("n", n), ("k", k)))
     if threads is not None:
         whole_number("threads", threads, 1, 64)
     found_kernel = catalogue.find(kernel, params, device)
     device = portable(device) if found_kernel.backend == "opencl" else None
-    at_size = partial(
-        _trace, found_kernel, check_order(order), dtype, semiring, threads, device, params
-    )
-    job = (at_size, (m, n, k))
+    found_kernel.check_size((m, n, k))
+    if spec is None:
+        operands_for = partial(_operands, found_kernel, check_order(order), dtype, semiring)
+    elif found_kernel.by_learner:
+        operands_for = partial(
+            _operands_of_spec, found_kernel, find_spec(spec), isinstance(spec, str)
+        )
+    else:
+        raise Unsupported(f"spec= is for a kernel of your own. {found_kernel.name} has its own")
+    at_size = partial(_trace, operands_for, semiring, threads, device, params)
+    job = (at_size, found_kernel, (m, n, k))
     if found_kernel.by_learner:
         found = isolation.call(_if_it_fits, *job, limits=_LIMITS)
     else:
@@ -89,9 +95,7 @@ def record(
     """Fill `found` by running `plan`. What the kernel gets wrong goes into its faults."""
     machine: TracingHost | TracingDevice
     if isinstance(plan.machine, Device):
-        from labkit.tracing.opencl import TracingDevice  # its C parser is slow to import
-
-        machine = TracingDevice(found, plan.machine, limit, detail)
+        machine = TracingDevice(found, plan.machine, limit, detail, plan.recording)
     else:
         machine = TracingHost(found, limit, detail)
     try:
@@ -110,17 +114,20 @@ def record(
     return found
 
 
-def _if_it_fits(at_size: Callable[[Size, Detail], Trace], size: Size) -> Trace:
+def _if_it_fits(at_size: Callable[[Size, Detail], Trace], kernel: Kernel, size: Size) -> Trace:
     """The trace, unless smaller sizes already show that it would be far too long."""
     counts: list[int] = []
-    volumes, side = [], 16
+    volumes: list[int] = []
+    side = 16
     while math.prod(size) > _FEW and side < max(size) and sum(counts[-1:]) < _FEW:
         m, n, k = (min(side, length) for length in size)
-        if (sample := at_size((m, n, k), Detail.NONE)).faults:
+        smaller, side = kernel.fit((m, n, k)), 2 * side
+        if math.prod(smaller) in (*volumes, math.prod(size)):
+            continue
+        if (sample := at_size(smaller, Detail.NONE)).faults:
             break
-        volumes.append(m * n * k)
+        volumes.append(math.prod(smaller))
         counts.append(max(1, len(sample)))
-        side *= 2
     if len(counts) > 1:
         growth = min(1, math.log(counts[-1] / counts[-2], volumes[-1] / volumes[-2]))
         expected = counts[-1] * (math.prod(size) / volumes[-1]) ** growth
@@ -131,31 +138,53 @@ def _if_it_fits(at_size: Callable[[Size, Detail], Trace], size: Size) -> Trace:
     return at_size(size, Detail.VARIABLES)
 
 
-def _trace(
-    kernel: Kernel, order: Order, dtype: DTypeLike | None, semiring: str | Semiring,
-    threads: int | None, device: DeviceName, params: dict[str, object], size: Size, detail: Detail,
-) -> Trace:  # fmt: skip
-    if kernel.untraceable:
-        raise Unsupported(f"{kernel.name} cannot be traced: {kernel.untraceable}")
+#: The kernel as it is to be planned, its inputs, and an array like its result.
+_Operands = tuple[Kernel, list[np.ndarray], np.ndarray]
+
+
+def _operands(
+    kernel: Kernel, order: Order, dtype: DTypeLike | None, semiring: str | Semiring, size: Size
+) -> _Operands:
     operation, ring = kernel.operation, find_semiring(semiring)
     if operation.is_product:
-        dtype, digits = np.dtype(dtype or ring.dtypes[0]), (0, 2) if ring is OR_AND else (1, 10)
-        result_type = operands.types_for(dtype, ring)[2]
+        dtype = np.dtype(dtype or kernel.usual_type(ring.dtypes[0]))
+        digits, result_type = (
+            (0, 2) if ring is OR_AND else (1, 10),
+            operands.types_for(dtype, ring)[2],
+        )
     else:
         result_type = dtype = np.dtype(dtype or operation.dtype)
         order, digits = "C", (1, 24)
     *shapes, result_shape = operation.shapes(*size, dtype)
-    # Whole numbers are easy to follow, and their sums are exact in any order.
-    inputs = [
-        np.random.default_rng(seed).integers(*digits, shape).astype(dtype, order)
-        for seed, shape in enumerate(shapes)
-    ]
-    layouts, out = (
-        tuple(map(layout_of, inputs)),
-        layout_of(np.empty(result_shape, result_type, order)),
+    inputs = [x.astype(dtype, order) for x in _whole_numbers(shapes, *digits)]
+    return kernel, inputs, np.empty(result_shape, result_type, order)
+
+
+def _operands_of_spec(kernel: Kernel, spec: Spec, any_type: bool, size: Size) -> _Operands:
+    spec = replace(spec, dtype=kernel.usual_type(spec.dtype)) if any_type else spec
+    inputs = spec.inputs(size)
+    if type(spec).inputs is Spec.inputs and spec.semiring != "or_and":  # so any numbers will do
+        inputs = [x.astype(spec.dtype) for x in _whole_numbers(spec.shapes(*size), 1, 10)]
+    return for_any_spec(kernel, len(inputs)), inputs, np.asarray(spec.expected(inputs), order="C")
+
+
+def _whole_numbers(shapes: Sequence[Shape], low: int, high: int) -> list[np.ndarray]:
+    """They are easy to follow, and their sums are exact in any order."""
+    return [np.random.default_rng(seed).integers(low, high, x) for seed, x in enumerate(shapes)]
+
+
+def _trace(
+    operands_for: Callable[[Size], _Operands], semiring: str | Semiring, threads: int | None,
+    device: DeviceName, params: dict[str, object], size: Size, detail: Detail,
+) -> Trace:  # fmt: skip
+    kernel, inputs, out = operands_for(size)
+    if kernel.untraceable:
+        raise Unsupported(f"{kernel.name} cannot be traced: {kernel.untraceable}")
+    layouts = tuple(map(layout_of, inputs))
+    plan = plan_for(
+        kernel, layouts, layout_of(out), semiring, threads, device, params, for_trace=True
     )
-    plan = plan_for(kernel, layouts, out, ring, threads, device, params, for_trace=True)
-    found = Trace(kernel.name, operation.flops(*size))
+    found = Trace(kernel.name, kernel.operation.flops(*size))
     if plan.swapped:
         found.remark = (
             "This source assumes the other order, so it runs as Cᵀ = BᵀAᵀ: what it calls A is "

@@ -103,13 +103,14 @@ def _python_parts(text: str) -> Iterator[Part]:
 def _c_parts(text: str) -> Iterator[Part]:
     """Each with the comment above it. Without its keywords, OpenCL C parses as C."""
     lines = text.split("\n")
-    root = opencl.parse(_KEYWORDS.sub(lambda word: b" " * len(word[0]), text.encode()))
+    plain = _KEYWORDS.sub(lambda word: b" " * len(word[0]), text.encode())
+    root = opencl.parse(plain, cuda="__global__" in text)
     for node in opencl.walk(root):
         inside = [x for x in opencl.walk(node) if x.type == "function_declarator"]
         is_function = node.type == "function_definition" and inside
         if is_function or (node.parent == root and node.type.startswith("preproc") and not inside):
             first, (last, column) = node.start_point[0], node.end_point
-            while first and lines[first - 1].startswith(("//", "kernel", "__kernel")):
+            while first and lines[first - 1].startswith(("//", "kernel", "__kernel", "template")):
                 first -= 1
             code = "\n".join(lines[first : last + (column > 0)])
             yield (

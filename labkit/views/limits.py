@@ -1,5 +1,6 @@
 """How near a kernel comes to the machine's limits: the roofline, and the tuning landscape."""
 
+import itertools
 import textwrap
 
 import ipywidgets as widgets
@@ -9,7 +10,7 @@ from matplotlib.lines import Line2D
 from labkit.bench.results import Results, figure
 from labkit.bench.roofline import Roofline
 from labkit.bench.tuning import NOT_REACHED, Landscape, tune
-from labkit.ladder import LADDER
+from labkit.ladder import LADDER, KernelLike
 from labkit.views.panel import Panel, explore
 from labkit.views.plot import Plot, as_text, plain_ticks, subplots
 from labkit.views.speed import line_style
@@ -46,7 +47,9 @@ def roofline(*roofs: Roofline | Results) -> Plot:
         plain_ticks(ax.xaxis)
         plain_ticks(ax.yaxis)
     axes[0, 0].set_ylabel("GFLOP/s", size=9)
-    plot.legend(marks.values(), marks, loc="outside right upper", frameon=False, fontsize=8.5)
+    plot.legend(
+        marks.values(), map(as_text, marks), loc="outside right upper", frameon=False, fontsize=8.5
+    )
     if beyond := ", ".join(x.name for x in LADDER if x.tensor_cores and x.name in marks):
         plot.supxlabel(
             f"{beyond} runs on tensor cores, which the float32 roof does not bound.", size=8
@@ -57,9 +60,10 @@ def roofline(*roofs: Roofline | Results) -> Plot:
 def landscape(found: Landscape) -> Plot:
     """A search by `lk.tune` as a heat map."""
     *down, across = found.axes
+    rows = [", ".join(map(str, x)) for x in itertools.product(*(found.axes[name] for name in down))]
     cells = np.array(list(found.cells.values()), object).reshape(-1, len(found.axes[across]))
     rates = np.array([[np.nan if isinstance(x, str) else x for x in row] for row in cells])
-    plot, ax = subplots(height=1.6 + 0.36 * len(cells))
+    plot, ax = subplots(height=1.6 + 0.36 * min(len(cells), 40))
     best = np.nanmax(rates, initial=0) or 1
     plot.colorbar(
         ax.imshow(rates, cmap="viridis", aspect="auto", vmin=0, vmax=best), label="GFLOP/s"
@@ -78,8 +82,8 @@ def landscape(found: Landscape) -> Plot:
             weight="bold" if cell == best else None,
         )
     ax.set_xticks(range(cells.shape[1]), found.axes[across])
-    ax.set_yticks(range(len(cells)), found.axes[down[0]] if down else [""])
-    ax.set(xlabel=across, ylabel="".join(down))
+    ax.set_yticks(range(len(cells)), rows)
+    ax.set(xlabel=across, ylabel=", ".join(down))
     ax.set_title(
         as_text(f"{found.kernel}, {found.case.label}, on {found.machine}"), size=9, loc="left"
     )
@@ -89,12 +93,14 @@ def landscape(found: Landscape) -> Plot:
 
 
 def tuner(
-    kernel: str = "cpu.packed", size: int = 512, *, budget: float = 6.0, **options: object
+    kernel: KernelLike = "cpu.packed", size: int = 512, *, budget: float = 6.0, **options: object
 ) -> Panel:
     """Search a rung's settings at a size that a slider picks. A button stores the winner."""
 
     def draw(size: int, seconds: float) -> list[Plot | widgets.Button]:
         found = tune(kernel, size, budget=seconds, **options)  # type: ignore[arg-type]
+        if found.by_learner:  # their settings are in their own source
+            return [landscape(found)]
         button = widgets.Button(
             description="Keep the winner for this machine",
             disabled=not found.best,

@@ -1,6 +1,7 @@
 """One trace, packed up for the browser to play."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from matplotlib.gridspec import SubplotSpec
@@ -99,6 +100,14 @@ class Player(Canvas):
             )
 
 
+def beginning(trace: Trace) -> Trace:
+    """As much of it as the stepper shows."""
+    if len(trace) <= WATCHED:
+        return trace
+    remark = f"These are the first {WATCHED:,} of {len(trace):,} accesses."
+    return replace(trace, events=trace.events[:WATCHED], remark=remark)
+
+
 def can_play(trace: Trace) -> bool:
     return len(trace) <= WATCHED and sum(memory.size for memory in trace.arrays) <= _MOST_CELLS
 
@@ -158,6 +167,7 @@ def _scene(trace: Trace, step: int, cache: tuple[int, int, int]) -> dict[str, ob
         "workers": int(events["worker"].max(initial=0)) + 1,
         "start": int(np.argmax(order == min(step, len(order) - 1))) if len(order) else 0,
         "opencl": opencl, "cache": cache, "lines": first_line, "remark": trace.remark,
+        "words": trace.words._asdict(),
     }  # fmt: skip
 
 

@@ -1,15 +1,14 @@
 """A check's verdict in a notebook: the sentences, the wrong cells, and the stepper."""
 
 import textwrap
-from dataclasses import replace
 
 import numpy as np
 from IPython.display import display
 
 from labkit.checking.report import Report
-from labkit.checking.spec import wrong_cells
+from labkit.core.spec import wrong_cells
 from labkit.tracing.record import WATCHED, Place
-from labkit.views.player import Player, can_play
+from labkit.views.player import Player, beginning, can_play
 from labkit.views.plot import Plot, grid, subplots
 
 
@@ -24,16 +23,14 @@ def show_report(report: Report) -> None:
             display(_wrong_cells(name, got, expected, wrong))
     if not trace:
         return
-    start = replace(trace, events=trace.events[:WATCHED])
+    start = beginning(trace)
     if report.step < WATCHED and can_play(start):
         place = Place(report.source, report.line) if report.line else None
-        if len(start) < len(trace):
-            start.remark = f"These are the first {WATCHED:,} of {len(trace):,} accesses."
         display(Player(start, report.step, blamed=place, marked=report.cells))
     else:
         print(
             f"There is no stepper, because this trace is too large for it: the fault is at access "
-            f"{report.step + 1:,}.\nSmaller tiles or work-groups should show the same fault sooner."
+            f"{report.step + 1:,}.\nSmaller tiles should show the same fault sooner."
         )
 
 

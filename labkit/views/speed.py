@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 
 import ipywidgets as widgets
 import traitlets
@@ -10,7 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator
 
 from labkit.bench.contenders import PEERS
-from labkit.bench.harness import Choice, benchmark
+from labkit.bench.harness import Choice, benchmark, entries_for, run
 from labkit.bench.results import Results, figure, recording
 from labkit.ladder import LADDER, RUNGS, KernelLike, find_kernel
 from labkit.opencl.discovery import devices, name_of
@@ -46,35 +47,42 @@ def chart(*results: Results) -> Plot:
 
 
 def climb(
-    upto: str = LADDER[-1].name, *, also: Sequence[Choice] = (), n: int = 512, budget: float = 4.0
+    upto: KernelLike = LADDER[-1].name,
+    *,
+    also: Sequence[Choice] = (),
+    n: int = 512,
+    budget: float = 4.0,
 ) -> Plot:
     """The running chart: every rung as far as `upto` and any others `also`, timed now.
 
-    Once OpenCL rungs are among them, a GPU's recording stands beside.
+    Once OpenCL rungs are among them, a GPU's recording stands beside. If `upto` is a kernel of
+    your own, it joins all the rungs of its kind.
     """
-    last = LADDER.index(find_kernel(upto))
+    if (top := find_kernel(upto)).by_learner:
+        top, also = (
+            [x for x in LADDER if x.backend == top.backend and not x.tensor_cores][-1],
+            [top, *also],
+        )
+    last = LADDER.index(top)
     names = [rung.name for rung in LADDER[: last + 1] if rung.name in _FOR_ANY_SHAPE]
     # What is too slow for the budget at n is shown at the largest size that it managed.
+    entries = entries_for([*names, *also])
     results = [benchmark([*names, *also], n, budget=0.7 * budget)]
     for size in (n // 4, 32):
-        slow = [
-            t.kernel
-            for t in results[0].timings
-            if t.case == results[0].cases[-1] and "too slow" in t.note
-        ]
-        slow = [
-            x
-            for x in slow
-            if x in names and not any(t.seconds for t in results[0].select(x).timings)
-        ]
+        slow = [x for x in entries if x.label != "numpy" and _was_too_slow(results[0], x.label)]
         if slow and 0 < size < n:
-            results[0].timings[:0] = (
-                benchmark(slow, size, budget=0.15 * budget).select(*slow).timings
+            smaller = run(
+                slow, [replace(results[0].cases[-1], m=size, n=size, k=size)], None, 0.15 * budget
             )
+            results[0].timings[:0] = smaller.timings
     if LADDER[last].backend == "opencl":
         peers = ("clblast", "cublas", "cublas.tf32") if LADDER[last].tensor_cores else ("cublas",)
         results.append(recording("h100").select(*names, *peers, group="ladder"))
     return bars(*results, order=names)
+
+
+def _was_too_slow(results: Results, label: str) -> bool:
+    return all("too slow" in timing.note for timing in results.select(label).timings)
 
 
 def ladder(

@@ -1,19 +1,22 @@
 """The stepper with its controls, and two kernels side by side."""
 
 import html
+import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 import ipywidgets as widgets
 
 from labkit.bench.harness import Choice
-from labkit.core.kernel import PRODUCT, Kernel
+from labkit.core.kernel import PRODUCT, Kernel, Size, round_up
+from labkit.core.spec import Spec, find_spec
 from labkit.ladder import LADDER, KernelLike, find_kernel
 from labkit.opencl.discovery import devices
 from labkit.ops import catalogue
 from labkit.tracing.record import Trace
 from labkit.tracing.tracer import trace
 from labkit.views.panel import Panel, explore
-from labkit.views.player import CACHE, Player
+from labkit.views.player import CACHE, Player, beginning
 from labkit.views.plot import Plot
 from labkit.views.source import diff, with_settings
 
@@ -38,16 +41,18 @@ def stepper(
     """Step through a kernel's real source, or through a trace that you already have.
 
     `kernels` fills the menu, by default with every rung. `cache` is (size, line, ways) in bytes.
-    `options` go to `lk.trace`.
+    `options` go to `lk.trace`: for a kernel that is no product, give its `spec`.
     """
     if isinstance(kernel, Trace):
         return Player(kernel, step, cache)
     first = catalogue.find(kernel, dict(options))
-    if not first.operation.is_product:
-        sizes = _sizes(m, n, k if first.operation.flops is PRODUCT.flops else None)
+    if not first.operation.is_product or "spec" in options:
+        has_k = first.operation.flops is PRODUCT.flops and _depends_on_k(options.get("spec"))
         return explore(
-            lambda **size: Player(labelled_trace(kernel, {}, **size, **options), step, cache),
-            **sizes,
+            lambda **size: _player(
+                labelled_trace(kernel, {}, **_fitted(first, size), **options), step, cache
+            ),
+            **_sizes([first], m, n, k if has_k else None),
         )
 
     if kernels is None:
@@ -70,14 +75,14 @@ def stepper(
         given = {
             x: v for x, v in (options | chosen).items() if x in kernel.choices or x not in settings
         }
-        return Player(labelled_trace(kernel, {}, **given), step, cache)
+        return _player(labelled_trace(kernel, {}, **_fitted(kernel, given)), step, cache)
 
     def hide_unused(_: object = None) -> None:
         for name in settings & set(controls):
             used = name in panel.controls["kernel"].value.choices
             panel.controls[name].layout.display = None if used else "none"
 
-    panel = explore(draw, **_sizes(m, n, k), **controls)
+    panel = explore(draw, **_sizes([first], m, n, k), **controls)
     panel.controls["kernel"].observe(hide_unused, "value")
     hide_unused()
     return panel
@@ -113,14 +118,15 @@ def compare(
     """Two kernels on one problem, with their counts and the diff. Each may be a pair of a
     kernel and its settings."""
     pair = [with_settings(first), with_settings(second)]
+    both = [find_kernel(kernel) for kernel, _ in pair]
     changes = widgets.Accordion([widgets.HTML(diff(first, second)._repr_html_())])
     changes.set_title(0, "The difference between their sources")
 
     def draw(**chosen: object) -> list[str | _Pair]:
-        traces = [labelled_trace(*each, **chosen, **options) for each in pair]
-        return [_counts(traces, cache), _Pair([Player(t, 0, cache) for t in traces])]
+        traces = [labelled_trace(*each, **_fitted(both[0], chosen), **options) for each in pair]
+        return [_counts(traces, cache), _Pair([_player(t, 0, cache) for t in traces])]
 
-    panel = explore(draw, **_sizes(m, n, k), order=(ORDERS, order))
+    panel = explore(draw, **_sizes(both, m, n, k), order=(ORDERS, order))
     panel.children += (changes,)
     return panel
 
@@ -134,10 +140,35 @@ def labelled_trace(
     return found
 
 
-def _sizes(m: int, n: int, k: int | None) -> dict[str, tuple[range, int]]:
+def _sizes(
+    kernels: Sequence[Kernel], m: int, n: int, k: int | None
+) -> dict[str, tuple[Sequence[int], int]]:
+    """Sliders over the sizes that all these kernels take. For square sizes, there is only N."""
+    steps = [math.lcm(*each) for each in zip(*(x.multiple for x in kernels), strict=True)]
+    sizes = dict(zip("mnk", (m, n, k), strict=True))
+    if any(x.square for x in kernels):
+        steps, sizes = [math.lcm(*steps)], {"n": max(m, n, k or 1)}
     return {
-        name: (SIZES, size) for name, size in zip("mnk", (m, n, k), strict=True) if size is not None
+        name: (range(step, max(SIZES[-1], 3 * step) + 1, step), round_up(size, step))
+        for (name, size), step in zip(sizes.items(), steps, strict=True)
+        if size is not None
     }
+
+
+def _fitted(kernel: Kernel, chosen: Mapping[str, object]) -> dict[str, object]:
+    """With all three sizes, where the sliders give fewer or the menu has a kernel with limits."""
+    n = cast(int, chosen["n"])
+    size = cast(Size, (chosen.get("m", n), n, chosen.get("k", 1 if "m" in chosen else n)))
+    return {**chosen, **dict(zip("mnk", kernel.fit(size), strict=True))}
+
+
+def _depends_on_k(spec: object) -> bool:
+    shapes = find_spec(cast(Spec, spec or "plus_times")).shapes
+    return list(shapes(2, 3, 4)) != list(shapes(2, 3, 5))
+
+
+def _player(trace: Trace, step: int, cache: tuple[int, int, int]) -> Player:
+    return Player(beginning(trace), step, cache)
 
 
 def _counts(traces: list[Trace], cache: tuple[int, int, int]) -> str:

@@ -31,7 +31,7 @@ def closes_its_output(a, b, c):
 @pytest.mark.parametrize(
     "kernel, problem, says",
     [
-        (lambda a, b: a @ b, "exception", "f(a, b, c)"),
+        (lambda a, b, c, d: a @ b, "exception", "f(a, b, c)"),
         (lambda a, b, c: next(GENERATOR), "exception", "cannot be copied"),
         (lambda a, b, c: sys.exit(3), "exception", "SystemExit"),
         (lambda a, b, c: os._exit(3), "exception", "exit status 3"),

@@ -63,11 +63,12 @@ def test_agrees_with_oclgrind(tmp_path):
     del cases["deep_tile_race"], cases["reads unset cells and drops them"]  # not at this size
     del cases["private_overrun"]  # the compiler removes that array before Oclgrind can see it
     code = f"""
-import json, numpy as np, labkit as lk, broken, unusual
+import dataclasses, json, numpy as np, labkit as lk, broken, unusual
 kernels = unusual.OPENCL | {{name: case.kernel for name, case in broken.OPENCL.items()}}
 rng, log = np.random.default_rng(0), open({str(tmp_path / "oclgrind.log")!r}, "a+")
 for name in {list(cases)}:
-    lk.matmul(rng.random((7, 5), "f4"), rng.random((5, 9), "f4"), kernel=kernels[name])
+    unguarded = dataclasses.replace(kernels[name], guard=None)
+    lk.matmul(rng.random((7, 5), "f4"), rng.random((5, 9), "f4"), kernel=unguarded)
     print(json.dumps(log.read()))
 """
     said, _ = oclgrind(code, tmp_path)

@@ -6,7 +6,7 @@ import pytest
 from support import ROOT, usable
 
 import labkit as lk
-from labkit.checking.files import opencl_with_settings
+from labkit.checking.files import with_settings
 
 LIBRARY = "def {}(a, b, c):\n    c[:] = a @ b"
 NAIVE = """{
@@ -77,7 +77,7 @@ def test_an_exercise_keeps_to_its_text(lesson, name, problem, dodge, tmp_path):
     if answer.startswith("%%opencl"):
         usable("cl.")
         line, _, source = answer.partition("\n")
-        names[name], answer = opencl_with_settings(source, name, line.split(" ", 2)[2], {}), ""
+        names[name], answer = with_settings("opencl", source, name, line.split(" ", 2)[2], {}), ""
     check = (
         cells[at].replace("\nlk.check(", "\nreport = lk.check(").replace("display(", "report = (")
     )

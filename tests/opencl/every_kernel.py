@@ -56,9 +56,9 @@ split(gpu, "x", y.get(), 5, 37, 37, 1)
 split(gpu, "x", y.get(), 37, 5, 1, 37)
 
 ones, sums = gpu.upload("ones", np.ones(32, "f4")), gpu.upload("sums", np.zeros(24, "f4"))
-roof = {"dtype": "f4", "VECTOR": "float4", "CHAINS": 2}
-gpu.run("roof.reading", (6,), (3,), 8, 1, 6, 7, ones, sums, **roof)
-gpu.run("roof.arithmetic", (8,), (4,), 5, ones, **roof)
+roof = gpu.program("roof", "f4", VECTOR="float4", CHAINS=2)
+gpu.call(roof, "reading", 6, 3, 8, 1, 6, 7, ones, sums)
+gpu.call(roof, "arithmetic", 8, 4, 5, ones)
 assert (gpu.download(sums, np.empty(24, "f4")) == 8).all()
 assert (gpu.download(ones, np.empty(32, "f4")) == 1 + 6 + 7).all()
 print(*launched)

@@ -40,7 +40,7 @@ def test_defaults_shrink_to_fit(rung, pretend):
 @pytest.mark.parametrize(
     ("limits", "message"),
     [
-        ({"max_work_group_size": 32}, "64 items.*max_work_group_size, 32"),
+        ({"max_work_group_size": 32}, "64 work-items.*max_work_group_size, 32"),
         ({"max_work_item_sizes": [64, 4, 1]}, "max_work_item_sizes"),
         ({"local_mem_size": 256}, "512 bytes.*local_mem_size, 256"),
         ({"max_mem_alloc_size": 1000}, "19,600 bytes.*max_mem_alloc_size, 1,000"),

@@ -42,7 +42,7 @@ function drawMemory(surface, replay, [first, last], { memory, cached }) {
     const marked = new Set(replay.marked.filter(([array]) => array === id).map(([, index]) => index));
     const pointed = surface.pointed && surface.pointed[0] === id ? surface.pointed[1] : -1;
     const runs = array.local ? "32 banks to a row" : replay.opencl ? "32-byte sectors" : `${replay.cache[1]}-byte lines`;
-    surface.text(`${array.label}  ${array.shape.join(" × ")}${array.local ? ", local" : ""}`, x, y + 9, { bold: true, room });
+    surface.text(`${array.label}  ${array.shape.join(" × ")}${array.local ? `, ${replay.words.local}` : ""}`, x, y + 9, { bold: true, room });
     surface.text(`in memory: ${runs}`, x, below - 8, { size: 10, room });
     const corner = (n) => [x + (n % perRow) * (run * thin + 4), below + Math.floor(n / perRow) * tall];
 

@@ -81,8 +81,9 @@ class Replay {
   who(at, alone) {
     const e = this.e, { group, groups } = this.launches[e.launch[at]];
     if (!this.opencl) return this.workers > 1 ? `Thread ${e.worker[at]}` : "The kernel";
-    const within = `of group (${place(e.group[at], groups).join(", ")})`;
-    if (alone) return `Work-item (${place(e.worker[at], group).join(", ")}) ${within}`;
+    const within = `of ${this.words.group.replace("work-", "")} (${place(e.group[at], groups).join(", ")})`;
+    const item = this.words.item[0].toUpperCase() + this.words.item.slice(1);
+    if (alone) return `${item} (${place(e.worker[at], group).join(", ")}) ${within}`;
     return `Warp ${e.worker[at] >> 5} ${within}`;
   }
 
@@ -111,7 +112,7 @@ class Replay {
       const cost = misses > 1 ? `${misses} misses, so ${misses} lines are` : "a miss, so its whole line is";
       return `${start} ${what}: ${misses ? `${cost} fetched` : "a hit, as it is in the cache"}.`;
     }
-    if (alone) return `${start} ${what}, in ${array.local ? "local" : "global"} memory.`;
+    if (alone) return `${start} ${what}, in ${array.local ? this.words.local : "global"} memory.`;
     const cost = e.cost[first];
     if (array.local) {
       return `${start} ${what}: ${cost ? `a bank conflict, which costs ${count(cost, "extra pass", "extra passes")}` : "no bank conflict"}.`;

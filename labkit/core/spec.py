@@ -1,12 +1,12 @@
 """What a kernel is supposed to compute, and the inputs that it is tried on."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from labkit.core.kernel import Size
+from labkit.core.kernel import PRODUCT, Kernel, Size
 from labkit.core.machine import Shape
 from labkit.core.reference import semiring_product
 from labkit.core.semiring import SEMIRINGS, Semiring
@@ -16,8 +16,8 @@ from labkit.core.semiring import SEMIRINGS, Semiring
 class Spec:
     """`reference` takes the inputs as NumPy arrays, and returns what C must hold.
 
-    `shapes` gives the inputs' shapes for (m, n, k). With one input, the kernel is f(a, c), or in
-    OpenCL (int M, int N, A, C).
+    `shapes` gives the inputs' shapes for (m, n, k). With one input, the kernel is f(a) or
+    f(a, c), or in OpenCL (int M, int N, A, C).
     """
 
     reference: Callable[..., np.ndarray]
@@ -93,6 +93,16 @@ class Spec:
             except (TypeError, LookupError):  # it works on bits, which have no overflow
                 return True
             return exact.shape != expected.shape or np.allclose(exact, expected, atol=1)
+
+
+def operand_names(inputs: int) -> tuple[str, ...]:
+    return (*"ABDEFGH"[:inputs], "C")
+
+
+def for_any_spec(kernel: Kernel, inputs: int) -> Kernel:
+    """A learner's kernel that computes whatever a spec says, under none of a product's rules."""
+    operation = PRODUCT._replace(names=operand_names(inputs), is_product=False)
+    return replace(kernel, operation=operation)
 
 
 def tolerance(expected: np.ndarray, terms: int = 1) -> float:

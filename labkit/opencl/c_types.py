@@ -5,14 +5,18 @@ from collections import ChainMap
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
 from tree_sitter import Node
 
-from labkit.opencl.source import part, text_of
-from labkit.tracing.preprocess import CONSTANT, GLOBAL, LOCAL
+from labkit.opencl.preprocess import CONSTANT, GLOBAL, LOCAL
+from labkit.opencl.source import C_TYPES, part, text_of
 
 _SPACES = {GLOBAL: "global", LOCAL: "local", CONSTANT: "constant"}
 _FOLDS = {"*": operator.mul, "/": operator.floordiv, "<<": operator.lshift}
 _WRAPPERS = {"pointer_declarator": "*", "array_declarator": "["}
+_SCALARS = {c: np.dtype(name) for name, c in C_TYPES.items()} | {
+    "size_t": np.dtype(np.uint64), "ptrdiff_t": np.dtype(np.int64),
+}  # fmt: skip
 
 
 class Type(NamedTuple):
@@ -32,6 +36,19 @@ class Type(NamedTuple):
         return self._replace(levels="*" + self.levels)
 
 
+def scalar_type(base: str) -> np.dtype | None:
+    """The type of a C type's lanes. A struct has none."""
+    words = base.rstrip("0123456789").split()
+    sized = [word for word in words if word not in ("unsigned", "signed", "int")]
+    return _SCALARS.get("u" * ("unsigned" in words) + (sized[0] if sized else "int"))
+
+
+def lane_type(base: str) -> np.dtype:
+    """The same, where a struct counts as 4-byte words."""
+    dtype = scalar_type(base)
+    return np.dtype(np.uint32) if dtype is None else dtype
+
+
 def unwrap(node: Node) -> Node:
     while node.type == "parenthesized_expression":
         node = node.named_children[0]
@@ -44,6 +61,8 @@ def constant(node: Node) -> int | None:
     if node.type == "number_literal":
         with suppress(ValueError):
             return int(text_of(node).rstrip("uUlL"), 0)
+    elif node.type == "cast_expression":
+        return constant(part(node, "value"))
     elif node.type == "binary_expression" and (operation := _FOLDS.get(node.children[1].type)):
         left, right = constant(part(node, "left")), constant(part(node, "right"))
         if left and right and abs(right) < 1 << 16:
@@ -74,6 +93,12 @@ class Scopes:
                 else declarator.child_by_field_name("declarator")
             )
         return name, Type(named.base, levels + named.levels, spaces[0] if spaces else named.space)
+
+    def add_typedef(self, node: Node) -> None:
+        for declarator in node.children_by_field_name("declarator"):
+            name, kind = self.declared(node, declarator)
+            is_struct = part(node, "type").type in ("struct_specifier", "union_specifier")
+            self.names[f"typedef {name}"] = kind._replace(base=name) if is_struct else kind
 
     def type_of(self, node: Node) -> Type:
         """For an lvalue, `space` is where it lives. What is unknown counts as a private number."""

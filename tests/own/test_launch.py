@@ -1,0 +1,142 @@
+"""Several launches and scratch arrays, and a learner's kernel in every instrument."""
+
+import numpy as np
+import pytest
+from styles import load, operands
+
+import labkit as lk
+from labkit import views
+from labkit.opencl import rungs
+
+pytestmark = pytest.mark.usefixtures("device")
+OPENCL = """
+kernel void turn(int rows, long cols, global const float *x, global float *y, local float *unused) {
+    int j = get_global_id(0), i = get_global_id(1);
+    if (i < rows && j < cols) y[j * rows + i] = x[i * cols + j];
+}
+kernel void dots(uint M, uint N, uint K, float gain,
+                 global float *x, global float *y, global float *z) {
+    int j = get_global_id(0), i = get_global_id(1);
+    if (i < M && j < N) for (int k = 0; k < K; k++)
+        z[i * N + j] += gain * x[i * K + k] * y[j * K + k];
+}"""
+CUDA = """
+__global__ void turn(int rows, long cols, const float *x, float *y) {
+    extern __shared__ float unused[];
+    int j = blockIdx.x * blockDim.x + threadIdx.x, i = blockIdx.y * blockDim.y + threadIdx.y;
+    if (i < rows && j < cols) y[j * rows + i] = x[i * cols + j];
+}
+__global__ void dots(uint M, uint N, uint K, float gain, float *x, float *y, float *z) {
+    int j = blockIdx.x * blockDim.x + threadIdx.x, i = blockIdx.y * blockDim.y + threadIdx.y;
+    if (i < M && j < N) for (int k = 0; k < K; k++)
+        z[i * N + j] += gain * x[i * K + k] * y[j * K + k];
+}"""
+TRANSPOSE = """kernel void t(int M, int N, global const float *A, global float *B) {
+    int j = get_global_id(0), i = get_global_id(1);
+    if (i < M && j < N) B[j * M + i] = A[i * N + j];
+}"""
+
+
+def two_launches(source, spare_rows=0):
+    program = lk.Program(source)
+
+    def launch(gpu, a, b, c, side=4):
+        (m, k), n = a.shape, b.shape[1]
+        bt = gpu.empty("Bt", (n + spare_rows, k), "float32")
+        gpu.call(program, "turn", (n, k), (side, side), k, n, b, bt, lk.Local(64))
+        gpu.clear(c)
+        gpu.call(program, "dots", (n, m), (side, side), m, n, k, 1, a, bt, c)
+
+    return lk.from_launch(launch)
+
+
+@pytest.mark.parametrize("source", [OPENCL, pytest.param(CUDA, marks=pytest.mark.slow)])
+def test_two_launches(source):
+    a, b = operands(kernel := two_launches(source), (9, 14, 5))
+    np.testing.assert_array_equal(lk.matmul(a, b, kernel=kernel, side=2), a @ b)
+    assert "Every access was reached" in lk.check(kernel).require().message
+    trace = lk.trace(kernel, 3, 4, 5)
+    assert [x.name for x in trace.launches] == ["turn", "dots"]
+    assert (trace.writes("Bt"), trace.reads("Bt")) == (20, 60)
+    assert "void dots" in views.source(kernel, "dots").text
+    with pytest.raises(lk.Unsupported, match="of Bt, which is 13 × 5"):
+        lk.matmul(a, b, kernel=two_launches(source, spare_rows=-1))
+
+
+@pytest.mark.slow
+def test_a_built_in_launch_is_one_that_a_learner_could_write():
+    def transposed(gpu, a, b, c, tile=4, pad=1):
+        rungs.transposed(gpu, a, b, c, tile, pad)
+
+    lk.check(lk.from_launch(transposed)).require()
+
+
+@pytest.mark.parametrize(
+    "arguments, says",
+    [
+        (lambda b, bt: (1, 1, b, bt), r"turn\(rows, cols, x, y, unused\) takes 5"),
+        (
+            lambda b, bt: (1.5, 1, b, bt, lk.Local(4)),
+            "`rows` of turn takes a whole number, not 1.5",
+        ),
+        (lambda b, bt: (b, 1, b, bt, lk.Local(4)), "not the array B"),
+        (lambda b, bt: (1, 1, np.ones(3), bt, lk.Local(4)), "one of the launch's arrays"),
+        (lambda b, bt: (1, 1, b, bt, 4), r"lk.Local\(bytes\)"),
+        (lambda b, bt: (1 << 40, 1, b, bt, lk.Local(4)), "int32, which cannot hold"),
+    ],
+)
+def test_arguments_that_do_not_suit(arguments, says):
+    def launch(gpu, a, b, c):
+        gpu.call(lk.Program(OPENCL), "turn", (1, 1), (1, 1), *arguments(b, gpu.empty("Bt", (1, 1))))
+
+    with pytest.raises((TypeError, ValueError), match=says):
+        lk.matmul(np.ones((1, 1), "f4"), np.ones((1, 1), "f4"), kernel=lk.from_launch(launch))
+
+
+def test_a_setting_replaces_a_macro_wherever_it_is_defined():
+    kernel = load("column_major.cl", local=lambda SIDE: (SIDE, SIDE))
+    assert kernel.params == {"SIDE": None}
+    trace = lk.trace(kernel, 8, 8, 8, SIDE=4)
+    assert trace.launches[0].group == (4, 4) and "#define SIDE 4" in trace.sources[0].text
+    np.testing.assert_array_equal(trace.result, trace.operand("A") @ trace.operand("B"))
+
+
+@pytest.mark.slow
+def test_tuning_macros():
+    kernel = load("column_major.cl", local=lambda SIDE: (SIDE, SIDE))
+    found = lk.tune(kernel, 96, axes={"SIDE": (4, 16, 64, 1024)}, budget=300)
+    assert found.cells[4,] > 0 and found.cells[16,] > 0
+    assert all(isinstance(found.cells[x,], str) for x in (64, 1024))
+    assert views.landscape(found).png()
+    with pytest.raises(lk.Unsupported, match="into your kernel"):
+        found.store()
+
+
+@pytest.mark.slow
+def test_the_charts_take_a_learners_kernel():
+    kernel = load("walking.cu")
+    roof = lk.roofline("opencl", 64, also=[kernel], budget=4)
+    assert roof.points[-1].kernel == "walking.cu" and 3 < roof.points[-1].intensity <= 4
+    labels = views.climb(kernel, n=64).axes[0].get_yticklabels()
+    assert {"walking.cu", "cl.tiled"} <= {x.get_text() for x in labels}
+
+
+def test_the_stepper_keeps_to_the_sizes_that_a_kernel_takes():
+    kernel = load("local_arguments.cl")
+    for panel in (views.stepper(kernel), views.compare("cl.tiled", kernel)):
+        assert not panel.error and "m" not in panel.controls
+        assert panel.controls["n"].options == (8, 16, 24)
+
+
+def test_the_stepper_takes_a_spec():
+    def rowsums(a):
+        return a.sum(axis=1)
+
+    for kernel, spec in (
+        (lk.from_opencl(TRANSPOSE, local=(2, 2)), "transpose"),
+        (rowsums, lk.Spec(lambda a: a.sum(axis=1), lambda m, n, k: [(m, n)])),
+    ):
+        panel = views.stepper(kernel, 2, 3, spec=spec)
+        assert not panel.error and set(panel.controls) == {"m", "n"}
+        trace = panel.stage.children[0].recorded
+        assert trace.reads("A") == 6 and trace.result.shape in ((3, 2), (2,))
