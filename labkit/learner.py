@@ -162,11 +162,8 @@ class OneLaunch:
                 return arrays[cast(int, role)]
             if parameter.is_local and role is None:  # CUDA's single array usually holds two tiles
                 return Local(math.prod(local) * arrays[0].itemsize * (1 + self.is_cuda))
-            return (
-                known[role.lower()]
-                if isinstance(role, str) and role in SIZES
-                else _evaluated(role, known)
-            )
+            is_size = isinstance(role, str) and role in SIZES
+            return known[str(role).lower()] if is_size else _evaluated(role, known)
 
         arguments = map(argument, entry.parameters)
         if any(x.name.lower().strip("_") == "beta" for x in entry.parameters):
@@ -184,19 +181,18 @@ def _kernel(
     if not callable(local):
         sizes_of("local", local)
     program, given = _program(source, name, function, defines)
-    dtype = np.dtype("float32")
+    dtypes: tuple[str, ...] = ("float32",)
     with suppress(CompileError):  # it is reported when the kernel is used
         entry = program.entry(function)
-        dtype = _element_type(entry)
+        dtypes = _element_types(entry)
         square = square or binding.is_square(entry, given)
     launch = OneLaunch(program, is_cuda, function, local, grid, check_order(order), given)
-    kernel = from_launch(
-        launch, order=order, multiple=multiple, square=square, dtype=dtype, name=name
-    )
+    kernel = from_launch(launch, order=order, multiple=multiple, square=square, name=name)
     numbers = {name: x for name, x in program.numbers().items() if x >= 0}
     return replace(
         kernel, read_source=lambda: program.source.text, choices=choices_round(numbers),
-        trace_settings={}, repeatable=not any(map(callable, (local, grid, *given.values()))),
+        dtypes=dtypes, trace_settings={},
+        repeatable=not any(map(callable, (local, grid, *given.values()))),
     )  # fmt: skip
 
 
@@ -216,10 +212,12 @@ def _program(
     return without(own), {key: defines[key] for key in own}
 
 
-def _element_type(entry: Entry) -> np.dtype:
-    inputs = [x for x in entry.parameters if x.is_array]
-    first = next((x for x in inputs if x.is_const), inputs[0] if inputs else None)
-    return np.dtype("float32") if first is None or first.dtype is None else first.dtype
+def _element_types(entry: Entry) -> tuple[str, ...]:
+    """Those of its inputs. An unsigned sum has the same bits as a signed one."""
+    arrays = sorted((x for x in entry.parameters if x.is_array), key=lambda x: not x.is_const)
+    if not arrays or (dtype := arrays[0].dtype) is None:
+        return ("float32",)
+    return tuple(dict.fromkeys((dtype.name.removeprefix("u"), dtype.name)))
 
 
 def _evaluated(value: object, known: Mapping[str, int], *first: int) -> Sizes:

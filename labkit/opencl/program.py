@@ -102,11 +102,10 @@ class Program:
     def numbers(self) -> dict[str, int]:
         """The macros that are whole numbers. As in C, the source's own #define comes last."""
         given = {name: x for name, x in self.source.macros if isinstance(x, int)}
-        own = {name: number for name, (number, _) in _own_numbers(self.source.text).items()}
-        defaults = {
-            name for name, (_, node) in _own_numbers(self.source.text).items() if _is_default(node)
-        }
-        return given | own | {name: given[name] for name in defaults if name in given}
+        for name, (number, node) in _own_numbers(self.source.text).items():
+            if name not in given or not _is_default(node):
+                given[name] = number
+        return given
 
     def with_numbers(self, numbers: Mapping[str, int]) -> Self:
         """The same program with other values of those macros, wherever they were defined."""

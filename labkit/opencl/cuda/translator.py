@@ -1,8 +1,4 @@
-"""From one kernel in CUDA C to OpenCL C, with the line that each part came from.
-
-Most of it is renaming. The rest is what OpenCL C lacks: a pointer must say which memory it leads
-to, and there are no templates, references or constant variables. Host code is never looked at.
-"""
+"""The translation itself: a walk over the syntax tree of one kernel, and of all that it uses."""
 
 import itertools
 import re
@@ -10,24 +6,16 @@ from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 
 from tree_sitter import Node
 
 from labkit.core.errors import CompileError
-from labkit.opencl import cuda_names as names
-from labkit.opencl.preprocess import expand
+from labkit.opencl.cuda import names, syntax
 from labkit.opencl.signature import entry_point
-from labkit.opencl.source import Source, line_of, parse, part, text_of, walk
+from labkit.opencl.source import Source, line_of, part, text_of, walk
 
 #: In the text that is being made: where a line of the source begins, and a pointer's memory.
 _LINE, _SPACE = re.compile("\0(\\d+)\0"), re.compile("\1(\\d+)\1")
-_CONTAINERS = (
-    "namespace_definition",
-    "linkage_specification",
-    "declaration_list",
-    "template_declaration",
-)
 
 
 @dataclass
@@ -40,45 +28,13 @@ class Name:
     is_type: bool = False
 
 
-@lru_cache(maxsize=256)
-def is_cuda(source: Source) -> bool:
-    text = expand(source, (), {}).text if "__global__" in source.text else ""
-    return "__global__" in re.findall(r"\w+", text)
-
-
-def translate(source: Source, function: str | None) -> tuple[Source, str]:
-    """The source with its translation, and the kernel's name in that."""
-    templates = {
-        _declared_name(parameter)
-        for node in walk(parse(source.text.encode(), cuda=True))
-        if node.type == "template_parameter_list"
-        for parameter in node.named_children
-    }
-    macros = tuple(pair for pair in source.macros if pair[0] not in templates)
-    text, skipped = expand(source._replace(macros=macros), names.MACROS, names.DROPPED)
-    for line, directive in skipped:
-        if not directive.startswith(("#include", "#pragma")):
-            raise source.error(line, directive)
-    translator = _Translator(source, _parse(text.encode()), skipped)
-    function, pieces = translator.kernel(function)
-
-    parts = _LINE.split(_SPACE.sub(lambda x: translator.pointers[int(x[1])].space, pieces))[1:]
-    pairs = zip(map(int, parts[::2]), parts[1::2], strict=True)
-    lines = (
-        (line, code)
-        for line, run in itertools.groupby(pairs, key=lambda pair: pair[0])
-        for code in "".join(piece for _, piece in run).split("\n")
-    )
-    return Source(source.name, source.text, translation=tuple(lines)), function
-
-
-class _Translator:
+class Translator:
     """`emit` gives a node's new text. A method named after a kind of node handles that kind."""
 
     def __init__(self, source: Source, root: Node, skipped: list[tuple[int, str]]) -> None:
         self.source, self.root = source, root
         self.unrolls = [pair for pair in skipped if pair[1].startswith("#pragma unroll")]
-        self.outer = dict(_definitions(root))
+        self.outer = dict(syntax.definitions(root))
         self.scope: ChainMap[str, Name] = ChainMap()
         self.pointers: list[Name] = []  # whose memory may show only when they are assigned
         self.helpers: dict[tuple, str] = {}  # each one's name, for its template and its pointers
@@ -86,23 +42,22 @@ class _Translator:
         self.shared: dict[str, str] = {}  # OpenCL wants these at the top of the kernel
         self.dynamic: tuple[str, str] | None = None  # the name and parameter for extern __shared__
 
-    def kernel(self, function: str | None) -> tuple[str, str]:
+    def kernel(self, function: str | None) -> tuple[str, Iterator[tuple[int, str]]]:
+        """Its new name, and its lines."""
         kernels = [
             x for x, node in self.outer.items() if "__global__" in map(text_of, node.children)
         ]
         if not kernels or (function and function not in kernels):
-            self.check_syntax(self.root)
+            syntax.check(self.source, self.root)
         node = self.outer[function := entry_point(self.source, kernels, function, "__global__")]
-        self.check_syntax(node)
+        syntax.check(self.source, node)
         self.fill_template(node, [], ChainMap())
-        parameters = [self.parameter(x, "global") for x in _parameters(node)]
+        parameters = [self.parameter(x, "global") for x in syntax.parameters_of(node)]
         body, name = self.emit(part(node, "body")), names.unreserved(function)
         parameters += self.dynamic[1:] if self.dynamic else ()
         header = f"{_mark(node)}kernel void {name}({', '.join(parameters)})"
-        return (
-            name,
-            f"{''.join(self.functions)}{header} {{ {''.join(self.shared.values())} {body} }}",
-        )
+        text = f"{''.join(self.functions)}{header} {{ {''.join(self.shared.values())} {body} }}"
+        return name, _lines(_SPACE.sub(lambda x: self.pointers[int(x[1])].space, text))
 
     def emit(self, node: Node) -> str:
         if node.type in names.REFUSED:
@@ -117,19 +72,6 @@ class _Translator:
     def refusal(self, node: Node, what: str) -> CompileError:
         return self.source.error(line_of(node), f"labkit does not translate {what} from CUDA")
 
-    def check_syntax(self, node: Node) -> None:
-        for x in walk(node):
-            if x.is_missing:
-                raise self.source.error(line_of(x), f"expected `{x.type}`")
-            if x.is_error:
-                first = next((y for y in walk(x) if y.is_missing or (y.is_error and y != x)), x)
-                said = (
-                    f"cannot read `{text_of(first).splitlines()[0][:50].strip()}`"
-                    if first.text
-                    else "a syntax error"
-                )
-                raise self.source.error(line_of(first), said)
-
     @contextmanager
     def inside(self, scope: ChainMap[str, Name]) -> Iterator[None]:
         before, self.scope = self.scope, scope
@@ -143,15 +85,13 @@ class _Translator:
         if word in self.scope:
             return self.scope[word]
         if (definition := self.outer.get(word)) is None:
-            if word.startswith(names.UNTRANSLATED) and word not in names.RENAMED:
+            if names.is_untranslated(word):
                 raise self.refusal(node, word)
             return Name(names.RENAMED.get(word, word), is_type=word in names.TYPES)
-        is_constant = {"const", "constexpr"} & _qualifiers(
-            definition
-        ) and definition.type == "declaration"
+        is_constant = definition.type == "declaration" and syntax.is_const(definition)
         if not (is_constant or definition.type in ("type_definition", "alias_declaration")):
             raise self.refusal(node, f"{word}, a class or a variable outside the kernel,")
-        self.check_syntax(definition)
+        syntax.check(self.source, definition)
         with self.inside(ChainMap()):
             self.emit(definition)
             if not (self.scope[word].is_constant or self.scope[word].is_type):
@@ -171,7 +111,7 @@ class _Translator:
         if node.type != "qualified_identifier":
             return node
         last = self.unqualified(part(node, "name"))
-        if not (text_of(node).startswith("std") or _declared_name(last) in self.outer):
+        if not (text_of(node).startswith("std") or syntax.declared_name(last) in self.outer):
             raise self.refusal(node, text_of(node).partition("<")[0].strip())
         return last
 
@@ -185,28 +125,24 @@ class _Translator:
         owner, field = part(node, "argument"), text_of(part(node, "field"))
         if text_of(owner) in names.INDICES and field in ("x", "y", "z"):
             return f"((uint){names.INDICES[text_of(owner)]}({'xyz'.index(field)}))"
-        owner_text = self.emit(owner)
-        return (
-            f"(*{owner_text}).{field}" if node.children[1].type == "->" else f"{owner_text}.{field}"
-        )
+        return f"({'*' * (node.children[1].type == '->')}{self.emit(owner)}).{field}"
 
     def space_of(self, node: Node | None) -> str:
         """The memory that this leads to or lies in. It is that of its first pointer or array."""
         if node is None or node.type == "identifier":
             return self.scope[text_of(node)].space if node and text_of(node) in self.scope else ""
         operands = node.named_children
-        operands = {
-            "subscript_expression": operands[:1],
-            "conditional_expression": operands[1:],
-        }.get(node.type, operands)
+        if node.type == "subscript_expression":
+            operands = operands[:1]
+        elif node.type == "conditional_expression":
+            operands = operands[1:]
         return next(filter(None, map(self.space_of, operands)), "")
 
     # Expressions
 
     def assignment_expression(self, node: Node) -> str:
-        target = next(x for x in walk(node) if x.type == "identifier")
-        pointer = self.scope.get(text_of(target))
-        if any(x is pointer for x in self.pointers) and pointer and target == part(node, "left"):
+        pointer = self.scope.get(text_of(part(node, "left")))
+        if pointer and any(x is pointer for x in self.pointers):
             pointer.space = pointer.space or self.space_of(part(node, "right"))
         return self.children(node)
 
@@ -231,14 +167,10 @@ class _Translator:
     def call_expression(self, node: Node) -> str:
         if any(x.type == "kernel_call_syntax" for x in node.children):
             raise self.refusal(node, "a launch inside a kernel")
-        callee, values = (
-            self.unqualified(part(node, "function")),
-            part(node, "arguments").named_children,
-        )
-        template = (
-            part(callee, "arguments").named_children if callee.type == "template_function" else []
-        )
-        callee = part(callee, "name") if template else callee
+        callee, template = self.unqualified(part(node, "function")), []
+        if callee.type == "template_function":
+            callee, template = part(callee, "name"), part(callee, "arguments").named_children
+        values = part(node, "arguments").named_children
         word = text_of(callee)
         if word in ("static_cast", "reinterpret_cast", "const_cast") and template and values:
             return self.cast(template[0], values[0])
@@ -262,18 +194,20 @@ class _Translator:
 
     def helper(self, call: Node, node: Node, template: list[Node], values: list[Node]) -> str:
         """A call of a __device__ function, which is copied for each way that it is called."""
-        parameters = _parameters(node)
+        parameters = syntax.parameters_of(node)
         defaults = (x.child_by_field_name("default_value") for x in parameters[len(values) :])
         values = [*values, *filter(None, defaults)]
         if len(values) != len(parameters):
             raise self.source.error(
-                line_of(call), f"{_declared_name(node)} takes {len(parameters)} arguments"
+                line_of(call), f"{syntax.declared_name(node)} takes {len(parameters)} arguments"
             )
         pairs = list(zip(parameters, values, strict=True))
-        spaces = [self.space_of(x) if _is_indirect(parameter) else "" for parameter, x in pairs]
+        spaces = [
+            self.space_of(x) if syntax.is_indirect(parameter) else "" for parameter, x in pairs
+        ]
         given = [_plain(self.emit(x)) for x in template]
         texts = [
-            f"&({self.emit(x)})" if _is_reference(parameter) else self.emit(x)
+            f"&({self.emit(x)})" if syntax.is_reference(parameter) else self.emit(x)
             for parameter, x in pairs
         ]
 
@@ -281,8 +215,8 @@ class _Translator:
         if self.helpers.get(key) == "" or len(self.helpers) > 200:
             raise self.refusal(call, "recursion")
         if key not in self.helpers:
-            self.helpers[key], name = "", f"{_declared_name(node)}_{len(self.helpers)}"
-            self.check_syntax(node)
+            self.helpers[key], name = "", f"{syntax.declared_name(node)}_{len(self.helpers)}"
+            syntax.check(self.source, node)
             if part(node, "declarator").type == "reference_declarator":
                 raise self.refusal(node, "a function that returns a reference")
             with self.inside(ChainMap()):
@@ -299,15 +233,12 @@ class _Translator:
     def fill_template(self, node: Node, given: list[str], caller: ChainMap[str, Name]) -> None:
         """Each parameter is what the call gives, what the caller or a keyword means by its name,
         or else its default."""
-        is_template = node.parent and node.parent.type == "template_declaration"
-        parameters = (
-            part(node.parent, "parameters").named_children if node.parent and is_template else []
-        )
+        parameters = syntax.template_of(node)
         known = {name: str(x) for name, x in self.source.macros}
         known |= {name: x.text for name, x in caller.items() if x.is_constant or x.is_type}
-        known |= dict(zip(map(_declared_name, parameters), given, strict=False))
+        known |= dict(zip(map(syntax.declared_name, parameters), given, strict=False))
         for parameter in parameters:
-            word, is_type = _declared_name(parameter), "type_parameter" in parameter.type
+            word, is_type = syntax.declared_name(parameter), "type_parameter" in parameter.type
             default = parameter.child_by_field_name("default_type" if is_type else "default_value")
             if not (text := known.get(word) or (default and _plain(self.emit(default)))):
                 example = '"float"' if is_type else "16"
@@ -319,9 +250,9 @@ class _Translator:
 
     def parameter(self, node: Node, space: str) -> str:
         base, declarator = self.base(node), node.child_by_field_name("declarator")
-        word = _declared_name(node) if declarator else f"unnamed{node.start_byte}"
-        name, space = names.unreserved(word), space * _is_indirect(node)
-        if _is_reference(node):
+        word = syntax.declared_name(node) if declarator else f"unnamed{node.start_byte}"
+        name, space = names.unreserved(word), space * syntax.is_indirect(node)
+        if syntax.is_reference(node):
             self.scope[word] = Name(f"(*{name})", space)
             return f"{_mark(node)}{space} {base} *{name}"
         self.scope[word] = Name(name, space)
@@ -360,7 +291,7 @@ class _Translator:
     # Declarations
 
     def base(self, owner: Node) -> str:
-        qualifiers = {names.TOKENS.get(x, x) for x in _qualifiers(owner)}
+        qualifiers = {names.TOKENS.get(x, x) for x in syntax.qualifiers(owner)}
         kept = [x for x in ("const", "volatile") if x in qualifiers]
         return " ".join([*kept, self.emit(part(owner, "type"))])
 
@@ -371,7 +302,9 @@ class _Translator:
     def alias_declaration(self, node: Node) -> str:
         if any(x.type.endswith("_declarator") for x in walk(node)):
             raise self.refusal(node, "a name for a pointer's or an array's type")
-        self.scope[_declared_name(node)] = Name(_plain(self.emit(part(node, "type"))), is_type=True)
+        self.scope[syntax.declared_name(node)] = Name(
+            _plain(self.emit(part(node, "type"))), is_type=True
+        )
         return ""
 
     type_definition = alias_declaration
@@ -382,31 +315,18 @@ class _Translator:
     def variable(self, owner: Node, declarator: Node) -> str:
         value = declarator.child_by_field_name("value")
         declarator = part(declarator, "declarator") if value else declarator
-        word, base, qualifiers = _declared_name(declarator), self.base(owner), _qualifiers(owner)
+        word, base = syntax.declared_name(declarator), self.base(owner)
         name, is_plain = names.unreserved(word), declarator.type == "identifier"
-        if "__shared__" in qualifiers:
+        if "__shared__" in syntax.qualifiers(owner):
             return self.shared_variable(owner, declarator, base)
-        if value and value.type == "initializer_list" and is_plain:
-            start = self.vector(self.emit(part(owner, "type")), value.named_children)
-        else:
-            start = (
-                ""
-                if value is None
-                else self.emit(value)
-                if value.named_children or not value.children
-                else "{0}"
-            )
-        if (
-            value
-            and is_plain
-            and {"const", "constexpr"} & qualifiers
-            and ("constexpr" in qualifiers or self.is_constant(value))
-        ):
+        start = self.initial_value(owner, value, is_plain) if value else ""
+        is_fixed = "constexpr" in syntax.qualifiers(owner) or (value and self.is_constant(value))
+        if is_plain and is_fixed and syntax.is_const(owner):
             self.scope[word] = self.constant(owner, start)
             return ""
 
         entry = Name(name, self.space_of(value))
-        if declarator.type == "reference_declarator" and "const" not in qualifiers:
+        if declarator.type == "reference_declarator" and not syntax.is_const(owner):
             entry.text, start, text = f"(*{name})", f"&({start})", f"{entry.space} {base} *{name}"
         elif any(x.type == "pointer_declarator" for x in walk(declarator)):
             text = f"\1{len(self.pointers)}\1 {base} {self.declarator(declarator, name)}"
@@ -417,13 +337,20 @@ class _Translator:
         self.scope[word] = entry
         return f"{text} = {start};" if value else f"{text};"
 
+    def initial_value(self, owner: Node, value: Node, is_plain: bool) -> str:
+        if value.type != "initializer_list":
+            return self.emit(value)
+        if is_plain:
+            return self.vector(self.emit(part(owner, "type")), value.named_children)
+        return self.emit(value) if value.named_children else "{0}"
+
     def shared_variable(self, owner: Node, declarator: Node, base: str) -> str:
         if "" in self.helpers.values():
             raise self.refusal(owner, "__shared__ outside the kernel's own function")
-        word = _declared_name(declarator)
+        word = syntax.declared_name(declarator)
         name = names.unreserved(word) + "_" * len(self.shared) * (word in self.shared)
         self.scope[word] = Name(name, "local")
-        if "extern" not in _qualifiers(owner):
+        if "extern" not in syntax.qualifiers(owner):
             self.shared[name] = (
                 f"{_mark(owner)}local {base} {self.declarator(declarator, name)}{names.ALIGNED};"
             )
@@ -453,56 +380,13 @@ class _Translator:
         return word not in self.scope and self.outer.get(word, node).type == "function_definition"
 
 
-def _parse(text: bytes) -> Node:
-    """The parser takes `float (*p)[8]` for a conversion, unless a qualifier comes first."""
-    for node in reversed([*walk(parse(text, cuda=True))]):
-        start = [x.type for x in itertools.islice((x for x in walk(node) if not x.children), 3)]
-        if node.type == "expression_statement" and start == ["primitive_type", "(", "*"]:
-            text = text[: node.start_byte] + b"register " + text[node.start_byte :]
-    return parse(text, cuda=True)
-
-
-def _definitions(node: Node) -> Iterator[tuple[str, Node]]:
-    """What is defined outside any function, by name."""
-    for child in node.named_children:
-        if child.type in _CONTAINERS:
-            yield from _definitions(child)
-        elif child.type == "declaration":
-            for declarator in child.children_by_field_name("declarator"):
-                if all(x.type != "function_declarator" for x in walk(declarator)):
-                    yield _declared_name(declarator), child
-        elif child.type.endswith(("_definition", "_declaration", "_specifier")):
-            yield _declared_name(child), child
-
-
-def _declared_name(node: Node) -> str:
-    while node.named_children:
-        inner = node.child_by_field_name("declarator") or node.child_by_field_name("name")
-        node = inner or node.named_children[-1]
-    return text_of(node)
-
-
-def _parameters(function: Node) -> list[Node]:
-    listed = next(x for x in walk(part(function, "declarator")) if x.type == "parameter_list")
-    return [x for x in listed.named_children if text_of(x) != "void"]
-
-
-def _qualifiers(owner: Node) -> set[str]:
-    return {
-        text_of(x)
-        for x in owner.children
-        if x.type in ("type_qualifier", "storage_class_specifier")
-    }
-
-
-def _is_reference(parameter: Node) -> bool:
-    is_marked = any(x.type == "reference_declarator" for x in parameter.children)
-    return is_marked and "const" not in _qualifiers(parameter)
-
-
-def _is_indirect(parameter: Node) -> bool:
-    kinds = {x.type for x in parameter.children}
-    return bool(kinds & {"pointer_declarator", "array_declarator"}) or _is_reference(parameter)
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Cut the text wherever it comes from another line."""
+    parts = _LINE.split(text)[1:]
+    pairs = zip(map(int, parts[::2]), parts[1::2], strict=True)
+    for line, run in itertools.groupby(pairs, key=lambda pair: pair[0]):
+        for code in "".join(piece for _, piece in run).split("\n"):
+            yield line, code
 
 
 def _mark(node: Node) -> str:

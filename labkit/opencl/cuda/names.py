@@ -40,8 +40,7 @@ DROPPED = dict.fromkeys(("register", "__host__", "__forceinline__", "__noinline_
 #: CUDA kernels count on this when they read an array in vectors.
 ALIGNED = " __attribute__((aligned(16)))"
 
-#: How the names begin that are refused: warp functions, atomics, and types that OpenCL lacks.
-UNTRANSLATED = ("__", "atomic", "half", "nv_", "float3", "double3", "dim3", "tex1D", "tex2D")
+_LACKING = ("half", "half2", "nv_bfloat16", "float3", "double3", "int3", "dim3", "tex1D", "tex2D")
 REFUSED = {
     "class_specifier": "a class", "struct_specifier": "a struct", "template_type": "a class",
     "lambda_expression": "a lambda", "new_expression": "`new`", "for_range_loop": "this loop",
@@ -51,6 +50,11 @@ _RESERVED = (
     "kernel", "global", "local", "constant", "private", "generic", "half", "uniform", "pipe",
     "read_only", "write_only", "restrict", "barrier",
 )  # fmt: skip
+
+
+def is_untranslated(name: str) -> bool:
+    """Warp functions, atomics, and types that OpenCL lacks."""
+    return name not in RENAMED and (name.startswith(("__", "atomic")) or name in _LACKING)
 
 
 def unreserved(name: str) -> str:
