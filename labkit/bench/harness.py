@@ -259,7 +259,7 @@ def _measure(
 def why_not(entry: Entry, error: Exception) -> str:
     """The note for a contender that could not be prepared."""
     if isinstance(error, Overrun):
-        return "it leaves its arrays at this size. See lk.check"
+        return f"it cannot run at this size: see line {error.line}, and lk.check"
     if isinstance(error, Unsupported):
         return str(error)
     if not (isinstance(error, WrongResult) or isinstance(entry.kernel, Kernel)):

@@ -10,7 +10,11 @@ class DoesNotFit(Unsupported):
 
 
 class Overrun(Unsupported):
-    """At this size, a learner's kernel would touch memory outside its arrays."""
+    """At this size, a learner's kernel would go outside its arrays, or fail an assert."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
 
 
 class Interrupted(Exception):

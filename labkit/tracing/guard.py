@@ -33,7 +33,8 @@ def guard(device: Device, recording: Recording, name: str) -> None:
         raise Overrun(
             f"{name} cannot run on {shapes}.\nLine {fault.line}: "
             f"{trace.code(fault.source, fault.line)}\n{fault.message}\n"
-            "lk.check says which sizes it is right on"
+            "lk.check says which sizes it is right on",
+            fault.line,
         )
     if len(_safe) > 1000:
         _safe.clear()

@@ -194,6 +194,8 @@ class TracingHost:
             self.trace.arrays, parameters_of(function, len(arrays)), strict=False
         ):
             memory.parameter = name
+        if returns := returns_result(function, len(arrays)):
+            self.trace.arrays[len(arrays) - 1].parameter = "result"
         twin = self.twins.of(function)
 
         def overflows(*_: object) -> None:
@@ -201,7 +203,7 @@ class TracingHost:
 
         with np.errstate(all="ignore", over="call", call=overflows), self.following():
             returned = twin(*taken(function, arrays))
-            if returns_result(function, len(arrays)):
+            if returns:
                 self.last_line = self._last_line(function)
                 store(cast(np.ndarray, returned), cast(np.ndarray, arrays[-1]))
 

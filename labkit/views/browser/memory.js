@@ -14,7 +14,9 @@ function arrange(replay, memory, width) {
   const ids = [...new Set([..."ABC", ...shown.keys()])].filter((name) => shown.has(name)).map((name) => shown.get(name));
   const boxes = ids.map((id) => {
     const array = replay.arrays[id], size = array.initial.length;
-    const cols = array.shape[array.shape.length - 1] || 1, rows = size / cols;
+    // A long array of one dimension, as many kernels' tiles are, is folded into rows.
+    const length = array.shape[array.shape.length - 1] || 1;
+    const cols = array.shape.length === 1 && length > 64 ? 32 : length, rows = Math.ceil(size / cols);
     const wide = !"ABC".includes(array.name) && cols * 14 > third;
     const room = wide ? Math.min(width - 4, Math.max(third, cols * 20)) : third;
     const cell = Math.max(1, Math.floor(Math.min(26, room / cols, Math.max(190 / rows, Math.min(14, 420 / rows)))));
@@ -47,7 +49,7 @@ function drawMemory(surface, replay, [first, last], { memory, cached }) {
     const corner = (n) => [x + (n % perRow) * (run * thin + 4), below + Math.floor(n / perRow) * tall];
 
     for (let index = 0; index < values.length; index++) {
-      const [row, col] = array.columnMajor ? [index % rows, Math.floor(index / rows)] : [Math.floor(index / cols), index % cols];
+      const [row, col] = array.columnMajor && array.shape.length > 1 ? [index % rows, Math.floor(index / rows)] : [Math.floor(index / cols), index % cols];
       const byThread = threads && array.name === "C" && writer[index] >= 0;
       const colour = byThread ? THREADS[writer[index] % THREADS.length] : array.colour;
       const outline = now.has(index), n = Math.floor(index / run), [left, top] = corner(n);
