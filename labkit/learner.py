@@ -2,6 +2,9 @@
 
 import inspect
 import math
+import operator
+import re
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -28,7 +31,7 @@ Group: TypeAlias = Sizes | Callable[..., Sizes]
 def from_opencl(
     source: str,
     *,
-    local: Group,
+    local: Group = (16, 16),
     grid: Callable[..., Sizes] | None = None,
     function: str | None = None,
     order: str = "C",
@@ -51,7 +54,7 @@ def from_opencl(
 def from_cuda(
     source: str,
     *,
-    local: Group,
+    local: Group = (16, 16),
     grid: Callable[..., Sizes] | None = None,
     function: str | None = None,
     order: str = "C",
@@ -107,6 +110,7 @@ class OneLaunch:
     grid: Callable[..., Sizes] | None
     order: Order
     given: Mapping[str, object]  #: keywords that name its parameters
+    counts_groups: bool = False  #: its grid does. Only the checker sets this, to try it
     _goes_by_position: dict[Source, bool] = field(default_factory=dict, init=False)
 
     def __call__(self, gpu: Device, *arrays: Array, **settings: int) -> None:
@@ -154,21 +158,27 @@ class OneLaunch:
         entry, (m, n, k) = program.entry(self.function), _sizes(arrays)
         known = program.numbers() | {"m": m, "n": n, "k": k}
         local = sizes_of("local", _evaluated(self.local, known))
-        grid = _evaluated(self.grid, known, m, n) if self.grid else (n, m)
+        grid = (
+            sizes_of("grid(m, n)", _evaluated(self.grid, known, m, n), 0) if self.grid else (n, m)
+        )
+        if self.counts_groups:
+            grid = tuple(map(operator.mul, grid, (*local, 1, 1)))
 
         def argument(parameter: Parameter) -> object:
             role = roles.get(parameter.name)
             if parameter.is_array:
                 return arrays[cast(int, role)]
-            if parameter.is_local and role is None:  # CUDA's single array usually holds two tiles
-                return Local(math.prod(local) * arrays[0].itemsize * (1 + self.is_cuda))
+            if parameter.is_local:  # CUDA's single array usually holds two tiles
+                tiles = math.prod(local) * arrays[0].itemsize * (1 + self.is_cuda)
+                size = _evaluated(role or tiles, known)
+                return size if isinstance(size, Local) else Local(cast(int, size))
             is_size = isinstance(role, str) and role in SIZES
             return known[str(role).lower()] if is_size else _evaluated(role, known)
 
         arguments = map(argument, entry.parameters)
         if any(x.name.lower().strip("_") == "beta" for x in entry.parameters):
             gpu.clear(arrays[-1])  # 0 × NaN would be NaN
-        gpu.call(program, self.function, sizes_of("grid(m, n)", grid, least=0), local, *arguments)
+        gpu.call(program, self.function, grid, local, *arguments)
 
 
 def _kernel(
@@ -188,7 +198,11 @@ def _kernel(
         square = square or binding.is_square(entry, given)
     launch = OneLaunch(program, is_cuda, function, local, grid, check_order(order), given)
     kernel = from_launch(launch, order=order, multiple=multiple, square=square, name=name)
-    numbers = {name: x for name, x in program.numbers().items() if x >= 0}
+    in_launch = [name for x in (local, grid, *given.values()) for name in _required(x)]
+    _warn_of_idle_keywords(program, in_launch)
+    # Those that the launch follows come first, and so are tuned by default.
+    found = program.numbers()
+    numbers = {name: found[name] for name in (*in_launch, *found) if found.get(name, -1) >= 0}
     return replace(
         kernel, read_source=lambda: program.source.text, choices=choices_round(numbers),
         dtypes=dtypes, trace_settings={},
@@ -212,6 +226,18 @@ def _program(
     return without(own), {key: defines[key] for key in own}
 
 
+def _warn_of_idle_keywords(program: Program, in_launch: Sequence[str]) -> None:
+    words, numbers = {*re.findall(r"\w+", program.source.text), *in_launch}, program.numbers()
+    for name, value in program.source.macros:
+        if name not in words:
+            warnings.warn(f"{name}={value} changes nothing: the source has no {name}", stacklevel=4)
+        elif isinstance(value, int) and numbers[name] != value:
+            said = (
+                f"the source's own `#define {name} {numbers[name]}` comes after it. Edit that line"
+            )
+            warnings.warn(f"{name}={value} changes nothing: {said}", stacklevel=4)
+
+
 def _element_types(entry: Entry) -> tuple[str, ...]:
     """Those of its inputs. An unsigned sum has the same bits as a signed one."""
     arrays = sorted((x for x in entry.parameters if x.is_array), key=lambda x: not x.is_const)
@@ -224,9 +250,15 @@ def _evaluated(value: object, known: Mapping[str, int], *first: int) -> Sizes:
     """A function's result. After `first`, it gets the macros and sizes that it names."""
     if not callable(value):
         return value  # type: ignore[return-value]
-    wanted = list(inspect.signature(value).parameters.values())[len(first) :]
-    named = (x for x in wanted if x.name in known and x.default is x.empty)
-    return value(*first, **{x.name: known[x.name] for x in named})
+    names = _required(value)
+    if names[:1] == ["n"] and all(x.isupper() and x in known for x in names[1:]):
+        first = ()  # for square sizes, `lambda n: ...` will do
+    return value(*first, **{x: known[x] for x in names[len(first) :] if x in known})
+
+
+def _required(function: object) -> list[str]:
+    parameters = inspect.signature(function).parameters.values() if callable(function) else ()
+    return [x.name for x in parameters if x.default is x.empty]
 
 
 def _sizes(arrays: Sequence[Array]) -> Size:
@@ -247,8 +279,7 @@ def _sources(kernel: Kernel) -> str:
     """Of the programs that it calls. Only running the launch shows which they are."""
     assert kernel.launch
     m, n, k = kernel.fit((64, 64, 64))
-    parameters = inspect.signature(kernel.launch).parameters.values()
-    count = sum(x.default is x.empty for x in parameters) - 1
+    count = len(_required(kernel.launch)) - 1
     shapes = [(m, k), (k, n), *[(m, n)] * count][:count]
     arrays = (Array.dense("", shape, kernel.dtypes[0], kernel.order or "C") for shape in shapes)
     calls = Device().record(kernel.launch, *arrays).calls

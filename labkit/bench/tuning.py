@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -56,7 +57,9 @@ class Landscape:
         tried = sum(not isinstance(cell, str) for cell in self.cells.values())
         head = f"{self.kernel} on {self.machine}, {self.case.label}"
         head += f": timed {tried} of {len(self.cells)} settings"
-        return f"{head}.\n{self.verdict}"
+        reasons = Counter(cell for cell in self.cells.values() if isinstance(cell, str))
+        left_out = [f"{n} left out: {why.splitlines()[0]}" for why, n in reasons.most_common(3)]
+        return "\n".join([f"{head}.", *left_out * self.by_learner, self.verdict])
 
     @property
     def verdict(self) -> str:

@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import math
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -36,14 +37,14 @@ def with_settings(
     source: str,
     name: str,
     settings: str,
-    names: dict[str, object] | None,
+    names: dict[str, object],
     **more: object,
 ) -> Kernel:
-    """`settings` is from_opencl's keyword arguments, as Python. `local` is (16, 16) by default."""
+    """`settings` is from_opencl's keyword arguments, as Python that may use `names`."""
     try:
         options = eval(
             f"dict({settings.strip()})",
-            {"lk": SimpleNamespace(Local=Local)} if names is None else names,
+            names,
         )
     except (SyntaxError, NameError, TypeError) as error:
         raise ValueError(
@@ -51,7 +52,7 @@ def with_settings(
             "arguments, such as: local=(8, 8), TILE=8"
         ) from None
     make = from_cuda if language == "cuda" else from_opencl
-    return make(source, **{"local": (16, 16), "name": name} | options | more)
+    return make(source, **{"name": name} | options | more)
 
 
 def check_file(
@@ -76,7 +77,8 @@ def check_file(
         source = path.read_text(encoding="utf-8-sig", errors="replace")
         settings = ",".join(_SETTINGS.findall(source))
         chosen = {"function": function} if function else {}
-        return judge(with_settings(language, source, str(path), settings, None, **chosen))
+        known: dict[str, object] = {"math": math, "lk": SimpleNamespace(Local=Local)}
+        return judge(with_settings(language, source, str(path), settings, known, **chosen))
 
     try:
         tree = ast.parse(path.read_bytes(), str(path))

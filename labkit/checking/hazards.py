@@ -72,7 +72,9 @@ def unwritten(trace: Trace) -> Fault | None:
     name, cell = memory.label, Cell(trace.ids("C")[0], int(missing[0]))
     if not writes.size:
         what = f"It never writes to {name}."
-        if not trace.on_device:
+        if not trace.launches:
+            what = "It launches nothing. Is its grid empty at this size?"
+        elif not trace.on_device:
             what += (
                 f" Store into it, as in `{name}[i, j] = ...`: `{name} = ...` and `return` change "
                 "nothing."

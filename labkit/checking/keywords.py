@@ -14,6 +14,7 @@ from labkit.core.kernel import Kernel, Size
 from labkit.core.machine import Order
 from labkit.learner import OneLaunch
 from labkit.opencl.binding import SIZES, size_names
+from labkit.opencl.source import CUDA, OPENCL
 
 _LARGEST_TILE = 256
 
@@ -50,7 +51,15 @@ def suggest(trial: Trial, sizes: Sizes) -> Variant | None:
         except Exception:  # an overrun, or an error in their launch
             return False
 
-    ordered = next((x for x in _orders(trial.kernel) if is_right(x, (whole,) * 3)), None)
+    ordered = next(
+        (
+            x
+            for each in _grid_units(trial.kernel)
+            for x in _orders(each)
+            if is_right(x, (whole,) * 3)
+        ),
+        None,
+    )
     if ordered is None:
         return None
     found = ordered
@@ -85,15 +94,26 @@ def whole_tile(sizes: Sizes) -> int:
     return max(whole, 2)
 
 
-def _orders(kernel: Kernel) -> Iterator[Variant]:
+def _grid_units(kernel: Kernel) -> Iterator[Variant]:
+    """As it is, and then as if its grid counted groups, as CUDA's does."""
     yield Variant(kernel)
-    order: Order
-    order, words = ("F", "column-major") if kernel.order == "C" else ("C", "row-major")
     launch = kernel.launch
+    if isinstance(launch, OneLaunch) and launch.grid:
+        words = CUDA if launch.is_cuda else OPENCL
+        yield Variant(kernel).changed(
+            replace(kernel, launch=replace(launch, counts_groups=True)),
+            f"a `grid` that is multiplied by `local`, since it counts {words.item}s",
+            f"its grid counts {words.group}s",
+        )
+
+
+def _orders(variant: Variant) -> Iterator[Variant]:
+    yield variant
+    kernel, launch = variant.kernel, variant.kernel.launch
+    order: Order = "F" if kernel.order == "C" else "C"
     launch = replace(launch, order=order) if isinstance(launch, OneLaunch) else launch
-    yield Variant(kernel).changed(
-        replace(kernel, order=order, launch=launch), f'order="{order}"', words
-    )
+    words = "column-major" if order == "F" else "row-major"
+    yield variant.changed(replace(kernel, order=order, launch=launch), f'order="{order}"', words)
 
 
 def _meanings(variant: Variant) -> Iterator[Variant]:

@@ -62,12 +62,9 @@ class Verdict:
     def reports(self) -> Iterator[Report]:
         """The verdict. Then, if keywords would put its values right, the verdict with those."""
         yield (report := self.reach())
-        if (
-            self.trial.kernel.backend == "opencl"
-            and report.problem in _CURABLE
-            and not self.chosen
-            and (variant := suggest(self.trial, self.sizes))
-        ):
+        is_curable = report.problem in _CURABLE and report.size and not self.chosen
+        is_own = self.trial.kernel.backend == "opencl"
+        if is_curable and is_own and (variant := suggest(self.trial, self.sizes)):
             declared = replace(self, trial=replace(self.trial, kernel=variant.kernel)).reach()
             yield Report(declared.kernel, declared.problem, variant.advice)
 

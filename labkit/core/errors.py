@@ -10,7 +10,8 @@ class DoesNotFit(Unsupported):
 
 
 class Overrun(Unsupported):
-    """At this size, a learner's kernel would go outside its arrays, or fail an assert."""
+    """At this size, a learner's kernel would leave its arrays, fail an assert, or have only a part
+    of a group reach a barrier."""
 
     def __init__(self, message: str, line: int | None = None) -> None:
         super().__init__(message)

@@ -28,6 +28,8 @@ T = TypeVar("T")
 #: Bytes that are kept of what the process prints: the first to show, and the last for its stack.
 _HEAD, _TAIL = 2000, 20_000
 _POLL = 0.1
+#: OpenCL compilers print this, beside the messages that a report has already.
+_COUNT_OF_ERRORS = re.compile(r"^\d+ (error|warning).* generated\.\r?\n", re.MULTILINE)
 #: Its input closes when this process ends, however that happens. The kernel may then be in a
 #: compiled loop, where no thread of its own process could act.
 _GUARDIAN = "import sys; sys.stdin.read(); from labkit.core.limits import end; end({})"
@@ -61,7 +63,7 @@ def stream(generator: Callable[..., Iterator[T]], *args: object, limits: Limits)
     job = transfer.dumps((cells, generator, args))
     with contextlib.closing(_Child(limits)) as child:
         yield from cast(Iterator[T], child.run(job))
-    print(child.head.decode(errors="replace"), end="")
+    print(_COUNT_OF_ERRORS.sub("", child.head.decode(errors="replace")), end="")
 
 
 # What the code in the other process may call. Elsewhere these do nothing.

@@ -88,7 +88,9 @@ def _compile_error(source: Source, log: str) -> CompileError:
 
 
 def _in_words_of(source: Source, message: str) -> str:
-    """The compiler names OpenCL's memories in each type, and CUDA has no such names."""
+    """The compiler speaks of OpenCL, and names its memories in each type."""
     if not source.translation:
         return message
-    return re.sub(r"__(global|private) ?", "", message).replace("__local", "__shared__")
+    return re.sub(r"__(global|private) ?| in OpenCL|_cl_", "", message).replace(
+        "__local", "__shared__"
+    )

@@ -67,8 +67,9 @@ def entry_point(source: Source, names: list[str], function: str | None, marker: 
         return names[0]
     if not names:
         raise CompileError(f"{source.name} has no function marked `{marker}`")
-    said = f"has no kernel {function}" if function else "has several kernels"
+    if function:
+        raise CompileError(f"{source.name} has no kernel {function}. It has {', '.join(names)}")
     raise CompileError(
-        f'{source.name} {said}. Choose one of {", ".join(names)}, as in function="{names[0]}". '
-        "In `labkit check`, that is --function"
+        f"{source.name} has several kernels. Choose one of {', '.join(names)}, as in "
+        f'function="{names[0]}". In `labkit check`, that is --function'
     )

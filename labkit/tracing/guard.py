@@ -1,7 +1,7 @@
-"""A dry run of a learner's launch, so that an overrun is an error and not a crash.
+"""A dry run of a learner's launch, so that what would crash the process is an error.
 
-The instrumented kernel runs at the real size, but has no memory: it only computes addresses. In a
-large grid, a sample of the groups runs, the first and the last among them.
+The instrumented kernel runs at the real size, but has no memory: it only computes addresses and
+counts barriers. In a large grid, a sample of the groups runs, the first and the last among them.
 """
 
 from contextlib import suppress

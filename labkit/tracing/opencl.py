@@ -20,7 +20,7 @@ from labkit.opencl.c_types import lane_type
 from labkit.opencl.device import Device
 from labkit.opencl.source import Source
 from labkit.tracing import decode
-from labkit.tracing.instrument import Instrumented, instrument
+from labkit.tracing.instrument import Instrumented, Site, instrument
 from labkit.tracing.record import (
     EVENT,
     WATCHED,
@@ -134,6 +134,10 @@ class TracingDevice:
         reader = decode.Reader(self.trace, program, text, before)
         self.logs.append(reader.read(log, values, np.array(numbers), self.detail))
         if self.dry:
+            if not (status["endless"] or status["full"]) and (site := run.divergent_barrier()):
+                words = source.words
+                said = f"Only some of a {words.group}'s {words.item}s reach this barrier."
+                self.trace.faults.append(Fault("barrier", said, text, site.line))
             return
         if status["endless"] or status["waiting"]:
             site = status["endless"] - 1 if status["endless"] else log["site"][-1]
@@ -183,6 +187,7 @@ class _Run:
     ) -> None:
         self.tracer, self.name, self.program, self.handles = tracer, name, program, handles
         self.items, self.groups = math.prod(grid), math.prod(grid) // math.prod(group)
+        self.group_size = math.prod(group)
         self.table = np.zeros((len(program.locals) + len(handles), 4), np.int64)
         self.arguments = [
             np.int32(handles.index(x) if isinstance(x, Handle) else x.nbytes)
@@ -247,6 +252,13 @@ class _Run:
         self._launch(self.sizes, self.tracer.real.upload("arrays", self.table), status, _DRY)
         return self._read_log(status)
 
+    def divergent_barrier(self) -> Site | None:
+        """After a dry run: a barrier that only a part of some group has reached."""
+        reached = self.tracer.real.download(self.first_read, np.empty(self.items, np.int32))
+        reached = reached.reshape(-1, self.group_size)
+        uneven = reached[reached.min(axis=1) < reached.max(axis=1)]
+        return self.program.sites[uneven[0].max() & 0xFFFF] if len(uneven) else None
+
     def _measure(self) -> np.ndarray:
         """Find the sizes of the local arrays. Returns the status."""
         device, status = self.tracer.real, np.zeros(1, decode.STATUS)
@@ -267,7 +279,7 @@ class _Run:
             device.download(self.log, log.view(np.uint8))
         if size:
             device.download(self.values, values[:size])
-        return log[log["value"] + log["size"] <= size], values, status[0]
+        return log[(log["size"] >= 0) & (log["value"] + log["size"] <= size)], values, status[0]
 
     def _lay_out(self) -> np.ndarray:
         """All the arrays in one block of bytes, with a copy of each local one for every group."""

@@ -7,7 +7,7 @@
 // phase. Each item replays its earlier phases from its own log of reads, runs the live phase,
 // and stops at the next barrier. Local arrays live in global memory, so they outlast a launch.
 //
-// A dry run has no memory and no barriers. It tests each address, and logs only the faults.
+// A dry run has no memory, and waits at no barrier. It tests each address, and logs only the faults.
 enum { LK_READ, LK_WRITE, LK_BARRIER, LK_SET, LK_UNSET, LK_ROUND, LK_RETURN,
        LK_PRIVATE_OUTSIDE, LK_MISALIGNED, LK_ASSERT };  // these three are faults
 enum { LK_OUTSIDE = 16 };
@@ -48,6 +48,7 @@ LK_OUTLINED int lk_note(lk_state *lk_, int site, int kind, int array, long offse
     if (lk_->live == LK_DRY && kind < LK_PRIVATE_OUTSIDE) return -1;
     int at = atomic_inc(&lk_->status->records), start = atomic_add(&lk_->status->bytes, (size + 7) & ~7);
     if (at >= lk_->most_records || start + size > lk_->most_bytes) {
+        if (at < lk_->most_records) lk_->log[at].size = -1;  // so that the host leaves it out
         lk_->status->full = site + 1;
         lk_->stopped = 1;
         return -1;
@@ -84,7 +85,7 @@ LK_OUTLINED void lk_access(lk_state *lk_, int site, int kind, size_t tag, uchar 
             if (kind == LK_READ) value[i] = cell[i]; else cell[i] = value[i];
     }
     int at = lk_note(lk_, site, inside ? kind : kind | LK_OUTSIDE, array, offset, value, size);
-    if (kind == LK_READ && at >= 0) lk_->last_read = *link = at;
+    if (kind == LK_READ && at >= 0 && lk_->live != LK_DRY) lk_->last_read = *link = at;
 }
 
 // An index can leave its row of a local array and still land inside the array. That counts too.
@@ -130,7 +131,11 @@ size_t lk_declare(lk_state *lk_, int array, int size, int columns)
 
 LK_OUTLINED void lk_barrier(lk_state *lk_, int site, int fences)
 {
-    if (lk_->stopped || lk_->live == LK_DRY) return;
+    if (lk_->stopped) return;
+    if (lk_->live == LK_DRY) {  // how many it has reached, and the last: the same for a whole group
+        lk_->first_read[lk_->slot] = (++lk_->local_epoch & 0x7fff) << 16 | site;
+        return;
+    }
     if (lk_->phase == lk_->live) {
         lk_note(lk_, site, LK_BARRIER, -1, 0, 0, 0);
         lk_->status->waiting = lk_->stopped = 1;

@@ -34,6 +34,7 @@ __global__ void f(int M, int N, int K, const float *A, const float *B, float *C)
         ("C[0] = table[0];", "table"),
         ("auto x = A[0];", "auto"),
         ("half x;", "half"),
+        ("__syncthread();", "Is it __syncthreads"),
         ('asm volatile("nop;");', "assembly"),
         ("C[0] = A[0] +;", "cannot read"),
         ("#error no", "#error no"),

@@ -92,6 +92,36 @@ def test_an_overrun_is_an_error_with_its_line():
     assert (lk.matmul(x, x, kernel=kernel) == 16).all()
 
 
+@slow
+@pytest.mark.parametrize(
+    "name, edit, settings, says",
+    [
+        ("dynamic.cu", ("  for (int done", "  if (row >= M) return;\n  for (int done"), {},
+         "Only some of a block's threads"),
+        ("vectors.cu", (), {"grid": lambda m, n: (256, 1)}, "Line "),  # many faults fill the log
+    ],
+)  # fmt: skip
+def test_what_would_crash_is_refused(name, edit, settings, says):
+    kernel = load(name, *edit, without=["multiple"], **settings)
+    for n in range(20, 100, 8):
+        x = np.ones((n, n), kernel.dtypes[0])
+        with pytest.raises(lk.Unsupported, match=says):
+            lk.matmul(x, x, kernel=kernel)
+
+
+@slow
+def test_a_grid_that_counts_blocks_is_named():
+    report = lk.check(load("naive.cu", grid=lambda m, n: (-(-m // 8), -(-n // 8))))
+    assert "right if its grid counts blocks" in report.message
+
+
+def test_a_keyword_that_changes_nothing_warns():
+    with pytest.warns(UserWarning, match="`#define SIDE 8` comes after it"):
+        load("column_major.cl", SIDE=4)
+    with pytest.warns(UserWarning, match="the source has no SIZE"):
+        load("column_major.cl", SIZE=4)
+
+
 def test_a_column_major_mistake_is_explained_in_rows_and_columns():
     report = lk.check(kernel := load("column_major.cl", "k < SIDE;", "k < SIDE - 1;"))
     assert "The term A[0, 7] * B[7, 0] is missing" in report.message

@@ -1,5 +1,7 @@
 """CUDA's names in OpenCL C, and the parts of CUDA that have none."""
 
+import difflib
+
 INDICES = {
     "threadIdx": "get_local_id", "blockIdx": "get_group_id",
     "blockDim": "get_local_size", "gridDim": "get_num_groups",
@@ -8,6 +10,8 @@ CALLS = {
     "__syncthreads": "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)",
     "__ldg": "(*({}))",
     "assert": "lk_assert({})",
+    # CUDA's own take whole numbers too.
+    **{name: name + "(({}) * 1.0f)" for name in ("ceil", "floor", "sqrt")},
 }
 MAKERS = {f"make_{x}{n}": f"{x}{n}" for x in ("float", "double", "int", "uint") for n in (2, 4)}
 _INTEGERS = {
@@ -55,6 +59,11 @@ _RESERVED = (
 def is_untranslated(name: str) -> bool:
     """Warp functions, atomics, and types that OpenCL lacks."""
     return name not in RENAMED and (name.startswith(("__", "atomic")) or name in _LACKING)
+
+
+def misspelt(name: str) -> str:
+    """The name that was probably meant, if there is one."""
+    return "".join(difflib.get_close_matches(name, RENAMED, 1, 0.9))
 
 
 def unreserved(name: str) -> str:

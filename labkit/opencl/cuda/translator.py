@@ -86,6 +86,8 @@ class Translator:
             return self.scope[word]
         if (definition := self.outer.get(word)) is None:
             if names.is_untranslated(word):
+                if meant := names.misspelt(word):
+                    raise self.source.error(line_of(node), f"there is no {word}. Is it {meant}?")
                 raise self.refusal(node, word)
             return Name(names.RENAMED.get(word, word), is_type=word in names.TYPES)
         is_constant = definition.type == "declaration" and syntax.is_const(definition)
@@ -300,11 +302,10 @@ class Translator:
         return Name(_plain(f"(({self.emit(part(owner, 'type'))})({value}))"), is_constant=True)
 
     def alias_declaration(self, node: Node) -> str:
+        meaning = _plain(self.emit(part(node, "type")))
         if any(x.type.endswith("_declarator") for x in walk(node)):
             raise self.refusal(node, "a name for a pointer's or an array's type")
-        self.scope[syntax.declared_name(node)] = Name(
-            _plain(self.emit(part(node, "type"))), is_type=True
-        )
+        self.scope[syntax.declared_name(node)] = Name(meaning, is_type=True)
         return ""
 
     type_definition = alias_declaration
