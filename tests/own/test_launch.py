@@ -5,7 +5,6 @@ import pytest
 from styles import load, operands
 
 import labkit as lk
-from labkit import views
 from labkit.opencl import rungs
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -31,10 +30,6 @@ __global__ void dots(uint M, uint N, uint K, float gain, float *x, float *y, flo
     if (i < M && j < N) for (int k = 0; k < K; k++)
         z[i * N + j] += gain * x[i * K + k] * y[j * K + k];
 }"""
-TRANSPOSE = """kernel void t(int M, int N, global const float *A, global float *B) {
-    int j = get_global_id(0), i = get_global_id(1);
-    if (i < M && j < N) B[j * M + i] = A[i * N + j];
-}"""
 
 
 def two_launches(source, spare_rows=0):
@@ -58,7 +53,7 @@ def test_two_launches(source):
     trace = lk.trace(kernel, 3, 4, 5)
     assert [x.name for x in trace.launches] == ["turn", "dots"]
     assert (trace.writes("Bt"), trace.reads("Bt")) == (20, 60)
-    assert "void dots" in views.source(kernel, "dots").text
+    assert kernel.source == source
     with pytest.raises(lk.Unsupported, match="of Bt, which is 13 × 5"):
         lk.matmul(a, b, kernel=two_launches(source, spare_rows=-1))
 
@@ -107,36 +102,5 @@ def test_tuning_macros():
     found = lk.tune(kernel, 96, axes={"SIDE": (4, 16, 64, 1024)}, budget=300)
     assert found.cells[4,] > 0 and found.cells[16,] > 0
     assert all(isinstance(found.cells[x,], str) for x in (64, 1024))
-    assert views.landscape(found).png()
     with pytest.raises(lk.Unsupported, match="into your kernel"):
         found.store()
-
-
-@pytest.mark.slow
-def test_the_charts_take_a_learners_kernel():
-    kernel = load("walking.cu")
-    roof = lk.roofline("opencl", 64, also=[kernel], budget=4)
-    assert roof.points[-1].kernel == "walking.cu" and 3 < roof.points[-1].intensity <= 4
-    labels = views.climb(kernel, n=64).axes[0].get_yticklabels()
-    assert {"walking.cu", "cl.tiled"} <= {x.get_text() for x in labels}
-
-
-def test_the_stepper_keeps_to_the_sizes_that_a_kernel_takes():
-    kernel = load("local_arguments.cl")
-    for panel in (views.stepper(kernel), views.compare("cl.tiled", kernel)):
-        assert not panel.error and "m" not in panel.controls
-        assert panel.controls["n"].options == (8, 16, 24)
-
-
-def test_the_stepper_takes_a_spec():
-    def rowsums(a):
-        return a.sum(axis=1)
-
-    for kernel, spec in (
-        (lk.from_opencl(TRANSPOSE, local=(2, 2)), "transpose"),
-        (rowsums, lk.Spec(lambda a: a.sum(axis=1), lambda m, n, k: [(m, n)])),
-    ):
-        panel = views.stepper(kernel, 2, 3, spec=spec)
-        assert not panel.error and set(panel.controls) == {"m", "n"}
-        trace = panel.stage.children[0].recorded
-        assert trace.reads("A") == 6 and trace.result.shape in ((3, 2), (2,))

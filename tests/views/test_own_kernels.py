@@ -1,0 +1,56 @@
+"""A learner's kernel in the views."""
+
+import pytest
+from styles import load
+
+import labkit as lk
+from labkit import views
+
+pytestmark = pytest.mark.usefixtures("device")
+TRANSPOSE = """kernel void t(int M, int N, global const float *A, global float *B) {
+    int j = get_global_id(0), i = get_global_id(1);
+    if (i < M && j < N) B[j * M + i] = A[i * N + j];
+}"""
+
+
+@pytest.mark.slow
+def test_the_charts_take_a_learners_kernel():
+    kernel = load("walking.cu")
+    roof = lk.roofline("opencl", 64, also=[kernel], budget=4)
+    assert roof.points[-1].kernel == "walking.cu" and 3 < roof.points[-1].intensity <= 4
+    labels = views.climb(kernel, n=64).axes[0].get_yticklabels()
+    assert {"walking.cu", "cl.tiled"} <= {x.get_text() for x in labels}
+
+
+def test_the_stepper_keeps_to_the_sizes_that_a_kernel_takes():
+    kernel = load("local_arguments.cl")
+    for panel in (views.stepper(kernel), views.compare("cl.tiled", kernel)):
+        assert not panel.error and "m" not in panel.controls
+        assert panel.controls["n"].options == (8, 16, 24)
+
+
+def test_the_stepper_takes_a_spec():
+    def rowsums(a):
+        return a.sum(axis=1)
+
+    for kernel, spec in (
+        (lk.from_opencl(TRANSPOSE, local=(2, 2)), "transpose"),
+        (rowsums, lk.Spec(lambda a: a.sum(axis=1), lambda m, n, k: [(m, n)])),
+    ):
+        panel = views.stepper(kernel, 2, 3, spec=spec)
+        assert not panel.error and set(panel.controls) == {"m", "n"}
+        trace = panel.stage.children[0].recorded
+        assert trace.reads("A") == 6 and trace.result.shape in ((3, 2), (2,))
+
+
+def test_the_source_of_a_cuda_kernel():
+    assert views.source(load("helpers.cu"), "add").text.count("__device__ void") == 1
+
+
+@pytest.mark.slow
+def test_a_landscape_of_three_axes():
+    found = lk.tune(
+        "cpu.packed", 64, axes={"block_k": (64, 128), "block_n": (64,), "block_m": (96,)}
+    )
+    labels = views.landscape(found).axes[0].get_yticklabels()
+    assert [x.get_text() for x in labels] == ["64, 64", "128, 64"]
