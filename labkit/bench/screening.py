@@ -5,13 +5,18 @@ fails its check at other sizes still counts. But a race can give the right resul
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple, cast
 
 from labkit.checking.checker import check
-from labkit.core.kernel import Kernel
+from labkit.core.kernel import Kernel, Size
 from labkit.opencl.discovery import DeviceName
 
-_AT_ANY_SIZE = ("compile", "race", "barrier", "modified_input")
+_AT_ANY_SIZE = ("compile", "race", "modified_input")
+#: What a kernel for whole tiles shows at a ragged size. It may hide a race.
+_RAGGED = ("out_of_bounds", "misaligned", "barrier", "unwritten", "exception")
+#: Python is slow to trace, and gets only the first.
+_WHOLE_TILES = ((16, 16, 32), (32, 32, 64), (64, 64, 128), (128, 128, 32))
 
 
 class Screening(NamedTuple):
@@ -22,11 +27,18 @@ class Screening(NamedTuple):
 def screen(
     kernel: Kernel, params: Mapping[str, object], semiring: str, device: DeviceName
 ) -> Screening:
-    report = check(kernel, semiring, device=device, **cast(dict, params))
-    if report.ok:
-        return Screening()
-    deepest = report if report.declared is None else report.declared
-    problem = deepest.problem or report.problem
-    return Screening(
-        f"it fails its check ({problem}). See lk.check", deepest.problem in _AT_ANY_SIZE
-    )
+    problem_at = partial(_problem, kernel, params, semiring, device)
+    problem = deeper = problem_at(None)
+    for size in _WHOLE_TILES if kernel.backend == "opencl" else _WHOLE_TILES[:1]:
+        if deeper in _RAGGED and kernel.fit(size) == size:
+            deeper = problem_at([size])
+    if deeper in _AT_ANY_SIZE:
+        return Screening(f"it fails its check ({deeper}). See lk.check", is_refused=True)
+    return Screening(f"it fails its check ({problem}). See lk.check" if problem else "")
+
+
+def _problem(
+    kernel: Kernel, params: Mapping[str, object], semiring: str, device: DeviceName,
+    sizes: list[Size] | None,
+) -> str | None:  # fmt: skip
+    return check(kernel, semiring, sizes=sizes, device=device, **cast(dict, params)).problem

@@ -99,10 +99,7 @@ def check(
         reports = reports or [
             report
         ]  # if it stopped in the search for keywords, the verdict stands
-    report = reports[0]
-    for declared in reports[1:]:
-        report.declared = declared
-        report.message += f"\n{declared.message}" * declared.ok
+    report = reports[-1]
     if report.problem == "exception" and (kind := launches_on_a_gpu(rung.function)):
         report.message += f"\nWhat it launches cannot be checked: {for_a_gpu(kind)}."
     is_idle = report.problem == "unwritten" and report.trace is not None and not len(report.trace)

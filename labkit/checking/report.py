@@ -44,9 +44,6 @@ class Report:
     source: int = 0  #: which of the trace's sources `line` is in
     cells: tuple[Cell, ...] = ()  #: of the trace's arrays, which the message is about
 
-    #: The verdict with keywords that it lacks, such as `multiple`, if those put its values right.
-    declared: "Report | None" = None
-
     def showing(self, fault: Fault, trace: Trace | None) -> Self:
         """The same report, about this fault."""
         code = trace.code(fault.source, fault.line) if trace is not None else ""

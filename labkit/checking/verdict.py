@@ -60,13 +60,14 @@ class Verdict:
         return report
 
     def reports(self) -> Iterator[Report]:
-        """The verdict. Then, if keywords would put its values right, the verdict with those."""
+        """The verdict. Then, if it would pass with other keywords, the same with that advice."""
         yield (report := self.reach())
         is_curable = report.problem in _CURABLE and report.size and not self.chosen
         is_own = self.trial.kernel.backend == "opencl"
         if is_curable and is_own and (variant := suggest(self.trial, self.sizes)):
-            declared = replace(self, trial=replace(self.trial, kernel=variant.kernel)).reach()
-            yield Report(declared.kernel, declared.problem, variant.advice)
+            declared = replace(self, trial=replace(self.trial, kernel=variant.kernel))
+            if declared.reach().ok:
+                yield replace(report, message=f"{report.message}\n{variant.advice}")
 
     def _prepare(self) -> Report | None:
         trial, ring = self.trial, self.trial.spec.ring

@@ -239,7 +239,9 @@ class Device(Recorder[Launch | Clear]):
         for group in program.groups:
             if any(required) and (*group, 1, 1)[:3] != required:
                 raise Unsupported(f"its reqd_work_group_size is {required}, but `local` is {group}")
-            if math.prod(group) <= built.most_items:
+            # NVIDIA understates this limit. A learner's kernel has no other size, so it is tried.
+            is_only_choice = len(program.groups) == 1 and not program.source.built_in
+            if is_only_choice or math.prod(group) <= built.most_items:
                 return built.kernel, group
         what = "work_group_size of the compiled kernel"
         raise DoesNotFit(self._too_many_items(program.groups[-1], what, built.most_items, words))

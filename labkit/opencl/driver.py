@@ -57,8 +57,8 @@ def explained(error: Exception, device: str) -> Unsupported:
         why = "the arguments do not suit its parameters"
     else:
         why = (
-            "it needs too many registers or too much memory, or it touched memory outside its "
-            "arrays. Try lk.check. If nothing runs on the device now, restart Python"
+            "its group needs too many registers or too much memory, or it touched memory outside "
+            "its arrays. If nothing runs on the device now, restart Python"
         )
     return Unsupported(f"{device} could not run the kernel: {why}")
 

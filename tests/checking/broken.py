@@ -349,8 +349,8 @@ def edited(name, source, old, new, blamed, problem, says, **options):
 # fmt: off
 edited("no_semicolon", NAIVE, "0.0f;", "0.0f", "0.0f", "compile", "expected")
 edited("undeclared", TILED, "= acc;", "= sum;", "= sum", "compile", "sum")
-edited("two_few_parameters", NAIVE, "int K, global const float *A",
-       "int K, int L, global const float *A", "", "compile", "7 parameters")
+edited("unknown_parameter", NAIVE, "int K, global const float *A",
+       "int K, int L, global const float *A", "", "compile", "what to pass for `L`")
 edited("no_guard", NAIVE, "if (i >= M || j >= N) return;", "", "sum +=", "out_of_bounds", "reads")
 edited("guard_off_by_one", NAIVE, "j >= N", "j > N", "sum +=", "out_of_bounds", "of B")
 edited("wrong_stride", NAIVE, "A[i * K + k]", "A[i * N + k]", "sum +=", "out_of_bounds", "of A")

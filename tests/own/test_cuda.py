@@ -81,6 +81,16 @@ def test_a_report_has_its_lines_and_its_words(device, name, old, new, problem, l
     assert not any(word in str(report) for word in ("work-", "group", "local", "__global ", "lk_"))
 
 
+def test_ceil_takes_a_whole_number(device):
+    a, b = operands(kernel := load("dynamic.cu", "K / (float)side", "(K + 7) / 8"), (3, 4, 9))
+    np.testing.assert_array_equal(lk.matmul(a, b, kernel=kernel), a @ b)
+
+
+def test_blocks_of_1024_threads(device):
+    a, b = operands(kernel := load("naive.cu", local=(32, 32)), (70, 40, 9))
+    np.testing.assert_array_equal(lk.matmul(a, b, kernel=kernel), a @ b)
+
+
 def test_a_trace_is_of_the_cuda_source(device):
     trace = lk.trace(kernel := load("helpers.cu"), 8, 8, 16)
     assert trace.sources[0].text == kernel.source

@@ -52,7 +52,7 @@ def test_beta_gets_zeros_on_device_arrays_too(to_device):
 )  # fmt: skip
 def test_a_missing_keyword_is_named(name, edit, without, advice):
     report = lk.check(load(name, *edit, without=without))
-    assert not report.ok and report.declared.ok and advice in report.message, str(report)
+    assert not report.ok and advice in report.message, str(report)
     keywords = eval(f"dict({report.message.rpartition(' give ')[2][:-1]})")
     lk.check(load(name, *edit, without=without, **keywords)).require()
 

@@ -5,7 +5,7 @@ extern "C" __global__ void dynamic(const int *a, const int *b, int *c, int M, in
   int *a_tile = tiles;
   int (*b_tile)[8] = (int (*)[8])&tiles[side * side];
   int row = blockIdx.y * side + y, col = blockIdx.x * side + x, sum = 0;
-  for (int done = 0; done < side * ceil((K + side - 1) / side); done += side) {
+  for (int done = 0; done < side * ceil(K / (float)side); done += side) {
     a_tile[y * side + x] = row < M && done + x < K ? a[row * K + done + x] : 0;
     b_tile[y][x] = col < N && done + y < K ? b[(done + y) * N + col] : 0;
     __syncthreads();
