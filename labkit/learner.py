@@ -13,9 +13,17 @@ from typing import TypeAlias, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from labkit.core.errors import CompileError, Overrun
-from labkit.core.kernel import Kernel, Size, check_order, choices_round, keyword_settings
+from labkit.core.errors import CompileError, Unsupported
+from labkit.core.kernel import (
+    Kernel,
+    Size,
+    check_order,
+    choices_round,
+    is_setting,
+    keyword_settings,
+)
 from labkit.core.machine import Array, Local, Order
+from labkit.core.semiring import Semiring
 from labkit.opencl import binding
 from labkit.opencl.binding import SIZES, Roles
 from labkit.opencl.device import Device, Launch, Sizes, sizes_of
@@ -143,11 +151,11 @@ class OneLaunch:
         rng, shapes = np.random.default_rng(0), ((128, 384), (384, 256), (128, 256))
         a, b, c = (rng.integers(0, 3, shape).astype(dtype, self.order) for shape in shapes)
         arrays = (Array.dense("", shape, dtype, self.order) for shape in shapes)
-        recording = gpu.record(lambda gpu, *x: self._call(gpu, program, roles, *x), *arrays)
-        run = recording.replay(gpu)
         try:
+            recording = gpu.record(lambda gpu, *x: self._call(gpu, program, roles, *x), *arrays)
+            run = recording.replay(gpu)
             guard(gpu, recording, "")
-        except Overrun:
+        except Unsupported:
             return False
         # Each has room for any two of the sizes, in case the guard cannot follow this kernel.
         buffers = [gpu.upload("", np.resize(x.ravel(self.order), 384 * 384)) for x in (a, b, c)]
@@ -192,20 +200,27 @@ def _kernel(
         sizes_of("local", local)
     program, given = _program(source, name, function, defines)
     dtypes: tuple[str, ...] = ("float32",)
+    largest = math.inf
     with suppress(CompileError):  # it is reported when the kernel is used
         entry = program.entry(function)
         dtypes = _element_types(entry)
         square = square or binding.is_square(entry, given)
+        largest = binding.largest_size(entry)
+
+    def limit(m: int, n: int, k: int, semiring: Semiring) -> None:
+        if max(m, n, k) > largest:
+            raise Unsupported(f"{name} has a parameter for a size that holds at most {largest:,}")
+
     launch = OneLaunch(program, is_cuda, function, local, grid, check_order(order), given)
     kernel = from_launch(launch, order=order, multiple=multiple, square=square, name=name)
     in_launch = [name for x in (local, grid, *given.values()) for name in _required(x)]
     _warn_of_idle_keywords(program, in_launch)
     # Those that the launch follows come first, and so are tuned by default.
     found = program.numbers()
-    numbers = {name: found[name] for name in (*in_launch, *found) if found.get(name, -1) >= 0}
+    numbers = {name: found[name] for name in (*in_launch, *found) if is_setting(found.get(name))}
     return replace(
         kernel, read_source=lambda: program.source.text, choices=choices_round(numbers),
-        dtypes=dtypes, trace_settings={},
+        dtypes=dtypes, limit=limit, trace_settings=numbers,
         repeatable=not any(map(callable, (local, grid, *given.values()))),
     )  # fmt: skip
 

@@ -199,6 +199,10 @@ class Kernel:
         return self.traffic(**used), used
 
 
+def is_setting(value: object) -> bool:
+    return type(value) is int and 0 <= value <= LARGEST_PARAM
+
+
 def choices_round(defaults: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
     """Values worth trying for a learner's settings: each as it is, halved and doubled."""
     return {name: tuple(sorted({x // 2 or x, x, 2 * x or 1})) for name, x in defaults.items()}
@@ -210,7 +214,7 @@ def keyword_settings(function: Callable[..., object]) -> dict[str, int]:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):  # it is not written in Python
         return {}
-    return {x.name: x.default for x in parameters if type(x.default) is int and x.default >= 0}
+    return {x.name: x.default for x in parameters if is_setting(x.default)}
 
 
 def check_order(order: str) -> Order:

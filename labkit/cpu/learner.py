@@ -143,7 +143,7 @@ def from_function(function: Callable[..., object]) -> Kernel:
         order=None,
         dtypes=("float32", "float64", "int32", "int64"),
         compiled=hasattr(function, "py_func"),
-        untraceable="" if plain else "it is not written as a Python function f(a, b, c)",
+        untraceable="" if plain else "it is not written as a Python function",
         by_learner=True,
         function=function,
     )

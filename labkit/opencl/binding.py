@@ -1,7 +1,10 @@
 """What to pass for each parameter of a learner's kernel: by its name, or else by its position."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from labkit.opencl.program import Entry
 from labkit.opencl.signature import Parameter
@@ -72,6 +75,13 @@ def size_names(entry: Entry) -> list[str]:
         for x in whole
         if x.name.lower() not in _FIXED and not x.name.lower().startswith("ld")
     ]
+
+
+def largest_size(entry: Entry) -> float:
+    """That the types of all its sizes hold."""
+    names = size_names(entry)
+    types = (x.dtype for x in entry.parameters if x.name in names and x.dtype is not None)
+    return min((np.iinfo(dtype).max for dtype in types), default=math.inf)
 
 
 def is_square(entry: Entry, given: Mapping[str, object]) -> bool:

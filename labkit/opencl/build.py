@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 #: Of a kernel's arguments. None is a buffer.
 Types = tuple[np.dtype | None, ...]
-_FRAME = re.compile(r"clBuildProgram|^Build on|^\((options|source saved)|^Device .* failed")
+_FRAME = re.compile(
+    r"clBuildProgram|Warning:|^Build on|^\((options|source saved)|^Device .* failed"
+)
 
 
 class Built(NamedTuple):
@@ -77,7 +79,8 @@ def _compile_error(source: Source, log: str) -> CompileError:
     if not found:
         # A linker's complaint has no line. pyopencl's own words round it are left out.
         said = [x for x in log.splitlines() if x.strip() and not _FRAME.search(x)]
-        return CompileError("\n".join([f"{source.name} did not compile:", *said[:8]]))
+        text = re.sub("0x[0-9a-f]+", lambda x: f"{int(x[0], 16):,}", "\n".join(said[:8]))
+        return CompileError(f"{source.name} did not compile:\n{text}")
     said = [source.quote(n, _in_words_of(source, text)) for text, n in found.items()][:5]
     if name := re.search(r"(?:undeclared identifier|unknown type name) '([A-Z][A-Z\d_]*)'", log):
         said.append(

@@ -110,7 +110,8 @@ class Program:
     def with_numbers(self, numbers: Mapping[str, int]) -> Self:
         """The same program with other values of those macros, wherever they were defined."""
         text, macros = self.source.text.encode(), dict(self.source.macros)
-        own = _own_numbers(self.source.text)
+        own, present = _own_numbers(self.source.text), self.numbers()
+        numbers = {name: x for name, x in numbers.items() if x != present[name]}
         for name in sorted(own.keys() & numbers, key=lambda name: -own[name][1].start_byte):
             old = part(own[name][1], "value")
             text = text[: old.start_byte] + b"%d " % numbers[name] + text[old.end_byte :]

@@ -18,7 +18,7 @@ def in_lists(a, b):
     ]
 
 
-def in_blocks(a, b, block=4):
+def in_blocks(a, b, block=4, unused=10**9):
     c = np.zeros((len(a), b.shape[1]), a.dtype)
     for k in range(0, len(b), block):
         for i in range(len(a)):

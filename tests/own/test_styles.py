@@ -70,6 +70,11 @@ def test_no_keyword_is_offered_for_a_race_and_it_is_not_timed():
     assert "race" in lk.benchmark(racy, 64, budget=1).timings[0].note
 
 
+@slow
+def test_sizes_in_a_narrow_type():
+    assert "up to 255 along" in lk.check(load("blas.cl", "short k", "uchar k")).require().message
+
+
 def test_other_sizes_are_refused():
     kernel, x = load("local_arguments.cl"), np.ones((8, 16), "f4")
     for call in (
