@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import cast
 
 import numpy as np
 
@@ -72,40 +71,40 @@ def check(
             raise Unsupported(f"{rung.name} multiplies matrices, which this spec does not")
         return verdict.reach()
 
-    reports: list[Report] = []
-    try:
-        for report in isolation.stream(verdict.reports, limits=limits):
-            reports.append(report)
-    except CannotCopy as error:
-        return Report(rung.name, "exception", _sentence(error))
-    except isolation.Stopped as stop:
-        report = stopped(stop, rung.name)
-        report = report if report.line else placed(report, rung.function, stop.stack)
-        # At a size that was only run, an overrun can crash, and a device shows no stack. A trace
-        # of that size finds the line.
-        is_placed = reports or chosen or (report.line and stop.excess)
-        size = report.size if stop.excess in (None, "running") and not is_placed else None
-        if size and math.prod(size) <= LARGEST_SIZE:
-            traced = check(
-                rung,
-                spec,
-                sizes=[size],
-                timeout=timeout,
-                memory=memory,
-                device=device,
-                **cast(dict, params),
-            )
-            report = traced if traced.line else report
-        reports = reports or [
-            report
-        ]  # if it stopped in the search for keywords, the verdict stands
-    report = reports[-1]
+    report = _in_another_process(verdict, limits)
     if report.problem == "exception" and (kind := launches_on_a_gpu(rung.function)):
         report.message += f"\nWhat it launches cannot be checked: {for_a_gpu(kind)}."
     is_idle = report.problem == "unwritten" and report.trace is not None and not len(report.trace)
     if is_idle and (todo := re.search(r"// *TODO: *(.*)", rung.source)):
         report.todo = todo[1]
     return report
+
+
+def _in_another_process(verdict: Verdict, limits: Limits) -> Report:
+    reports: list[Report] = []
+    try:
+        for report in isolation.stream(verdict.reports, limits=limits):
+            reports.append(report)
+    except CannotCopy as error:
+        return Report(verdict.trial.kernel.name, "exception", _sentence(error))
+    except isolation.Stopped as stop:
+        if not reports:  # or else only the search for keywords was stopped
+            return _after_a_stop(stop, verdict, limits)
+    return reports[-1]
+
+
+def _after_a_stop(stop: isolation.Stopped, verdict: Verdict, limits: Limits) -> Report:
+    kernel = verdict.trial.kernel
+    report = stopped(stop, kernel.name)
+    report = report if report.line else placed(report, kernel.function, stop.stack)
+    # At a size that was only run, an overrun can crash, and a device shows no stack. A trace of
+    # that size finds the line.
+    is_placed = verdict.chosen or (report.line and stop.excess)
+    size = report.size if stop.excess in (None, "running") and not is_placed else None
+    if size is None or math.prod(size) > LARGEST_SIZE:
+        return report
+    traced = _in_another_process(replace(verdict, chosen=[size], rules=[], budget=None), limits)
+    return traced if traced.line else report
 
 
 def limits_of(timeout: float, memory: float) -> Limits:

@@ -51,16 +51,19 @@ def interpret(function: Callable[..., object], for_each: bool, *arguments: objec
 
 def by_learner(function: Callable[..., object]) -> Callable[..., None]:
     taken = cache(lambda arrays: len(learner.taken(function, range(arrays))))
+    fills = False  # it has been seen to, so later calls need no second run
 
     def run(*arrays: np.ndarray) -> None:
+        nonlocal fills
         given, c = arrays[: taken(len(arrays))], arrays[-1]
         if getattr(function, "signatures", None) == []:  # Numba has yet to compile it
             interrupts.in_background(partial(learner.compile_for, function, given))
         returned = cast(np.ndarray | None, function(*given))
         if len(given) < len(arrays):
             learner.store(returned, c)
-        elif returned is not None and _is_another(returned, c):
+        elif returned is not None and not fills and _is_another(returned, c):
             _check_that_it_fills(partial(function, *given), c)
+            fills = True
 
     return run
 
