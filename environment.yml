@@ -14,6 +14,7 @@ dependencies:
   - pyopencl>=2024.1
   - pocl-cpu
   - cloudpickle
+  - filelock
   - platformdirs
   - psutil
   - threadpoolctl

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
 from labkit.bench.results import describe_blas
-from labkit.core import hardware
+from labkit.core import hardware, tuned
 from labkit.opencl import discovery
 
 if TYPE_CHECKING:
@@ -59,10 +59,18 @@ def report() -> str:
     if not ctypes.util.find_library("clblast"):
         hint = "`conda install -c conda-forge clblast` or `apt install libclblast1`"
         rows.append(("CLBlast", f"Not found. Only `labkit bench clblast` uses it: {hint}."))
+    if winners := tuned.winners():
+        rows += [("Tuned", str(winner)) for winner in winners]
+        rows.append(("", f"To return to the defaults, delete {tuned.path()}"))
     if missing := [name.replace("sk", "scikit-") for name in _PACKAGES if not find_spec(name)]:
         rows.append(("Missing", f"The lessons need: pip install {' '.join(missing)}"))
     lines = (f"{label:9} {text}" for label, text in rows)
-    return "\n".join(textwrap.fill(line, 96, subsequent_indent=" " * 10) for line in lines)
+    return "\n".join(
+        textwrap.fill(
+            line, 96, subsequent_indent=" " * 10, break_long_words=False, break_on_hyphens=False
+        )
+        for line in lines
+    )
 
 
 def _describe(device: cl.Device) -> str:

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, Phase, settings
 from support import need
 
 import labkit as lk
+from labkit.core import tuned
 from labkit.ops import plan
 
 settings.register_profile(
@@ -33,6 +34,7 @@ def fresh_plans():
     plan._plan.cache_clear()
     yield
     plan._plan.cache_clear()
+    tuned._next_look = 0
 
 
 @pytest.fixture

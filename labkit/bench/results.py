@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+import math
 import platform
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar, get_type_hints
 
 import threadpoolctl
 
@@ -167,15 +168,36 @@ class Results:
         )
 
 
+Row = TypeVar("Row", Case, Timing)
+_FIELDS = {kind: get_type_hints(kind) for kind in (Case, Timing)}
+
+
 def load_results(path: str | Path) -> Results:
     try:
         stored = storage.read_versioned(Path(path), FORMAT)
         timings = [
-            Timing(**row | {"case": Case(**_upgraded(row["case"]))}) for row in stored["timings"]
+            _checked(Timing(**row | {"case": _checked(Case(**_upgraded(row["case"])))}))
+            for row in stored["timings"]
         ]
-        return Results(timings, stored["hardware"], stored["command"], stored["extras"])
-    except (ValueError, KeyError, TypeError) as error:
+        results = Results(timings, stored["hardware"], stored["command"], stored["extras"])
+        if not all(isinstance(x, dict) for x in (results.hardware, results.extras)):
+            raise ValueError("`hardware` and `extras` must each hold names and values")
+        if any(t.seconds and None in (t.low, t.high, t.error) for t in timings):
+            raise ValueError("a timing lacks its quartiles or its error")
+        return results
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is not a benchmark that labkit can read: {error}") from None
+
+
+def _checked(row: Row) -> Row:
+    """Each field has its type, and no number is negative, infinite or NaN."""
+    for name, kind in _FIELDS[type(row)].items():
+        value = getattr(row, name)
+        is_number = isinstance(value, int | float)
+        has_type = isinstance(value, kind) or (is_number and isinstance(0.0, kind))
+        if not has_type or (is_number and not 0 <= value < math.inf):
+            raise ValueError(f"{name} cannot be {value!r}")
+    return row
 
 
 def _upgraded(case: dict) -> dict:

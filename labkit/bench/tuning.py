@@ -6,24 +6,27 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 from numpy.typing import DTypeLike
 from threadpoolctl import threadpool_limits
 
 from labkit.bench import harness
 from labkit.bench.problem import Problem
 from labkit.bench.results import Case, figure
-from labkit.bench.screening import Screening, screen
-from labkit.core import isolation, storage
+from labkit.bench.screening import screen
+from labkit.core import isolation, tuned
 from labkit.core.errors import Unsupported
 from labkit.core.kernel import Kernel, Params, Size
 from labkit.core.limits import TIMEOUT, Limits
+from labkit.core.machine import dense_strides
 from labkit.ladder import LADDER, KernelLike, find_kernel
 from labkit.opencl.discovery import DeviceName, portable
 from labkit.ops.backends import machine_for
+from labkit.ops.plan import plan_for
 
 T = TypeVar("T")
 TUNABLE = [rung.name for rung in LADDER if rung.tunable]
@@ -42,16 +45,21 @@ class Landscape:
     gflops: float  #: of the best
     present: float  #: GFLOP/s with the present settings, timed in turn with the best
     by_learner: bool = False
+    #: All that the best was timed with: its own settings, and those that were not searched.
+    settings: Params = field(default_factory=dict)
 
     def store(self) -> Path | None:
-        """Make the winner this machine's default. Returns the file, or None with no winner."""
+        """Make the winner this machine's default near this size. Returns the file, or None with
+        no winner."""
         if self.by_learner:
             raise Unsupported(
                 "only a built-in rung's settings are stored. Write `best` into your kernel"
             )
         if not self.best:
             return None
-        return storage.store_tuned(self.machine, self.kernel, self.case.dtype, self.best)
+        case, params = self.case, {name: int(x) for name, x in (self.settings | self.best).items()}
+        size = case.m, case.n, case.k
+        return tuned.store(tuned.Winner(self.machine, self.kernel, case.dtype, params, size))
 
     def __repr__(self) -> str:
         tried = sum(not isinstance(cell, str) for cell in self.cells.values())
@@ -64,6 +72,8 @@ class Landscape:
     @property
     def verdict(self) -> str:
         present = f"the present settings, at {figure(self.present)} GFLOP/s"
+        if all(isinstance(cell, str) for cell in self.cells.values()):
+            return f"None of these settings was timed, so there is no winner. Only {present}, ran."
         if not self.best:
             return f"In a play-off none clearly beats {present}."
         settings = ", ".join(f"{name}={size}" for name, size in self.best.items())
@@ -118,21 +128,21 @@ def tune(
     # The best of many noisy timings is partly luck, so the leaders meet again, in turn.
     timed = {cell: rate for cell, rate in cells.items() if not isinstance(rate, str)}
     leaders: list[Params] = []
+    in_use = search.all_settings({})
     for cell in sorted(timed, key=timed.__getitem__, reverse=True):
-        if len(leaders) < 2:
-            found = (
-                screen(rung, settings[cell], case.semiring, device)
-                if rung.by_learner
-                else Screening()
-            )
-            cells[cell] = found.failure if found.is_refused else cells[cell]
-            leaders += [] if found.is_refused else [settings[cell]]
+        if len(leaders) == 2 or search.all_settings(settings[cell]) == in_use:
+            continue
+        if refusal := search.refusal(settings[cell]):
+            cells[cell] = refusal
+        else:
+            leaders.append(settings[cell])
     (rates,) = search.run(search.play_off, [{}, *leaders])
     rates_and_settings = zip(rates, [{}, *leaders], strict=True)
     rate, best = max(rates_and_settings, key=lambda pair: pair[0] * (1 if pair[1] else 1.03))
     return Landscape(
-        rung.name, machine.name, case, grid, cells, best, rate, rates[0], rung.by_learner
-    )
+        rung.name, machine.name, case, grid, cells, best, rate, rates[0], rung.by_learner,
+        search.all_settings(best),
+    )  # fmt: skip
 
 
 @dataclass
@@ -155,6 +165,26 @@ class _Search:
             except isolation.Stopped as stop:
                 done += 1
                 yield str(stop)
+
+    def all_settings(self, params: Params) -> Params:
+        """With those that the kernel would choose itself."""
+        if self.kernel.by_learner:
+            return self.kernel.check_params(self.kernel.trace_settings) | params
+        (m, n, k), dtype = (self.case.m, self.case.n, self.case.k), np.dtype(self.case.dtype)
+        layouts = tuple(
+            (x, dtype, dense_strides(x, dtype.itemsize, "C"), True) for x in ((m, k), (k, n))
+        )
+        threads = self.case.threads if self.kernel.backend == "cpu" else None
+        return plan_for(
+            self.kernel, layouts, None, "plus_times", threads, self.device, params
+        ).settings
+
+    def refusal(self, params: Params) -> str:
+        """Why a learner's kernel may not win with these settings, though its result was right."""
+        if not self.kernel.by_learner:
+            return ""
+        failure, is_refused = screen(self.kernel, params, self.case.semiring, self.device)
+        return failure * is_refused
 
     def run(
         self, work: Callable[[list[Params]], Iterator[T]], settings: list[Params]

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from labkit.core import storage
+from labkit.core import tuned
 from labkit.core.errors import Unsupported
 from labkit.core.machine import Array, Order, Shape
 from labkit.core.semiring import PLUS_TIMES, SEMIRINGS, Semiring
@@ -184,11 +184,13 @@ class Kernel:
         candidates = list(self.defaults(machine, *inputs))
         if self.by_learner or not self.tunable:  # a learner's name says nothing of its source
             return candidates
-        if winner := storage.tuned(machine.name, self.name, inputs[0].dtype.name):
+        a, b = inputs
+        size = a.shape[-2], b.shape[-1], a.shape[-1]
+        if winner := tuned.winner_for(machine.name, self.name, a.dtype.name, size):
             try:
-                candidates.insert(0, candidates[0] | self.check_params(winner))
+                candidates.insert(0, candidates[0] | self.check_params(winner.params))
             except (TypeError, ValueError) as error:
-                warnings.warn(f"ignoring the tuned settings: {error}", stacklevel=2)
+                warnings.warn(f"ignoring settings in {tuned.path()}: {error}", stacklevel=2)
         return candidates
 
     def traffic_with(self, settings: Mapping[str, object]) -> tuple[float, dict[str, object]]:

@@ -1,7 +1,7 @@
 """How each CPU rung is launched: its sizes, its working memory and its threads."""
 
 from labkit.core import hardware
-from labkit.core.errors import Unsupported
+from labkit.core.errors import DoesNotFit, Unsupported
 from labkit.core.kernel import Params
 from labkit.core.machine import Array
 from labkit.core.semiring import PLUS_TIMES, Semiring
@@ -92,5 +92,5 @@ def tile_width(itemsize: int) -> int:
 
 def checked_width(width: int) -> int:
     if width > WIDEST:
-        raise Unsupported(f"width is limited to {WIDEST} lanes, and {width} were asked for")
+        raise DoesNotFit(f"width is limited to {WIDEST} lanes, and {width} were asked for")
     return width

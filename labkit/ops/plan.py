@@ -14,7 +14,7 @@ from typing import Self, cast
 import numpy as np
 
 from labkit import ladder
-from labkit.core import hardware, storage
+from labkit.core import hardware, tuned
 from labkit.core.errors import DoesNotFit, Unsupported
 from labkit.core.kernel import Kernel, Params, whole_number
 from labkit.core.machine import Array, Machine, Order, Shape
@@ -51,7 +51,7 @@ def plan_for(
 
     `for_trace` changes only the defaults: they are small, and the same on every machine.
     """
-    key = (kernel, layouts, out, semiring, threads, device, for_trace, storage.revision)
+    key = (kernel, layouts, out, semiring, threads, device, for_trace, tuned.revision())
     try:
         plan = _plan(*key, **params)
     except TypeError:  # an argument may be unhashable, and then its own error is the one to give
@@ -65,7 +65,7 @@ def plan_for(
 @lru_cache(maxsize=1024, typed=True)
 def _plan(
     kernel: KernelLike, layouts: tuple[Layout, ...], out: Layout | None, semiring: str | Semiring,
-    threads: int | None, device: Place, for_trace: bool, revision: int, /, **params: object,
+    threads: int | None, device: Place, for_trace: bool, revision: object, /, **params: object,
 ) -> "Plan":  # fmt: skip
     auto = isinstance(kernel, str) and kernel == "auto"
     if auto and params:

@@ -110,7 +110,7 @@ def tuner(
         def keep(_: object) -> None:
             try:
                 found.store()
-                button.description, button.disabled = "Stored. labkit now uses it", True
+                button.description, button.disabled = "Stored, and used near this size", True
             except OSError as error:
                 button.description = f"Not stored: {error.strerror}"
 

@@ -125,6 +125,22 @@ def test_results_survive_a_file(tmp_path):
         lk.load_results(path)
 
 
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ('"seconds": ', '"seconds": "0,5", "call": '), ('"m": 128', '"m": "128"'),
+        ('"low": ', '"low": null, "call": '), ('"high": ', '"high": -'),
+        ('"note": ""', '"note": 3'),
+        ('"error": ', '"error": NaN, "call": '), ('"case": {', '"case": 3, "call": {'),
+    ],
+)  # fmt: skip
+def test_a_damaged_value_is_refused_at_once(tmp_path, old, new):
+    lk.recording("pocl").save(path := tmp_path / "results.json")
+    path.write_text(path.read_text().replace(old, new, 1))
+    with pytest.raises(ValueError, match="results.json is not a benchmark"):
+        lk.load_results(path)
+
+
 @pytest.mark.parametrize("name", ["epyc", "xeon", "pocl", "h100"])
 def test_recordings_are_labelled(name):
     results = lk.recording(name)

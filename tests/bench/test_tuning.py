@@ -1,12 +1,13 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import plan_of
+from support import ROOT, plan_of, python
 
 import labkit as lk
 from labkit.bench import contenders, roofline, tuning
-from labkit.core import storage
+from labkit.core import tuned
 from labkit.cpu.host import Host
 from labkit.ladder import find_kernel
 
@@ -16,13 +17,19 @@ A = np.ones((40, 40), "f4")
 @pytest.fixture
 def settings(tmp_path, monkeypatch, fresh_plans):
     monkeypatch.setenv("LABKIT_TUNED", str(tmp_path / "tuned.json"))
-    storage._read_settings.cache_clear()
-    yield tmp_path / "tuned.json"
-    storage._read_settings.cache_clear()
+    monkeypatch.setattr(tuned, "_DELAY", 0)
+    tuned.look()
+    return tmp_path / "tuned.json"
 
 
-def present_tile():
-    return plan_of(A, A, "cpu.blocked").settings["tile"]
+def store(tile, size=(40, 40, 40), device=None):
+    winner = tuned.Winner(device or Host().name, "cpu.blocked", "float32", {"tile": tile}, size)
+    return tuned.store(winner)
+
+
+def present_tile(n=40):
+    x = np.ones((n, n), "f4")
+    return plan_of(x, x, "cpu.blocked").settings["tile"]
 
 
 def test_the_winner_is_right_and_is_stored(settings, monkeypatch):
@@ -35,15 +42,71 @@ def test_the_winner_is_right_and_is_stored(settings, monkeypatch):
         return trial
 
     monkeypatch.setattr(contenders, "set_up", set_up)
-    found = lk.tune("cpu.blocked", 16, axes={"tile": (2, 4, 8)})
+    found = lk.tune("cpu.blocked", 32, axes={"tile": (2, 4, 8)})
     assert "wrong" in found.cells[2,] and found.best == {"tile": 4}
     assert present_tile() != 4 and not settings.exists() and found.store() == settings
-    assert present_tile() == 4 and json.loads(settings.read_text())["format"] == 1
+    assert present_tile() == 4 and json.loads(settings.read_text())["format"] == 2
     assert (lk.matmul(A, A, kernel="cpu.blocked") == 40).all()
-    storage.store_tuned("another device", "cpu.blocked", "float32", {"tile": 8})
-    assert present_tile() == 4 and [path.name for path in settings.parent.iterdir()] == [
-        "tuned.json"
-    ]
+    store(8, (32, 32, 32), "another device")
+    assert present_tile() == 4 and not list(settings.parent.glob("*.tmp"))
+
+
+def clocked(monkeypatch, seconds):
+    """Every contender takes the time that `seconds` gives for its settings."""
+
+    def set_up(kernel, params, problem, device):
+        trial = contenders.HostTrial(problem.in_numpy)
+        trial.last, trial.clock = problem.in_numpy(), lambda repeats: seconds(params)
+        return trial
+
+    monkeypatch.setattr(contenders, "set_up", set_up)
+
+
+def test_a_winner_applies_only_near_its_size(settings):
+    default = present_tile(500)
+    store(3, (20, 20, 20)), store(5, (50, 50, 50))
+    assert [present_tile(n) for n in (10, 25, 40, 100, 500)] == [3, 3, 5, 5, default]
+    store(7, None)  # as in format 1
+    assert [present_tile(n) for n in (10, 100, 500)] == [3, 5, 7]
+    assert "near 50×50×50: tile=5" in " ".join(str(lk.machine()).split())
+
+
+def test_a_second_search_keeps_what_the_first_found(settings, monkeypatch):
+    clocked(monkeypatch, lambda params: 1e-6 * (3 - len(params)))
+    lk.tune("cpu.packed", 40, axes={"block_k": (24,)}).store()
+    before = plan_of(A, A, "cpu.packed").settings
+    lk.tune("cpu.packed", 40, axes={"block_n": (16,)}).store()
+    assert before["block_k"] == 24 and len(tuned.winners()) == 1
+    assert tuned.winners()[0].params == before | {"block_n": 16}
+
+
+def test_the_present_settings_do_not_beat_themselves(settings, monkeypatch):
+    clocked(monkeypatch, lambda params: 1e-6 if params else 2e-6)
+    assert not lk.tune("cpu.blocked", 40, axes={"tile": (present_tile(),)}).best
+
+
+def test_two_writers_lose_nothing_and_a_third_process_sees_them(settings):
+    def write(name):
+        python(f"""from labkit.core import tuned
+for i in range(1, 31):
+    tuned.store(tuned.Winner({name!r}, "cpu.blocked", "float32", {{"tile": 6}}, (i, i, i)))""")
+
+    assert present_tile() != 6
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(write, (Host().name, "another device")))
+    assert len(tuned.winners()) == 60 and present_tile() == 6
+
+
+def test_a_store_keeps_the_winners_of_format_1(settings):
+    settings.write_bytes((ROOT / "tests/released/7cb1614/tuned.json").read_bytes())
+    before = tuned.winners()
+    store(8)
+    assert len(before) == 2 and tuned.winners()[:2] == before
+
+
+def test_a_stored_setting_that_cannot_run_is_passed_over(settings):
+    tuned.store(tuned.Winner(Host().name, "cpu.packed", "float32", {"width": 512}, (40, 40, 40)))
+    assert (lk.matmul(A, A) == 40).all()
 
 
 def test_what_does_not_fit_is_marked(device):
@@ -52,7 +115,8 @@ def test_what_does_not_fit_is_marked(device):
 
 
 def test_the_budget_ends_the_search():
-    assert set(lk.tune("cpu.blocked", 16, budget=1e-9).cells.values()) == {tuning.NOT_REACHED}
+    found = lk.tune("cpu.blocked", 16, budget=1e-9)
+    assert set(found.cells.values()) == {tuning.NOT_REACHED} and "no winner" in found.verdict
 
 
 @pytest.mark.parametrize(
@@ -63,7 +127,7 @@ def test_a_damaged_file_is_ignored_and_kept(settings, text):
     with pytest.warns(UserWarning, match="ignoring the tuned settings"):
         assert (lk.matmul(A, A, kernel="cpu.blocked") == 40).all()
     with pytest.warns(UserWarning):
-        storage.store_tuned(Host().name, "cpu.blocked", "float32", {"tile": 8})
+        store(8)
     assert present_tile() == 8 and settings.with_suffix(".json.unreadable").read_text() == text
 
 

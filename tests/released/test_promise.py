@@ -18,7 +18,7 @@ from support import plan_of
 import labkit as lk
 from labkit.bench.roofline import Roofline
 from labkit.cli import main
-from labkit.core import hardware, storage
+from labkit.core import hardware, tuned
 
 RELEASES = [path.parent for path in Path(__file__).parent.glob("*/notebooks.zip")]
 NOTEBOOKS = [
@@ -59,11 +59,10 @@ def test_its_results_open_whole(release, tmp_path):
 
 
 @every_release
-def test_its_tuned_settings_are_used(release, monkeypatch, fresh_plans, request):
+def test_its_tuned_settings_are_used(release, monkeypatch, fresh_plans):
     monkeypatch.setenv("LABKIT_TUNED", str(release / "tuned.json"))
     monkeypatch.setattr(hardware, "cpu_name", lambda: "Some CPU")
-    storage._read_settings.cache_clear()
-    request.addfinalizer(storage._read_settings.cache_clear)
+    tuned.look()
     x = np.ones((300, 300), "f4")
     for row in json.loads((release / "tuned.json").read_text("utf-8"))["winners"]:
         assert row["params"].items() <= plan_of(x, x, row["rung"]).settings.items()
