@@ -116,11 +116,12 @@ class Lab:
         expect(self.page.get_by_text("Loading widget...")).to_have_count(0)
 
     def settle(self):
-        """The kernel answers in order, so after this every callback so far has run."""
+        """The kernel answers in order, so after this every callback and redraw so far has run."""
         self.page.evaluate(
             f"{_KERNEL}.requestExecute({{code: '', silent: true}}).done.then(() => 0)"
         )
         self.page.wait_for_timeout(150)
+        expect(self.page.locator(".labkit-working")).to_have_count(0, timeout=300_000)
 
     def slide(self, panel, name, key):
         """Press a key on a slider: Home, End, ArrowLeft or ArrowRight."""

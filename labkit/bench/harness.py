@@ -1,10 +1,8 @@
 """The one benchmark harness: verify, then time the contenders in turn, within a budget."""
 
 import math
-import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
 
@@ -12,13 +10,13 @@ import numpy as np
 import psutil
 from numpy.typing import DTypeLike
 from threadpoolctl import threadpool_limits
-from tqdm.auto import tqdm
 
 from labkit.bench import contenders
 from labkit.bench.problem import Problem, WrongResult
+from labkit.bench.progress import progress_bar
 from labkit.bench.results import Case, Results, Timing, describe_hardware, duration
 from labkit.bench.screening import screen
-from labkit.core import hardware, isolation
+from labkit.core import hardware, isolation, jobs
 from labkit.core.errors import Overrun, Unsupported
 from labkit.core.kernel import Kernel, Params, Size, whole_number
 from labkit.core.limits import TIMEOUT, Limits
@@ -125,6 +123,7 @@ def entries_for(kernels: KernelLike | Iterable[Choice] | None) -> list[Entry]:
     return list(entries.values())
 
 
+@jobs.alone()
 def run(entries: list[Entry], cases: Sequence[Case], device: DeviceName, budget: float) -> Results:
     check_budget(budget)
     if not cases:
@@ -185,16 +184,6 @@ def _guarded(
     yield from _measure(entries, cases[done // len(entries) :], device, budget, refused)
 
 
-@contextmanager
-def progress_bar(what: str, total: float) -> Iterator[tqdm]:
-    """It appears only once the work has gone on for a while, and leaves nothing behind."""
-    quiet = True if os.environ.get("LABKIT_QUIET") else None  # None: only where someone can see it
-    style = {"delay": 2, "leave": False, "bar_format": "{l_bar}{bar}| {elapsed}"}
-    with tqdm(desc=what, total=total, disable=quiet, **style) as bar:
-        yield bar
-        bar.n = total  # a notebook keeps an unfinished bar, in red
-
-
 @dataclass
 class Runner:
     trial: contenders.Trial
@@ -204,6 +193,7 @@ class Runner:
     calls: list[float] = field(default_factory=list)
 
     def take_turn(self) -> None:
+        jobs.checkpoint()
         if self.repeats > 1:
             self.trial.clock(1)  # the contender before has filled the caches with its own data
         self.samples.append(self.trial.clock(self.repeats))
@@ -276,6 +266,7 @@ def prepare(entry: Entry, problem: Problem, device: DeviceName, allowance: float
     # Numba's code, if it is wrong at some sizes, may crash at a smaller one.
     is_risky = entry.failure and isinstance(kernel, Kernel) and kernel.function and kernel.compiled
     for small in () if is_blas or is_risky else _smaller(case):
+        jobs.checkpoint()
         try:
             probe = contenders.set_up(entry.kernel, entry.params, Problem(small), device)
             took, scale = probe.clock(1), problem.case.operations / small.operations
@@ -288,6 +279,7 @@ def prepare(entry: Entry, problem: Problem, device: DeviceName, allowance: float
             raise Unsupported(
                 f"too slow for the time budget (about {duration(took * scale)} a run)"
             )
+    jobs.checkpoint()
     trial = contenders.set_up(entry.kernel, entry.params, problem, device)
     problem.verify(trial.first_result(), trial.epsilon)
     start = time.perf_counter()

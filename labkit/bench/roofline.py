@@ -17,7 +17,7 @@ from labkit.bench.results import Results, figure
 from labkit.checking.keywords import whole_tile
 from labkit.checking.sizes import Sizes
 from labkit.checking.trial import Trial
-from labkit.core import hardware
+from labkit.core import hardware, jobs
 from labkit.core.errors import Unsupported
 from labkit.core.kernel import Kernel, Params, round_up, whole_number
 from labkit.core.machine import Array
@@ -68,6 +68,7 @@ class Roofline:
         return "\n".join([head, *rows])
 
 
+@jobs.alone()
 def roofline(
     backend: str = "cpu",
     n: int = 512,

@@ -8,6 +8,7 @@ import numpy as np
 import psutil
 
 from labkit.bench import harness
+from labkit.bench.progress import progress_bar
 from labkit.bench.results import Case, Results
 from labkit.bench.roofline import roofline
 from labkit.core import hardware, isolation
@@ -30,7 +31,7 @@ def run_suite(name: str, device: DeviceName = None) -> Results:
     gpu = name == "opencl" and is_gpu(find_device(device))
     jobs = list(_cpu() if name == "cpu" else _opencl(gpu))
     results = Results([], {})
-    with harness.progress_bar(f"The {name} suite", len(jobs)) as bar:
+    with progress_bar(f"The {name} suite", len(jobs)) as bar:
         for kernels, case, budget in jobs:
             part = harness.run(harness.entries_for(kernels), [case], device, budget)
             results.timings += part.timings

@@ -16,9 +16,10 @@ from threadpoolctl import threadpool_limits
 
 from labkit.bench import harness
 from labkit.bench.problem import Problem
+from labkit.bench.progress import progress_bar
 from labkit.bench.results import Case, figure
 from labkit.bench.screening import screen
-from labkit.core import isolation, tuned
+from labkit.core import isolation, jobs, tuned
 from labkit.core.errors import Unsupported
 from labkit.core.kernel import Kernel, Params, Size
 from labkit.core.limits import TIMEOUT, Limits
@@ -80,6 +81,7 @@ class Landscape:
         return f"In a play-off {settings}, at {figure(self.gflops)}, beats {present}."
 
 
+@jobs.alone()
 def tune(
     kernel: KernelLike,
     size: int | Size = 512,
@@ -120,7 +122,7 @@ def tune(
 
     # In a shuffled order, a search that runs out of time has still seen every region.
     order = random.Random(0).sample(list(cells), len(cells))
-    with harness.progress_bar("Tuning", len(cells)) as bar:
+    with progress_bar("Tuning", len(cells)) as bar:
         for cell, rate in zip(order, search.rates([settings[x] for x in order]), strict=False):
             cells[cell] = rate
             bar.update()

@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import IO, TypeVar, cast
 
-from labkit.core import transfer
+from labkit.core import jobs, transfer
 from labkit.core.limits import Excess, Limits, Meter, end, peak_memory
 
 T = TypeVar("T")
@@ -201,6 +201,7 @@ class _Child:
 
     def _receive(self, meter: Meter) -> tuple[str, object]:
         while True:
+            jobs.checkpoint()
             is_due = time.monotonic() - meter.read_at >= _POLL
             if is_due and (excess := meter.excess()):
                 return "excess", excess

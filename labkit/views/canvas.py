@@ -5,6 +5,7 @@ from pathlib import Path
 import anywidget
 import traitlets
 
+from labkit.views.lifetime import tie_to_cell
 from labkit.views.plot import Bundle, Plot, as_bundle
 
 
@@ -17,6 +18,15 @@ def read(*names: str) -> str:
 class Canvas(anywidget.AnyWidget):
     _css = read("style.css")
     scene = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, **traits: object) -> None:
+        super().__init__(**traits)
+        tie_to_cell(self)
+
+    def close(self) -> None:
+        """A notebook's `Out` keeps this object, so it lets go of its data."""
+        super().close()
+        self.scene = {}
 
     def still(self) -> Plot:
         """The picture that a saved notebook shows."""

@@ -1,51 +1,104 @@
 """A view with controls: redraw when one moves, and show any error in the picture's place."""
 
+import contextvars
 import html
 import io
+import threading
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import ipywidgets as widgets
 from matplotlib.figure import Figure
 
+from labkit.core import jobs
+from labkit.views.lifetime import close, tie_to_cell
 from labkit.views.plot import WIDTH, Bundle, Plot, as_bundle
+
+#: One thread, so one redraw at a time in all the notebook's views.
+_redraws = ThreadPoolExecutor(1, "labkit redraws")
+
+
+def wait_for_redraws() -> None:
+    _redraws.submit(lambda: None).result()
 
 
 class Panel(widgets.VBox):
-    """`draw(**values)` returns a figure, text, a widget, or a list of those."""
+    """`draw(**values)` returns a figure, text, a widget, or a list of those.
+
+    A moved control only cancels the last redraw and queues another, so it always answers at once,
+    on whichever thread Jupyter calls it.
+    """
 
     def __init__(self, draw: Callable[..., object], controls: dict[str, widgets.Widget]) -> None:
-        self.draw, self.controls = draw, controls
-        self.stage, self.status, self.progress = widgets.VBox(), widgets.HTML(), widgets.Output()
-        self.error = ""
+        self.draw, self.controls, self.error = draw, controls, ""
+        self.stage, self.status = widgets.VBox(), widgets.HTML(layout={"flex": "1"})
+        self.cancel = widgets.Button(description="Cancel", layout={"width": "90px", "flex": "none"})
         row = widgets.Box(list(controls.values()), layout={"flex_flow": "row wrap"})
-        super().__init__([row, self.status, self.progress, self.stage])
+        self._job, self._lock = jobs.Job(self._show_progress), threading.RLock()
+        super().__init__([row, widgets.HBox([self.status, self.cancel]), self.stage])
         self.add_class("labkit-panel")
-        self._redraw()
+        tie_to_cell(self)
+        with jobs.alone():  # the first picture is drawn by the cell, so that it can be saved
+            self._show(*self._drawn())
+        self.cancel.on_click(self._cancelled)
         for control in controls.values():
             control.observe(self._moved, "value")
 
-    def _moved(self, _: object) -> None:
-        self._say("working", "Working. A kernel's first run includes compiling it.")
-        with self.progress:
-            self._redraw()
-        self.progress.clear_output()
+    def close(self) -> None:
+        self._job.is_cancelled = True
+        super().close()
 
-    def _redraw(self) -> None:
+    def _moved(self, _: object) -> None:
+        with self._lock:
+            self._job.is_cancelled = True
+            self._job = jobs.Job(self._show_progress)
+            self._say("working", "Working. A kernel's first run includes compiling it.")
+            # The context tells Jupyter that what `draw` prints belongs to no cell.
+            _redraws.submit(contextvars.copy_context().run, self._redraw, self._job)
+
+    def _cancelled(self, _: object) -> None:
+        with self._lock:
+            self._job.is_cancelled = True
+            self._show([], "")  # the old picture is not of the present settings
+            self._say("ready", "Cancelled. Move a control to draw again.")
+
+    def _redraw(self, job: jobs.Job) -> None:
+        jobs.current.set(job)
+        with suppress(jobs.Cancelled), jobs.alone():
+            parts, error = self._drawn()
+            with self._lock:
+                if job.is_cancelled:
+                    self._discard(parts)
+                else:
+                    self._show(parts, error)
+
+    def _drawn(self) -> tuple[list[widgets.Widget], str]:
         try:
             drawn = self.draw(**{name: control.value for name, control in self.controls.items()})
-            parts = list(map(_as_widget, drawn if isinstance(drawn, list | tuple) else [drawn]))
-            self.error = ""
-        except Exception as error:  # raised in a callback, it would go where no learner looks
-            parts, self.error = [], f"{type(error).__name__}: {error}"
-        old, self.stage.children = self.stage.children, parts
-        for part in old:
-            if part not in parts:
-                _close(part)
-        self._say("error" if self.error else "ready", self.error)
+            return list(map(_as_widget, drawn if isinstance(drawn, list | tuple) else [drawn])), ""
+        except (Exception, SystemExit) as error:  # raised here, it would go where no learner looks
+            return [], f"{type(error).__name__}: {error}"
+
+    def _show(self, parts: list[widgets.Widget], error: str) -> None:
+        old, self.stage.children, self.error = self.stage.children, parts, error
+        self._discard(old)
+        self._say("error" if error else "ready", error)
+
+    def _discard(self, parts: Iterable[widgets.Widget]) -> None:
+        for part in parts:
+            if part not in self.stage.children:
+                close(part)
+
+    def _show_progress(self, text: str) -> None:
+        with self._lock:
+            if (job := jobs.current.get()) and not job.is_cancelled:
+                self._say("working", f"Working. {text}")
 
     def _say(self, state: str, text: str) -> None:
         edge = "border-left: 4px solid #D55E00; padding-left: 8px" if state == "error" else ""
-        style = f"line-height: 1.4; min-height: 1.4em; white-space: pre-wrap; {edge}"
+        style = f"line-height: 1.4; min-height: 28px; white-space: pre-wrap; {edge}"
+        self.cancel.layout.display = None if state == "working" else "none"
         self.status.value = f'<div class="labkit-{state}" style="{style}">{html.escape(text)}</div>'
 
     def _repr_mimebundle_(self, **options: object) -> Bundle:
@@ -119,11 +172,3 @@ def _as_widget(drawn: object) -> widgets.Widget:
         )
     style = "line-height: 1.35; font-family: monospace; margin: 4px 0; white-space: pre-wrap"
     return widgets.HTML(f'<pre style="{style}">{html.escape(str(drawn))}</pre>')
-
-
-def _close(widget: widgets.Widget) -> None:
-    """Jupyter keeps every widget until it is closed, and a trace can be megabytes."""
-    for child in getattr(widget, "children", ()):
-        _close(child)
-    widget.layout.close()
-    widget.close()

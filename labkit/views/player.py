@@ -40,6 +40,10 @@ class Player(Canvas):
         marks = {"blamed": blamed and list(blamed), "marked": [list(cell) for cell in marked]}
         super().__init__(scene=_scene(trace, step, cache) | marks)
 
+    def close(self) -> None:
+        super().close()
+        self.recorded = Trace("", 0)
+
     def still(self) -> Plot:
         figure = Plot(3.7)
         self.sketch(figure, figure.add_gridspec()[0])

@@ -6,6 +6,7 @@ from support import RUNGS, plan_of, usable
 
 import labkit as lk
 from labkit import views
+from labkit.views.panel import wait_for_redraws
 from labkit.views.player import can_play
 
 
@@ -56,8 +57,10 @@ def test_a_picture_of_several_launches(device):
 def test_an_error_is_shown_as_text_and_the_view_lives_on():
     view = views.explore(lambda x: {1: "<b>fine</b>"}[x], x=[1, 2])
     view.controls["x"].value = 2
+    wait_for_redraws()
     assert "KeyError" in view.status.value and not view.stage.children
     view.controls["x"].value = 1
+    wait_for_redraws()
     assert not view.error and "&lt;b&gt;fine" in view.stage.children[0].value
 
 

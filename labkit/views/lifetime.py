@@ -1,0 +1,37 @@
+"""Jupyter keeps every widget until it is closed, and a trace can be megabytes. So a view is
+closed when the cell that made it runs again."""
+
+from collections import defaultdict
+
+import ipywidgets as widgets
+from IPython import get_ipython
+from IPython.core.interactiveshell import ExecutionInfo
+
+from labkit.core import jobs
+
+_made_by: defaultdict[str, list[widgets.Widget]] = defaultdict(list)
+
+
+def tie_to_cell(view: widgets.Widget) -> None:
+    """A redraw's widgets belong to no cell. Their panel closes them."""
+    kernel = getattr(get_ipython(), "kernel", None)
+    cell = kernel and kernel.get_parent().get("metadata", {}).get("cellId")
+    if cell and not jobs.current.get():
+        _made_by[cell].append(view)
+
+
+def close(widget: widgets.Widget) -> None:
+    """With all its parts."""
+    parts = (getattr(widget, name, None) for name in ("layout", "style"))
+    for part in (*getattr(widget, "children", ()), *filter(None, parts)):
+        close(part)
+    widget.close()
+
+
+def _before_a_cell(info: ExecutionInfo) -> None:
+    for view in _made_by.pop(info.cell_id or "", ()):
+        close(view)
+
+
+if _shell := get_ipython():
+    _shell.events.register("pre_run_cell", _before_a_cell)

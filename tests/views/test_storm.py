@@ -1,0 +1,101 @@
+"""An impatient hand: quick changes to a view that is still working."""
+
+import ast
+import random
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+#: Each picture also says which values it was drawn for, and how many draws have ever overlapped.
+WITNESS = """
+import time
+running, overlaps = [], []
+
+def witnessed(panel):
+    draw = panel.draw
+
+    def slowly(**values):
+        overlaps.extend(running)
+        running.append(1)
+        try:
+            time.sleep(0.2)
+            drawn = draw(**values)
+        except lk.Unsupported:
+            drawn = []
+        finally:
+            running.pop()
+        sliders = {x.description: values[name] for name, x in panel.controls.items()
+                   if hasattr(x, "readout") and x.layout.display != "none"}
+        return [*(drawn if isinstance(drawn, list) else [drawn]), f"drawn for {sliders} {overlaps}"]
+
+    panel.draw = slowly
+    return panel
+"""
+pytestmark = pytest.mark.slow
+VIEWS = [
+    'views.ladder(["cpu.axpy", "cpu.simd"], 64, 64, 64, menu=[])',
+    'views.stepper("cpu.blocked")',
+    'views.compare("cpu.naive", "cpu.axpy")',
+    "views.layout()",
+    "views.reshapes()",
+    'views.tuner("cpu.blocked", 128, budget=3)',
+    'views.explore(lambda n: views.heat_map(lk.trace("cpu.naive", n, n, n)), n=range(1, 17))',
+]
+
+
+def shown_by_the_sliders(view):
+    sliders = [x for x in view.locator(".widget-slider").all() if x.is_visible()]
+    texts = (
+        (x.locator(part).inner_text() for part in ("label", ".widget-readout")) for x in sliders
+    )
+    return {name: float(value) for name, value in texts}
+
+
+@pytest.mark.parametrize("code", VIEWS)
+def test_the_picture_matches_the_controls_after_a_storm(lab, code):
+    _, view = lab.run(WITNESS, f"witnessed({code})")
+    rng = random.Random(code)
+    handles = [x for x in view.locator(".noUi-handle").all() if x.is_visible()]
+    for _ in range(2):  # a slider that died in the first storm would show in the second
+        for _ in range(24):
+            rng.choice(handles).press(rng.choice(["Home", "End", "ArrowLeft", "ArrowRight"]))
+            lab.page.wait_for_timeout(rng.choice([0, 0, 20, 120]))
+        for handle in handles:
+            handle.press("Home")
+            handle.press("ArrowRight")
+        rng.choice(handles).press("ArrowRight")
+        lab.settle()
+        lab.settle()
+        said = re.search(r"drawn for (\{.*\}) (\[.*\])", view.inner_text())
+        assert ast.literal_eval(said[1]) == shown_by_the_sliders(view) and said[2] == "[]"
+    assert not lab.problems()
+
+
+def test_a_measurement_can_be_cancelled(lab):
+    (view,) = lab.run(
+        'views.explore(lambda n: lk.benchmark("cpu.axpy", [96] * n, budget=n), n=[1, 5000])'
+    )
+    view.locator(".noUi-handle").press("End")
+    expect(view.locator(".labkit-working")).to_contain_text("Timing")
+    view.get_by_role("button", name="Cancel").click()
+    expect(view).to_contain_text("Cancelled")
+    lab.slide(view, "N", "Home")
+    expect(view).to_contain_text("GFLOP/s")
+
+
+def test_running_a_cell_again_leaves_no_widgets_or_progress_bars(lab):
+    *_, timed, count = lab.run(
+        "views.stepper()",
+        'views.stepper(lk.trace("cpu.naive", 4, 4, 4))',
+        "import time\nfrom labkit.bench.progress import progress_bar\n"
+        'with progress_bar("Waiting", 30) as bar:\n'
+        "    for _ in range(30): time.sleep(0.1), bar.update()",
+        "from ipywidgets.widgets.widget import _instances\nlen(_instances)",
+    )
+    first = count.locator(".jp-OutputArea-output").inner_text()
+    lab.run_all()
+    lab.run_all()
+    assert count.locator(".jp-OutputArea-output").inner_text() == first
+    assert not timed.inner_text().strip() and not timed.locator(".jupyter-widgets").count()
+    assert not lab.problems()
