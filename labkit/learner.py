@@ -139,8 +139,10 @@ class OneLaunch:
             raise entry.error(f"the keyword {name} names no parameter of {entry.function}")
         named = binding.by_name(entry, len(arrays), self.order, self.given)
         placed = binding.by_position(entry)
-        if placed is None or placed == named or self.given or len(arrays) != 3:
+        if placed is None or placed == named or self.given:
             return named
+        if len(arrays) != 3:  # it is no product, so M, N and K have no fixed meaning
+            return placed
         # In (N, M, K, A, B, C), N may well mean the rows. Only a run can tell.
         if entry.source not in self._goes_by_position:
             is_right = self._multiplies(Device(gpu.queue), program, placed, arrays[0].dtype)

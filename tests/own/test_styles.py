@@ -75,6 +75,14 @@ def test_sizes_in_a_narrow_type():
     assert "up to 255 along" in lk.check(load("blas.cl", "short k", "uchar k")).require().message
 
 
+def test_two_sizes_and_two_arrays_go_by_position():
+    source = """kernel void turn(int K, int N, global const float *B, global float *Bt) {
+        int j = get_global_id(0), k = get_global_id(1);
+        if (k < K && j < N) Bt[j * K + k] = B[k * N + j];
+    }"""
+    lk.check(lk.from_opencl(source, local=(4, 4)), "transpose", sizes=[(3, 7, 1)]).require()
+
+
 def test_other_sizes_are_refused():
     kernel, x = load("local_arguments.cl"), np.ones((8, 16), "f4")
     for call in (
