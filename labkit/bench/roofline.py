@@ -110,30 +110,26 @@ def intensity(rung: Kernel, settings: Params) -> tuple[float, str]:
     """Operations per byte in float32, and the working."""
     elements, sizes = rung.traffic_with(settings)
     used = [f"{name} = {size}" for name, size in sizes.items()]
-    reason = f"{elements:.3g} elements for each multiply-add"
-    return 2 / (4 * elements), f"{reason}, with {' and '.join(used)}" if used else reason
+    return _per_byte(elements, f", with {' and '.join(used)}" if used else "")
+
+
+def _per_byte(elements: float, remark: str) -> tuple[float, str]:
+    return 2 / (4 * elements), f"{elements:.3g} elements for each multiply-add{remark}"
 
 
 def _traced_intensity(entry: Entry, n: int, device: DeviceName) -> tuple[float, str]:
     """As for a rung, the reads of whole tiles, at a size that is small enough to trace."""
     kernel = find_kernel(entry.kernel)
-    side = whole_tile(Sizes(Trial(kernel, SPECS["plus_times"], device, entry.params)))
-    side = min(n, round_up(16, side)) if kernel.backend == "opencl" else 24
+    side = 24
+    if kernel.backend == "opencl":
+        tile = whole_tile(Sizes(Trial(kernel, SPECS["plus_times"], device, entry.params)))
+        side = min(n, round_up(16, tile))
     m, n, k = kernel.fit((side, side, min(side, 32)))
-    found = trace(
-        kernel,
-        m,
-        n,
-        k,
-        device=device if kernel.backend == "opencl" else None,
-        **cast(dict, entry.params),
-    )
+    found = trace(kernel, m, n, k, device=device, **cast(dict, entry.params))
     if found.unseen:
         raise Unsupported(f"{entry.label}'s reads cannot be counted. {found.unseen[0].message}")
     elements = max(1, found.reads() + max(0, found.writes() - m * n)) / (m * n * k)
-    return 2 / (
-        4 * elements
-    ), f"{elements:.3g} elements for each multiply-add, in a trace of {m} × {n} × {k}"
+    return _per_byte(elements, f", in a trace of {m} × {n} × {k}")
 
 
 def _cpu_limits(host: Host, threads: int) -> tuple[float, float, float]:

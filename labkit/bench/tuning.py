@@ -23,11 +23,10 @@ from labkit.core import isolation, jobs, tuned
 from labkit.core.errors import Unsupported
 from labkit.core.kernel import Kernel, Params, Size
 from labkit.core.limits import TIMEOUT, Limits
-from labkit.core.machine import dense_strides
 from labkit.ladder import LADDER, KernelLike, find_kernel
 from labkit.opencl.discovery import DeviceName, portable
 from labkit.ops.backends import machine_for
-from labkit.ops.plan import plan_for
+from labkit.ops.plan import dense_layout, plan_for
 
 T = TypeVar("T")
 TUNABLE = [rung.name for rung in LADDER if rung.tunable]
@@ -173,9 +172,7 @@ class _Search:
         if self.kernel.by_learner:
             return self.kernel.check_params(self.kernel.trace_settings) | params
         (m, n, k), dtype = (self.case.m, self.case.n, self.case.k), np.dtype(self.case.dtype)
-        layouts = tuple(
-            (x, dtype, dense_strides(x, dtype.itemsize, "C"), True) for x in ((m, k), (k, n))
-        )
+        layouts = dense_layout((m, k), dtype), dense_layout((k, n), dtype)
         threads = self.case.threads if self.kernel.backend == "cpu" else None
         return plan_for(
             self.kernel, layouts, None, "plus_times", threads, self.device, params

@@ -13,7 +13,7 @@ from labkit.checking.trial import Trial
 from labkit.core.kernel import Kernel, Size
 from labkit.core.machine import Order
 from labkit.learner import OneLaunch
-from labkit.opencl.binding import SIZES, size_names
+from labkit.opencl.binding import SIZES, size_types
 from labkit.opencl.source import CUDA, OPENCL
 
 _LARGEST_TILE = 256
@@ -133,7 +133,7 @@ def _meanings(variant: Variant) -> Iterator[Variant]:
             )
         ]
         yield grids[-1][0]
-    names = size_names(launch.program.entry(launch.function))
+    names = size_types(launch.program.entry(launch.function))
     for (each, own), sizes in itertools.product(grids, itertools.permutations(SIZES, len(names))):
         given = dict(zip(names, sizes, strict=True))
         kernel = replace(each.kernel, launch=replace(own, given={**own.given, **given}))

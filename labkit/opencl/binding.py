@@ -63,35 +63,25 @@ def by_position(entry: Entry) -> Roles | None:
     return {**dict(zip(sizes, SIZES, strict=False)), **{x: i for i, x in enumerate(arrays)}}
 
 
-def size_names(entry: Entry) -> list[str]:
-    """The parameters that may be a size."""
-    whole = (
-        x
+def size_types(entry: Entry) -> dict[str, np.dtype]:
+    """Of the parameters that may be a size."""
+    return {
+        x.name: x.dtype
         for x in entry.parameters
         if not x.kind.levels and x.dtype is not None and x.dtype.kind in "iu"
-    )
-    return [
-        x.name
-        for x in whole
         if x.name.lower() not in _FIXED and not x.name.lower().startswith("ld")
-    ]
+    }
 
 
 def largest_size(entry: Entry) -> float:
     """That the types of all its sizes hold."""
-    names = size_names(entry)
-    types = (x.dtype for x in entry.parameters if x.name in names and x.dtype is not None)
-    return min((np.iinfo(dtype).max for dtype in types), default=math.inf)
+    return min((np.iinfo(dtype).max for dtype in size_types(entry).values()), default=math.inf)
 
 
 def is_square(entry: Entry, given: Mapping[str, object]) -> bool:
     """Whether one size stands for all three. Beside a lone K, the grid may give M and N."""
-    sizes = [x.upper() for x in size_names(entry) if x not in given]
-    return (
-        len(sizes) == len(size_names(entry)) == 1
-        and sizes != ["K"]
-        and sum(x.is_array for x in entry.parameters) == 3
-    )
+    sizes, arrays = list(size_types(entry)), sum(x.is_array for x in entry.parameters)
+    return arrays == 3 and len(sizes) == 1 and sizes[0] not in given and sizes[0].upper() != "K"
 
 
 def _in_order(pointers: Sequence[Parameter]) -> Sequence[Parameter]:

@@ -17,7 +17,7 @@ from labkit import ladder
 from labkit.core import hardware, tuned
 from labkit.core.errors import DoesNotFit, Unsupported
 from labkit.core.kernel import Kernel, Params, whole_number
-from labkit.core.machine import Array, Machine, Order, Shape
+from labkit.core.machine import Array, Machine, Order, Shape, dense_strides
 from labkit.core.recording import Recording
 from labkit.core.semiring import OR_AND, Semiring, find_semiring
 from labkit.cpu.host import Host, IdealHost
@@ -35,6 +35,11 @@ _LITTLE_WORK = 1 << 20
 
 def layout_of(x: np.ndarray) -> Layout:
     return x.shape, x.dtype, x.strides, x.flags.aligned
+
+
+def dense_layout(shape: Shape, dtype: np.dtype, order: Order = "C") -> Layout:
+    """For planning with no array at hand."""
+    return shape, dtype, dense_strides(shape, dtype.itemsize, order), True
 
 
 def plan_for(

@@ -186,8 +186,8 @@ class _Run:
         room: int,
     ) -> None:
         self.tracer, self.name, self.program, self.handles = tracer, name, program, handles
-        self.items, self.groups = math.prod(grid), math.prod(grid) // math.prod(group)
-        self.group_size = math.prod(group)
+        self.items, self.group_size = math.prod(grid), math.prod(group)
+        self.groups = self.items // self.group_size
         self.table = np.zeros((len(program.locals) + len(handles), 4), np.int64)
         self.arguments = [
             np.int32(handles.index(x) if isinstance(x, Handle) else x.nbytes)
@@ -200,11 +200,10 @@ class _Run:
         self.enough_phases = 100 + 8 * math.prod(lengths) ** (3 if len(lengths) == 1 else 1)
         self.enough_phases = self.enough_phases if lengths else MOST_PHASES + 1
         if tracer.dry:
-            longest = (
-                max(max(tracer.trace.arrays[x.number].shape) for x in handles) if handles else 1
-            )
-            sample = max(8, _DRY_WORK // max(1, longest) // math.prod(group))
-            self.items = min(self.groups, sample) * math.prod(group)
+            shapes = (tracer.trace.arrays[x.number].shape for x in handles)
+            longest = max([1, *map(max, shapes)])
+            sample = max(8, _DRY_WORK // longest // self.group_size)
+            self.items = min(self.groups, sample) * self.group_size
         sets = 8 * WATCHED if tracer.detail & (Detail.VARIABLES | Detail.ASSIGNMENTS) else 0
         records = room + room // 2 + sets  # barriers and loops take records too
         groups = [size // part for size, part in zip(grid, group, strict=True)]

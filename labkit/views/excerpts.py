@@ -10,12 +10,11 @@ import numpy as np
 
 from labkit.core.errors import Unsupported
 from labkit.core.kernel import Kernel
-from labkit.core.machine import dense_strides
 from labkit.cpu.program import Variant
 from labkit.ladder import read_file
 from labkit.opencl import source as opencl
 from labkit.opencl.device import Launch
-from labkit.ops.plan import plan_for
+from labkit.ops.plan import dense_layout, plan_for
 
 #: Values are those for a square product and, in files that it does not use, for a vector.
 SIZE = 512
@@ -60,9 +59,7 @@ def _programs(kernel: Kernel) -> Iterator[Variant | Launch]:
     operation, dtype = kernel.operation, np.dtype(kernel.operation.dtype)
     for n in (SIZE, 1)[: len(kernel.files)]:
         shapes = operation.shapes(SIZE, n, SIZE, dtype)
-        *inputs, out = (
-            (x, dtype, dense_strides(x, dtype.itemsize, kernel.order or "C"), True) for x in shapes
-        )
+        *inputs, out = (dense_layout(x, dtype, kernel.order or "C") for x in shapes)
         with suppress(Unsupported):
             plan = plan_for(kernel, tuple(inputs), out, for_trace=not operation.is_product)
             yield from (call.program for call in plan.recording.calls)
