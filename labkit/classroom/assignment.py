@@ -10,6 +10,8 @@ from types import SimpleNamespace
 from labkit.bench.harness import benchmark
 from labkit.core.kernel import Kernel
 from labkit.ladder import KernelLike, find_kernel
+from labkit.opencl.discovery import find_device
+from labkit.opencl.driver import is_gpu
 
 #: While a hand-in is marked, whose it is.
 STUDENT = "LABKIT_STUDENT"
@@ -39,6 +41,10 @@ def own(kernel: KernelLike) -> Kernel:
     if not found.by_learner:
         raise AssertionError(f"{found.name} is labkit's own kernel. Write one of your own.")
     return found
+
+
+def runs_on_gpu(kernel: KernelLike) -> bool:
+    return find_kernel(kernel).backend == "opencl" and is_gpu(find_device())
 
 
 def speed_marks(kernel: KernelLike, rungs: Mapping[str, float], size: int) -> float:

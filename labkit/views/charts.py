@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator
 
 from labkit.bench.results import Case, Results, Timing, figure
 from labkit.ladder import RUNGS
-from labkit.views.plot import Plot, as_text, plain_ticks, subplots, warn
+from labkit.views.plot import Plot, as_text, plain_ticks, short_name, subplots, warn
 from labkit.views.styles import colour, styles
 
 
@@ -164,14 +164,10 @@ def _described(cases: list[Case]) -> tuple[str, list[str]]:
 
 def _finish(ax: Axes, rates: Axis, results: Results, problem: str) -> None:
     timed = [t for t in results.timings if t.seconds]
-    on_device = results.recorded and any(t.transfer for t in timed)
-    machine = results.hardware.get("device" if on_device else "cpu", "an unknown machine")
-    machine = str(machine).partition(" (")[0].replace("(R)", "").replace(" Processor", "")
-    where = textwrap.shorten(machine.partition(",")[0], 36, placeholder="…")
     what = "whole calls" if _is_in_calls(results) else "kernel time"
     if len({t.runs_on for t in timed}) == 1 and timed[0].threads:
         what += f", {timed[0].runs_on}"
-    title = f"{'RECORDED' if results.recorded else 'Measured'} on {where}\n{problem}"
+    title = f"{'RECORDED' if results.recorded else 'Measured'} on {_where(results)}\n{problem}"
     title += (", " if len(ax.figure.axes) == 1 else "\n") + what
     ax.set_title(as_text(title), size=9, loc="left")
     ax.tick_params(labelsize=8.5)
@@ -179,6 +175,19 @@ def _finish(ax: Axes, rates: Axis, results: Results, problem: str) -> None:
     rates.set_major_locator(LogLocator(numticks=5 if rates is ax.xaxis else 9))
     rates.grid(color="0.92")
     plain_ticks(rates)
+
+
+def _where(results: Results) -> str:
+    """Each processor that one of the timings ran on."""
+    cpu, device = (
+        str(results.hardware.get(key, "an unknown machine")) for key in ("cpu", "device")
+    )
+    on_device = [t.runs_on == "device" for t in results.timings if t.seconds]
+    if not any(on_device):
+        return short_name(cpu)
+    if cpu.partition(",")[0] in device:  # a driver for a CPU gives its device that CPU's name
+        return f"{short_name(cpu)}, with {'PoCL' if 'Portable Computing' in device else 'OpenCL'}"
+    return short_name(device) + ("" if all(on_device) else f"\nthe CPU is {short_name(cpu)}")
 
 
 def _add_notes(plot: Plot, results: Sequence[Results]) -> None:

@@ -12,7 +12,7 @@ from labkit.bench.roofline import Roofline
 from labkit.bench.tuning import NOT_REACHED, Landscape, tune
 from labkit.ladder import LADDER, KernelLike
 from labkit.views.panel import Panel, explore
-from labkit.views.plot import Plot, as_text, plain_ticks, subplots, warn
+from labkit.views.plot import Plot, as_text, plain_ticks, short_name, subplots, warn
 from labkit.views.styles import styles
 
 
@@ -43,9 +43,9 @@ def roofline(*roofs: Roofline | Results) -> Plot:
         ax.set_ylim(bottom=ax.get_ylim()[0] / 3)  # room for the legend
         ax.set_xlabel("operations per byte that the source asks for", size=9)
         where = "RECORDED on" if roof.recorded else "Measured on"
-        ax.set_title(
-            as_text(f"{where} {roof.machine[:34]}\nn = {roof.n}, float32"), size=9, loc="left"
-        )
+        name, comma, threads = roof.machine.partition(",")
+        title = f"{where} {short_name(name)}\nn = {roof.n}, float32{comma}{threads}"
+        ax.set_title(as_text(title), size=9, loc="left")
         ax.tick_params(labelsize=8.5)
         plain_ticks(ax.xaxis)
         plain_ticks(ax.yaxis)

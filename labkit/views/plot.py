@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import textwrap
 from typing import Any  # what pyplot.subplots returns depends on its arguments
 
@@ -119,6 +120,12 @@ def colour_of(name: str) -> str:
 def as_text(label: str) -> str:
     """Keeps matplotlib from reading a user's text as mathematics."""
     return label.replace("$", r"\$")
+
+
+def short_name(processor: str) -> str:
+    """For a title. The details after a comma or in brackets are left out."""
+    name = re.sub(r"\((R|TM)\)| Processor|(,| \().*", "", processor)
+    return textwrap.shorten(name, 36, placeholder="…")
 
 
 def plain_ticks(axis: Axis) -> None:

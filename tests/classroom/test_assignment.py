@@ -32,6 +32,13 @@ def test_the_markers_id_counts_before_a_copied_one(monkeypatch):
     assert drawn("s2") == first
 
 
+def test_only_an_opencl_kernel_runs_on_a_gpu(device):
+    import pyopencl as cl
+
+    assert assignment.runs_on_gpu("cl.tiled") == bool(device.type & cl.device_type.GPU)
+    assert not assignment.runs_on_gpu("cpu.packed")
+
+
 @pytest.mark.parametrize("kernel", ["cpu.packed", lk.kernels()[1]])
 def test_a_built_in_rung_is_no_answer(kernel):
     with pytest.raises(AssertionError, match="your own"):

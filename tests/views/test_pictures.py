@@ -1,4 +1,5 @@
 import base64
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -27,6 +28,27 @@ def test_a_recording_is_marked_and_tensor_cores_are_owned_up_to():
     figure = views.chart(lk.recording("h100").select("cl.tensor", "cublas", "cublas.tf32"))
     assert figure.axes[0].get_title("left").startswith("RECORDED on NVIDIA H100")
     assert "cuBLAS's float32 does not" in " ".join(figure.get_supxlabel().split())
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+@pytest.mark.parametrize(
+    "name, kernels, where",
+    [
+        ("h100", ["cl.tiled", "cublas"], "NVIDIA H100 80GB HBM3"),
+        ("h100", ["cublas"], "NVIDIA H100 80GB HBM3"),
+        ("h100", ["cl.tiled", "numpy"], "NVIDIA H100 80GB HBM3\nthe CPU is Intel Xeon"),
+        ("h100", ["numpy"], "Intel Xeon"),
+        ("pocl", ["cl.tiled", "numpy"], "Intel Xeon @ 2.00GHz, with PoCL"),
+    ],
+)
+def test_a_title_names_the_processors_that_ran(name, kernels, where, recorded):
+    results = replace(lk.recording(name).select(*kernels, n=512), recorded=recorded)
+    assert f" on {where}\n512×512×512" in views.chart(results).axes[0].get_title("left")
+
+
+def test_a_rooflines_title_is_whole():
+    title = views.roofline(lk.recording("skylake")).axes[0].get_title("left")
+    assert title.startswith("RECORDED on Intel Xeon @ 2.00GHz\n") and title.endswith(", 1 thread")
 
 
 def test_side_paths_and_other_types_are_marked():
