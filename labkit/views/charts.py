@@ -43,7 +43,7 @@ def bars(*results: Results, order: Sequence[str] = ()) -> Plot:
             if timing.seconds:
                 end, alone = _bar(ax, row, left, timing, each), latest[label]
                 text = _figures(timing, each, with_ratio=len(results) == 1)
-                if len(results) == 1 and timing.seconds > 1.25 * (alone.seconds or 0):
+                if timing.seconds > 1.25 * (alone.seconds or 0):
                     text += f", kernel alone {figure(alone.gflops)}"
                 ax.annotate(text, (end, row), (5, 0), textcoords="offset points", **_BESIDE)
                 room = min(0.7, (len(text) + 2) * len(results) / _LETTERS_ACROSS)

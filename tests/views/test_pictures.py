@@ -46,6 +46,13 @@ def test_a_title_names_the_processors_that_ran(name, kernels, where, recorded):
     assert f" on {where}\n512×512×512" in views.chart(results).axes[0].get_title("left")
 
 
+@pytest.mark.parametrize("panels", [1, 2])
+def test_a_bar_that_is_mostly_the_cost_of_its_call_says_so(panels):
+    results = lk.recording("h100").select("cl.tiled", "numpy", n=256)
+    for ax in views.chart(*[results] * panels).axes:
+        assert f"kernel alone {results.find('cl.tiled').gflops:,.0f}" in ax.texts[0].get_text()
+
+
 def test_a_rooflines_title_is_whole():
     title = views.roofline(lk.recording("skylake")).axes[0].get_title("left")
     assert title.startswith("RECORDED on Intel Xeon @ 2.00GHz\n") and title.endswith(", 1 thread")
