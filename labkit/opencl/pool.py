@@ -24,10 +24,14 @@ class Pool:
     """pyopencl's pool, with a bound on the memory that it could come to hold."""
 
     def __init__(self, queue: cl.CommandQueue) -> None:
+        from pyopencl import CommandQueue
         from pyopencl.tools import ImmediateAllocator, MemoryPool
 
         self.queue, self.limit = queue, min(MOST_BYTES, queue.device.global_mem_size // 16)
-        self.allocator = ImmediateAllocator(queue)  # a shortage shows now, and not at a launch
+        # The allocator sends each new buffer to the device, so a shortage shows before a launch.
+        # On a queue that other threads wait for, that command crashes NVIDIA's driver.
+        self.own_queue = CommandQueue(queue.context, queue.device)
+        self.allocator = ImmediateAllocator(self.own_queue)
         self.new_pool = partial(MemoryPool, self.allocator)  # which then frees what it holds
         self.kept = self.new_pool()
 
@@ -37,7 +41,10 @@ class Pool:
             # The arrays that are alive fill it. Their memory will be freed, and a new pool starts.
             self.kept.stop_holding()
             self.kept = self.new_pool()
+        before = self.kept.managed_bytes
         buffer = self.kept.allocate(size) if room >= 0 else self.allocator(size)
+        if room < 0 or self.kept.managed_bytes != before:  # it is new
+            self.own_queue.finish()
         if self.kept.managed_bytes > self.limit:
             self.kept.free_held()
         return buffer

@@ -59,7 +59,7 @@ def test_calls_from_many_threads(rung):
     pairs = [(rng.random((150 + i, 170), "f4"), rng.random((170, 190), "f4")) for i in range(36)]
     with ThreadPoolExecutor(6) as pool:
         results = list(pool.map(lambda pair: lk.matmul(*pair, kernel=rung, threads=2), pairs))
-    for result, pair in zip(results, pairs, strict=True):  # OpenBLAS may crash in several threads
+    for result, pair in zip(results, pairs, strict=True):
         assert_product(result, *pair)
 
 

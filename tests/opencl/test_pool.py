@@ -1,5 +1,7 @@
 """Device memory is used again, within a bound, and no call waits without need."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from support import RUNGS, assert_product, operands, usable
@@ -95,6 +97,27 @@ def test_a_call_returns_before_the_device_has_started(rung, to_device):
     assert result.events[-1].command_execution_status != cl.command_execution_status.COMPLETE
     gate.set_status(cl.command_execution_status.COMPLETE)
     assert_product(result.get(), 2 * X @ X.T, X)
+
+
+@pytest.mark.parametrize("most_bytes", [0, 1 << 20])
+def test_new_memory_is_ready_while_the_callers_queue_is_busy(most_bytes, to_device, monkeypatch):
+    monkeypatch.setattr(pool, "MOST_BYTES", most_bytes)
+    a = to_device(X)
+    gate, other = cl.UserEvent(a.context), cl.CommandQueue(a.context)
+    cl.enqueue_barrier(a.queue, wait_for=[gate])
+
+    def there_and_back():
+        buffer, back = pool.allocate(a.queue, "X", X.nbytes), np.zeros_like(X)
+        cl.enqueue_copy(other, buffer, X)
+        cl.enqueue_copy(other, back, buffer)
+        return back
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            assert (thread.submit(there_and_back).result(30) == X).all()
+        finally:
+            gate.set_status(cl.command_execution_status.COMPLETE)
+    a.queue.finish()
 
 
 def test_a_queue_that_is_out_of_order(device):
