@@ -99,6 +99,14 @@ def test_a_call_returns_before_the_device_has_started(rung, to_device):
     assert_product(result.get(), 2 * X @ X.T, X)
 
 
+def test_the_allocator_is_kept_off_the_callers_queue(to_device, monkeypatch):
+    """Only NVIDIA's driver shows the crash that this prevents, so the test looks at its cause."""
+    a, queues, allocator = to_device(X), [], cl.tools.ImmediateAllocator
+    monkeypatch.setattr(cl.tools, "ImmediateAllocator", lambda x: queues.append(x) or allocator(x))
+    assert (lk.matmul(a, a).get() == X @ X).all()
+    assert queues and a.queue not in queues
+
+
 @pytest.mark.parametrize("most_bytes", [0, 1 << 20])
 def test_new_memory_is_ready_while_the_callers_queue_is_busy(most_bytes, to_device, monkeypatch):
     monkeypatch.setattr(pool, "MOST_BYTES", most_bytes)
