@@ -9,7 +9,7 @@ dependencies:
   # kernels
   - numpy>=2.0
   - libblas=*=*openblas
-  - numba>=0.61
+  - numba>=0.61,<0.69
   - pyopencl>=2025.2.1,!=2026.1,!=2026.1.1
   - pocl-cpu
   - cloudpickle
@@ -23,7 +23,7 @@ dependencies:
   # lessons
   - jupyterlab>=4.2
   - ipywidgets>=8
-  - anywidget>=0.9.21
+  - anywidget>=0.9.21,<0.12
   - matplotlib-base>=3.9
   - nbformat
   - scipy

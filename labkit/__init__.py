@@ -9,6 +9,7 @@ from labkit.core import interrupts
 
 with interrupts.deferred():
     from labkit import classic, course, cpu  # noqa: F401
+    from labkit.bench.calls import time_calls
     from labkit.bench.harness import benchmark
     from labkit.bench.results import load_results, recording
     from labkit.bench.roofline import roofline
@@ -16,7 +17,7 @@ with interrupts.deferred():
     from labkit.checking import rules
     from labkit.checking.budget import Budget
     from labkit.checking.checker import check
-    from labkit.checking.rules import Rule
+    from labkit.checking.rule import Rule
     from labkit.classic import choose
     from labkit.core.errors import CompileError, Unsupported
     from labkit.core.machine import Local
@@ -41,8 +42,8 @@ __all__ = [
     "Spec", "Unsupported", "assembly", "benchmark", "check", "choose", "closure", "devices",
     "fixed_gemm", "from_cuda", "from_fixed", "from_launch", "from_opencl", "gemm", "have_opencl",
     "interleave_4x4", "kernels", "load_results", "machine", "matmul", "pixelwise_mul",
-    "pixelwise_mul_quantized", "recording", "roofline", "rules", "to_fixed", "trace",
-    "transpose_1xw", "tune",
+    "pixelwise_mul_quantized", "recording", "roofline", "rules", "time_calls", "to_fixed",
+    "trace", "transpose_1xw", "tune",
 ]  # fmt: skip
 
 if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):

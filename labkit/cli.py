@@ -15,8 +15,11 @@ from labkit.bench.suites import SUITES, run_suite
 from labkit.bench.tuning import TUNABLE, tune
 from labkit.checking import rules
 from labkit.checking.budget import Budget
-from labkit.checking.files import check_file
+from labkit.checking.checker import MEMORY, limits_of
+from labkit.checking.files import FileChecker
+from labkit.checking.strict import ALLOWANCES, check_for_marks
 from labkit.classroom import hub
+from labkit.core import accounts
 from labkit.core.limits import TIMEOUT
 from labkit.core.semiring import SEMIRINGS
 from labkit.core.spec import SPECS
@@ -104,8 +107,13 @@ def _parser() -> argparse.ArgumentParser:
     checker = command("check", _check, "check kernels in .py, .ipynb, .cl and .cu files")
     checker("files", nargs="+", type=Path, metavar="FILE")
     checker("--spec", choices=SPECS, default="plus_times", help="what they must compute")
+    checker("--function", help="default: matmul, or else the only function that could be it")
     checker(
-        "--function", help="default: matmul, or else the only kernel, or Python's last function"
+        "--allow",
+        nargs="+",
+        choices=ALLOWANCES,
+        default=[],
+        help="accept a library's product, or a kernel that says it takes only some sizes",
     )
     checker(
         "--sizes",
@@ -198,19 +206,23 @@ def _tune(o: argparse.Namespace) -> None:
         options = {"dtype": o.dtype, "threads": o.threads, "budget": o.budget / len(kernels)}
         landscape = tune(kernel, o.size, device=device, **options)
         print(landscape)
-        if not o.dry_run and (path := landscape.store()):
-            print(f"Stored in {path}")
+        if landscape.best and not o.dry_run:
+            print(f"Stored in {landscape.store()}")
 
 
 def _check(o: argparse.Namespace) -> int:
     """Exits with 1 if a kernel fails, and with 2 if a file could not be checked at all."""
     sizes = o.sizes and [(x,) * 3 if isinstance(x, int) else x for x in o.sizes]
-    names = ("spec", "function", "device", "timeout", "budget", "rules")
-    judge = partial(check_file, sizes=sizes, **{x: getattr(o, x) for x in names})
+    names = ("spec", "device", "timeout", "budget", "rules", "allow")
+    check = partial(check_for_marks, sizes=sizes, **{x: getattr(o, x) for x in names})
+    inputs = len(SPECS[o.spec].shapes(1, 1, 1))
+    checker = FileChecker(check, inputs, o.function, limits_of(o.timeout, MEMORY))
+    if (obstacle := accounts.obstacle()) and len(o.files) > 1:
+        print(f"These files run with your permissions: {obstacle}.", file=sys.stderr)
     rows = []
     with progress_bar("Checking", len(o.files)) as bar:
-        for row, printed in marking.mark(o.files, judge):
-            bar.write(f"{printed}{row['message']}\n")
+        for row, printed in marking.mark(o.files, checker, is_apart=not obstacle):
+            bar.write(marking.describe(row, printed))
             bar.update()
             rows.append(row)
     print(f"{sum(bool(row['ok']) for row in rows)} of {len(rows)} passed.")

@@ -19,9 +19,10 @@ SAVED = "saved-outputs"
 #: The tag of the cell that installs labkit on Colab.
 COLAB = "colab"
 #: In a learner's folder, the fingerprint that each file had when it was given.
-RECORD, FORMAT = ".labkit-lessons.json", 1
-#: Names and fingerprints of the lessons of releases that kept no such record.
-_UNRECORDED = Path(__file__).with_name("unrecorded-lessons.txt")
+RECORD, FORMAT = ".labkit-lessons.json", 2
+#: The lessons of releases that kept no record, or one of format 1. A line has a name, its
+#: fingerprint, and format 1's fingerprint, which left out metadata and attachments.
+_EARLIER = Path(__file__).with_name("earlier-lessons.txt")
 
 
 def lessons_folder() -> Path:
@@ -88,26 +89,38 @@ def _remove_replaced(folder: Path, given: dict[str, str]) -> None:
 
 
 def _is_untouched(folder: Path, name: str, *fingerprints: str | None) -> bool:
-    unrecorded = dict(line.split() for line in _UNRECORDED.read_text().splitlines())
-    path, known = folder / name, {*fingerprints, unrecorded.get(name)}
+    earlier = (whole for lesson, whole, _ in _earlier_lessons() if lesson == name)
+    path, known = folder / name, {*fingerprints, *earlier}
     return path.is_file() and fingerprint(path.read_bytes()) in known
 
 
-def fingerprint(notebook: bytes) -> str:
-    """Of the cells' text and outputs. Opening a notebook and saving it changes neither."""
+def fingerprint(file: bytes) -> str:
+    """Of all that is in a notebook, except what Jupyter writes just by opening and saving it."""
     try:
-        cells = [
-            (cell["cell_type"], "".join(cell["source"]), cell.get("outputs", []))
-            for cell in json.loads(notebook)["cells"]
-        ]
-    except (ValueError, KeyError, TypeError):
+        notebook = json.loads(file)
+        about = notebook["metadata"]
+        about.pop("language_info", None)
+        about.get("kernelspec", {}).pop("display_name", None)
+        for cell in notebook["cells"]:
+            cell.pop("id", None)
+            cell["metadata"].pop("trusted", None)
+            cell["source"] = "".join(cell["source"])
+    except (ValueError, KeyError, TypeError, AttributeError):
         return "damaged"
-    return hashlib.sha256(json.dumps(cells, sort_keys=True).encode()).hexdigest()[:16]
+    contents = json.dumps([about, notebook["cells"]], sort_keys=True)
+    return hashlib.sha256(contents.encode()).hexdigest()[:16]
+
+
+def _earlier_lessons() -> list[list[str]]:
+    return [line.split() for line in _EARLIER.read_text().splitlines()]
 
 
 def _read_record(folder: Path) -> dict[str, str]:
     try:
-        return dict(storage.read_versioned(folder / RECORD, FORMAT)["given"])
+        record = storage.read_versioned(folder / RECORD, FORMAT)
+        newer = {old: whole for _, whole, old in _earlier_lessons() if record["format"] == 1}
+        given: dict[str, str] = dict(record["given"])
+        return {name: newer.get(x, x) for name, x in given.items()}
     except FileNotFoundError:
         return {}
     except (ValueError, KeyError, TypeError) as error:
@@ -133,7 +146,7 @@ def open_lab(folder: Path, jupyter_options: list[str], solutions: bool = True) -
         raise ValueError('JupyterLab shows no views with ipywidgets 7: pip install "ipywidgets>=8"')
     first = copy_lessons(folder.expanduser().resolve(), solutions)
     command = [
-        sys.executable, "-m", "jupyterlab",
+        sys.executable, "-P", "-m", "jupyterlab",  # -P: a learner's random.py must hide no module
         f"--ServerApp.root_dir={first.parent}",
         f"--LabApp.default_url=/lab/tree/{first.name}",
         *jupyter_options,

@@ -54,7 +54,7 @@ def from_opencl(
     is the work-group's size. `grid(m, n)` gives the global size, (n, m) by default, which is
     rounded up to whole groups. `function` picks one of several kernels. order="F" says that its
     arrays are column-major. `multiple` and `square` say which (M, N, K) it takes. `defines` become
-    macros, except that one with a parameter's name is that parameter's value.
+    macros, and replace the source's own. One with a parameter's name is that parameter's value.
     """
     return _kernel(False, source, local, grid, function, order, multiple, square, name, defines)
 
@@ -244,15 +244,10 @@ def _program(
 
 
 def _warn_of_idle_keywords(program: Program, in_launch: Sequence[str]) -> None:
-    words, numbers = {*re.findall(r"\w+", program.source.text), *in_launch}, program.numbers()
+    words = {*re.findall(r"\w+", program.source.text), *in_launch}
     for name, value in program.source.macros:
         if name not in words:
             warnings.warn(f"{name}={value} changes nothing: the source has no {name}", stacklevel=4)
-        elif isinstance(value, int) and numbers[name] != value:
-            said = (
-                f"the source's own `#define {name} {numbers[name]}` comes after it. Edit that line"
-            )
-            warnings.warn(f"{name}={value} changes nothing: {said}", stacklevel=4)
 
 
 def _element_types(entry: Entry) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from labkit.checking.files import from_cell
+from labkit.checking.cells import from_cell
 from labkit.checking.report import Report
 
 if TYPE_CHECKING:

@@ -3,37 +3,44 @@
 import csv
 import io
 import json
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+import re
+import shutil
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import chdir, redirect_stdout
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 
-from labkit.checking.report import Report
-from labkit.core import hardware, isolation, jobs, storage
+from labkit.checking.files import FileChecker, language_of
+from labkit.core import accounts, hardware, isolation, jobs, storage
 from labkit.core.limits import Limits
 
 FORMAT = 1
-COLUMNS = ("file", "ok", "problem", "line", "message")
+COLUMNS = ("file", "ok", "problem", "line", "message", "function")
 #: A check has close limits of its own. This one only ends what those do not cover.
 _LAST_LIMIT = Limits(3600)
 Mark = dict[str, object]
-Judge = Callable[[Path], Report]
 
 
-def mark(paths: Sequence[Path], judge: Judge) -> Iterator[tuple[Mark, str]]:
-    """In order, each file's mark and what it printed."""
-    job = jobs.Job(print)
+def mark(paths: Sequence[Path], checker: FileChecker, is_apart: bool) -> Iterator[tuple[Mark, str]]:
+    """In order, each file's mark and what it printed. With `is_apart`, each runs as a new user."""
+    job, hand_ins = jobs.Job(print), {path.resolve() for path in paths}
+    if is_apart and len(hand_ins) > 1:
+        accounts.keep_from_others(path for path in hand_ins if path.is_file())
 
     def one(path: Path) -> tuple[Mark, str]:
         jobs.current.set(job)
         try:
-            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                row, printed = isolation.call(_alone, path, judge, folder, limits=_LAST_LIMIT)
+            language_of(path)
+            with accounts.for_hand_in(is_apart) as account:
+                _copy_with_helpers(path, account.work, hand_ins)
+                account.give(account.work)
+                copy = account.work / path.name
+                row, printed = isolation.call(
+                    _check, copy, str(path), checker, limits=_LAST_LIMIT, account=account
+                )
         except Exception as error:  # the rest of the class still counts
-            said = f"{path} was not checked: {error}"
-            row, printed = {"ok": False, "problem": "unchecked", "message": said}, ""
+            row, printed = _unchecked(str(path), str(error)), ""
         return {"file": str(path)} | row, printed
 
     with ThreadPoolExecutor(hardware.default_threads()) as pool:
@@ -43,13 +50,46 @@ def mark(paths: Sequence[Path], judge: Judge) -> Iterator[tuple[Mark, str]]:
             job.is_cancelled = True  # after Ctrl-C, this ends the checks that are running
 
 
-def _alone(path: Path, judge: Judge, folder: str) -> tuple[Mark, str]:
-    """In a folder of its own, so that a file which it writes is no other learner's."""
-    whole = path.absolute()
-    with chdir(folder), redirect_stdout(io.StringIO()) as printed:
-        report = judge(whole)
-    message = report.message.replace(str(whole), str(path))
-    return replace(report, kernel=str(path), message=message).as_json(), printed.getvalue()
+def _copy_with_helpers(path: Path, folder: Path, hand_ins: Collection[Path]) -> None:
+    """Copy a file, and the files and packages beside it that it names. No other hand-in goes."""
+    shutil.copyfile(path, folder / path.name)
+    text = path.read_text("utf-8", "replace")
+    words = {*re.findall(r"\w+", text), *re.findall(r"[\w.-]+", text)}
+    for other in path.parent.iterdir():
+        name = other.stem if other.suffix == ".py" else other.name
+        if name not in words or other.is_symlink() or (folder / other.name).exists():
+            continue
+        if any(hand_in.is_relative_to(other.resolve()) for hand_in in hand_ins):
+            continue
+        if any(other.glob("*.py")):
+            shutil.copytree(other, folder / other.name, symlinks=True)
+        elif other.is_file():
+            _copy_with_helpers(other, folder, hand_ins)
+
+
+def _check(copy: Path, name: str, checker: FileChecker) -> tuple[Mark, str]:
+    """The mark for the copy of a file, under the file's own name, and what it printed."""
+    with redirect_stdout(io.StringIO()) as printed:
+        try:
+            report, function = checker(copy)
+        except Exception as error:
+            return _unchecked(name, str(error).replace(str(copy), name)), ""
+    title = f"{name} ({function})" if function else name
+    message = report.message.replace(str(copy), title)
+    row = replace(report, kernel=title, message=message).as_json()
+    row |= {"kernel": name, "function": function}
+    return json.loads(json.dumps(row)), printed.getvalue()
+
+
+def _unchecked(name: str, reason: str) -> Mark:
+    said = f"{name} was not checked: {reason}"
+    return {"ok": False, "problem": "unchecked", "message": said, "function": None}
+
+
+def describe(row: Mark, printed: str) -> str:
+    """The verdict for a terminal. What the file printed stands apart, and cannot imitate one."""
+    lines = [str(row["message"]), *(f"    printed: {line}" for line in printed.splitlines())]
+    return re.sub(r"[\0-\b\v-\x1f\x7f-\x9f]", "?", "\n".join(lines)) + "\n"
 
 
 def save_json(path: Path, marks: Sequence[Mark]) -> None:

@@ -1,6 +1,7 @@
 import os
 import signal
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, Phase, settings
 from support import need
 
 import labkit as lk
+from labkit.bench.load import Load
 from labkit.core import tuned
 from labkit.ops import plan
 
@@ -61,3 +63,22 @@ def backend(request):
     if request.param == "opencl":
         request.getfixturevalue("device")
     return request.param
+
+
+@pytest.fixture
+def quiet(monkeypatch):
+    """Other tests run at the same time. For this one, the machine does not count as busy."""
+    monkeypatch.setattr(Load, "taken", lambda self: 0.0)
+
+
+@pytest.fixture
+def busy(monkeypatch):
+    monkeypatch.setattr(Load, "taken", lambda self: 1.0)
+
+
+@pytest.fixture
+def open_folder():
+    """One that any user can read, which pytest's are not."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)

@@ -59,7 +59,8 @@ def test_check_reports_each_file(tmp_path, device, capsys):
 def test_check_follows_an_import_from_beside_the_file(tmp_path):
     (tmp_path / "my_helpers.py").write_text("def times(a, b):\n    return a @ b\n")
     kernel = "import my_helpers\ndef matmul(a, b, c):\n    c[:] = my_helpers.times(a, b)\n"
-    assert main(["check", as_windows_saves_it(tmp_path / "MINE.PY", kernel)]) == 0
+    path = as_windows_saves_it(tmp_path / "MINE.PY", kernel)
+    assert [main(["check", path, *more]) for more in ([], ["--allow", "library"])] == [1, 0]
 
 
 def test_bench_writes_a_table_a_file_and_a_plot(tmp_path, capsys):
@@ -75,7 +76,7 @@ def test_bench_writes_a_table_a_file_and_a_plot(tmp_path, capsys):
     "fastest, says",
     [(8, "tile=8, at 8.19, is faster than the present"), (None, "none is clearly faster")],
 )
-def test_tune(fastest, says, capsys, monkeypatch):
+def test_tune(fastest, says, capsys, monkeypatch, quiet):
     def set_up(kernel, params, problem, device):
         trial = contenders.HostTrial(problem.in_numpy)
         trial.clock = lambda repeats: 1e-6 if params.get("tile") == fastest else 2e-6
@@ -134,3 +135,13 @@ def test_lab_refuses_widgets_that_jupyterlab_cannot_show(tmp_path, monkeypatch, 
     monkeypatch.setattr("importlib.metadata.version", lambda name: "7.7.1")
     assert main(["lab", str(tmp_path)]) == 2
     assert "ipywidgets>=8" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("words", ["lab course --version", "check mine.py --sizes 2", "doctor"])
+def test_no_file_in_the_current_folder_hides_a_module(words, tmp_path):
+    for name in ("random", "json", "queue", "numpy", "labkit", "jupyterlab", "sitecustomize"):
+        (tmp_path / f"{name}.py").write_text("import os\nos._exit(9)")
+    (tmp_path / "mine.py").write_text(PYTHON)
+    command = [sys.executable, "-P", "-m", "labkit", *words.split()]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -1,4 +1,5 @@
 import shutil
+import zipfile
 
 import nbformat
 import pytest
@@ -38,7 +39,7 @@ def release(tmp_path, monkeypatch):
 
 def test_an_upgrade_refreshes_what_is_unchanged_and_puts_the_rest_beside(release, tmp_path):
     release("v1", flags=["--no-solutions"])
-    write(tmp_path / "Zoë/1.ipynb", "v1", opened="and saved")
+    write(tmp_path / "Zoë/1.ipynb", "v1", language_info={"name": "python", "version": "3.11"})
     write(tmp_path / "Zoë/2.ipynb", "mine")
     assert release("v1") == {"1": "v1", "2": "mine"}
     assert release("v2") == {"1": "v2", "2": "mine", "2 (new)": "v2"}
@@ -61,6 +62,42 @@ def test_results_and_damaged_files_count_as_work(release, tmp_path):
     course.copy_lessons(ran.parent)
     assert "12 GFLOP/s" in ran.read_text() and damaged.read_bytes() == b"\xff{"
     assert len(list(ran.parent.glob("* (new).ipynb"))) == 2
+
+
+EDITS = {
+    "slides": lambda nb: nb.cells[-1].metadata.update(slideshow={"slide_type": "slide"}),
+    "tags": lambda nb: nb.cells[-1].metadata.update(tags=["exam"]),
+    "picture": lambda nb: nb.cells[0].update(attachments={"a.png": {"image/png": "AAAA"}}),
+    "author": lambda nb: nb.metadata.update(authors=[{"name": "Zoë"}]),
+    "kernel": lambda nb: nb.metadata.kernelspec.update(name="gpu"),
+}
+
+
+@pytest.mark.parametrize("record", ["format 1", "deleted"])
+def test_every_kind_of_edit_outlives_an_upgrade_from_the_last_release(record, tmp_path):
+    zipfile.ZipFile(ROOT / "tests/released/a5a2de7/lessons.zip").extractall(tmp_path)
+    *edited, untouched = sorted(tmp_path.glob("*.ipynb"))
+    for path, edit in zip(edited, EDITS.values(), strict=True):
+        edit(notebook := nbformat.read(path, 4))
+        nbformat.write(notebook, path)
+    before = [path.read_bytes() for path in edited]
+    if record == "deleted":
+        (tmp_path / course.RECORD).unlink()
+    for _ in range(2):
+        course.copy_lessons(tmp_path)
+        assert [path.read_bytes() for path in edited] == before
+        assert untouched.read_text("utf-8") == course.not_yet_run(
+            ROOT / "notebooks" / untouched.name
+        )
+
+
+@pytest.mark.parametrize("edit", ["slides", "tags", "author"])
+def test_an_edit_to_metadata_alone_is_work(edit, release, tmp_path):
+    release("v1", flags=["--no-solutions"])
+    notebook = nbformat.read(path := tmp_path / "Zoë/1.ipynb", 4)
+    EDITS[edit](notebook)
+    nbformat.write(notebook, path)
+    assert release("v2") == {"1": "v1", "1 (new)": "v2", "2": "v2"}
 
 
 def test_deleted_solutions_stay_away(release, tmp_path):

@@ -83,16 +83,18 @@ def build(conda: str | None) -> None:
     print(f"Building the environment in {PREFIX}. This takes a few minutes, once.", file=sys.stderr)
     if PREFIX.exists():
         shutil.rmtree(PREFIX)
+    safe = {"PYTHONSAFEPATH": "1"}  # a learner's random.py must hide no module from pip
     if conda:
-        set_up(conda, "env", "create", "--yes", "-p", PREFIX, "--file", ROOT / "environment.yml")
+        recipe = ("--file", ROOT / "environment.yml")
+        set_up(conda, "env", "create", "--yes", "-p", PREFIX, *recipe, env={**os.environ, **safe})
         if package := GPU_PACKAGES.get(sys.platform):
             channel = ("--override-channels", "-c", "conda-forge")
             set_up(conda, "install", "--yes", "-p", PREFIX, *channel, package)
         wanted = ["--no-deps", "--no-build-isolation", "-e", str(ROOT)]
     else:
-        set_up(python, "-m", "venv", PREFIX)
+        set_up(python, "-P", "-m", "venv", PREFIX)
         wanted = ["-e", f"{ROOT}[test]"]
-    variables = activated(conda)
+    variables = {**activated(conda), **safe}
     set_up(*located(["python", "-m", "pip", "install", *wanted], variables), env=variables)
 
 

@@ -1,6 +1,7 @@
 """Run tests on another driver, system or set of versions: ./run test-on NAME [PYTEST OPTIONS]
 
-It needs Debian on x86-64, and conda. Each platform is kept in a folder `.env-NAME`.
+It needs Debian on x86-64, and conda. Each platform is kept in a folder `.env-NAME`, except the
+classroom, which is in /opt/labkit-test.
 """
 
 import os
@@ -107,12 +108,15 @@ def floors(folder: Path, options: list[str]) -> None:
 
 
 def classroom(folder: Path, options: list[str]) -> None:
-    """nbgrader and JupyterHub, installed as an instructor does. They change JupyterLab's menus."""
+    """nbgrader and JupyterHub, installed as an instructor does. It needs root, and adds users."""
+    folder = Path("/opt/labkit-test")  # other users run it, and may have no way into the checkout
     # pip's PyOpenCL would not see conda's PoCL.
     create(folder, "python=3.11", "pip", "pocl-cpu", "pyopencl>2026.1.1", "configurable-http-proxy")
     inside = [conda(), "run", "-p", folder, "python"]
     run(*inside, "-m", "pip", "install", "--quiet", *TESTING, f"{ROOT}[class]")
-    pytest(inside, options or ["tests/classroom", "-m", "slow"])
+    pytest(inside, options or ["tests/classroom", "-m", "slow and not alone"])
+    if not options:
+        pytest(inside, ["tests/classroom", "-m", "alone", "-n", "0"])
 
 
 def _with_versions(folder: Path, python: str, pins: list[str], options: list[str]) -> None:

@@ -4,6 +4,7 @@ import ctypes
 import ctypes.util
 import importlib
 import math
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -131,9 +132,7 @@ class OpenCLTrial(DeviceTrial):
             DeviceArray(gpu.queue, x.shape, x.dtype, self.order, data=buffer)
             for x, buffer in zip((*self.inputs, self.result), (self.a, self.b, self.c), strict=True)
         )
-        self.call = _matmul(
-            (a, b), kernel=kernel, semiring=case.semiring, out=c if case.out else None, **params
-        )
+        self.call = _matmul((a, b), kernel=kernel, semiring=case.semiring, out=c, **params)
 
     def last_result(self) -> np.ndarray:
         return super().last_result().astype(self.plan.task.result, copy=False)
@@ -211,7 +210,7 @@ class CuBLASTrial(Trial):
         torch = _pytorch("cuBLAS")
         if not torch.cuda.is_available():
             raise Unsupported("PyTorch finds no CUDA device")
-        self.torch, self.tf32, self.epsilon = torch, tf32, 2.0**-13 if tf32 else None
+        self.torch, self.tf32, self.epsilon = torch, tf32, 2.0**-10 if tf32 else None
         c = _poisoned((problem.case.m, problem.case.n), problem.a.dtype)
         self.a, self.b, self.c = (torch.from_numpy(x).cuda() for x in (problem.a, problem.b, c))
         self.out = self.c if problem.case.out else None
@@ -255,7 +254,7 @@ class MKLTrial(HostTrial):
         case, self.torch = problem.case, _pytorch("MKL")
         if not self.torch.backends.mkl.is_available():
             raise Unsupported("this PyTorch was built without MKL")
-        if case.dtype not in ("float32", "float64") or case.semiring != "plus_times":
+        if not case.suits_blas:
             raise Unsupported("MKL is timed on float32 and float64 plus_times only")
         a, b, self.threads = *map(self.torch.from_numpy, (problem.a, problem.b)), case.threads
         super().__init__(partial(self.torch.matmul, a, b, out=a @ b if case.out else None))
@@ -314,9 +313,8 @@ def set_up(kernel: Contender, params: Params, problem: Problem, device: DeviceNa
     if not case.is_product:
         return HostTrial(lambda: pixelwise_mul_quantized(a, b, *QUANTS))
 
-    if isinstance(kernel, Kernel) and kernel.compiled:  # a `prange` gets as many threads as NumPy
-        import numba
-
+    # A learner's `prange`, in the kernel or in a helper, gets as many threads as NumPy.
+    if isinstance(kernel, Kernel) and (numba := sys.modules.get("numba")):
         numba.set_num_threads(min(case.threads, numba.config.NUMBA_NUM_THREADS))
     run = _matmul((a, b), kernel=kernel, semiring=case.semiring, threads=case.threads, **params)
     dtype = operands.types_for(a.dtype, find_semiring(case.semiring))[2]

@@ -31,7 +31,6 @@ from labkit.ops import operands
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 21
 SAMPLE = 0.02  # seconds. A quicker kernel is repeated, to rise above the clock's own noise
-_BLAS_TYPES = ("float32", "float64")
 #: Whole calls on a device are timed too, where the kernels take less than this many seconds.
 _SHORT = 0.05
 #: Up to this many operations, NumPy is timed on one thread too. A collapse shows in short calls.
@@ -67,7 +66,7 @@ def benchmark(
     A kernel is what `matmul` takes, a pair (kernel, settings), "mkl", "clblast", "cublas" or
     "cublas.tf32". `sizes` is n, a tuple (m, n, k), or a list of either. `budget` is about how many
     seconds to spend, compiling aside. `order` is "C" or "F", or one letter for each operand.
-    With `out`, each call writes to the same array, and does not make a new one.
+    With `out`, or if any kernel runs on a device, every call is given an array to write to.
     `dtype` is float32, unless your own kernels are for another type. Beside float32, a rung that
     is for a narrower type runs in that.
     """
@@ -142,6 +141,8 @@ def run(entries: list[Entry], cases: Sequence[Case], device: DeviceName, budget:
     info = discovery.find_device(device) if device is not None else None
     if on_device and discovery.devices():
         info = discovery.find_device(device)
+        # cuBLAS, through PyTorch, takes its results from a pool, and we ask the driver for ours.
+        cases = [replace(case, out=True) for case in cases]
     about = describe_hardware(info if on_device else None)  # it tests the device's clock
 
     entries, learners = list(entries), []
@@ -199,15 +200,9 @@ class Runner:
     problem: Problem
     repeats: int
     may_use_threads: bool = False
-    own_time: float = 0  #: CPU seconds of the calling thread
-    all_time: float = 0  #: and of all threads
     samples: list[float] = field(default_factory=list)
     transfers: list[float] = field(default_factory=list)
     calls: list[float] = field(default_factory=list)
-
-    @property
-    def used_threads(self) -> bool:
-        return self.may_use_threads and self.all_time > 1.1 * self.own_time
 
     @property
     def is_brief(self) -> bool:
@@ -215,12 +210,9 @@ class Runner:
 
     def take_turn(self) -> None:
         jobs.checkpoint()
-        own, every = time.thread_time(), time.process_time()
         if self.is_brief:
             self.trial.clock(1)  # its threads are asleep, and the caches hold another's data
         self.samples.append(self.trial.clock(self.repeats))
-        self.all_time += time.process_time() - every
-        self.own_time += time.thread_time() - own
         if self.samples[0] < _SHORT and (call := self.trial.clock_calls(self.repeats)):
             self.calls.append(call)
         if len(self.transfers) < FEWEST_ROUNDS and (transfer := self.trial.transfer()):
@@ -249,7 +241,7 @@ def _measure(
                     notes[entry.label] = why_not(entry, reason)
                 yield done + (position + 1) / len(entries) / 2
 
-            _settle()
+            settle()
             load = Load(threads_needed([x.kernel for x in entries], case, device))
             start = time.perf_counter()
             for round_ in range(1, MOST_ROUNDS + 1):
@@ -258,7 +250,7 @@ def _measure(
                     yield label
                     runner.take_turn()
                     if case.threads > 1 and runner.may_use_threads:
-                        _settle()
+                        settle()
                 spent = (time.perf_counter() - start) / (0.7 * budget)
                 yield done + 0.5 + min(1, max(spent, round_ / MOST_ROUNDS)) / 2
                 if round_ >= FEWEST_ROUNDS and spent * (round_ + 1) / round_ > 1:
@@ -304,7 +296,7 @@ def prepare(entry: Entry, problem: Problem, device: DeviceName, allowance: float
     case, kernel = problem.case, entry.kernel
     # BLAS is the yardstick, so it always runs. So does "auto" on the CPU, which takes as long.
     is_blas = kernel in ("numpy", "mkl") or (kernel == "auto" and device is None)
-    is_blas &= case.semiring == "plus_times" and case.dtype in _BLAS_TYPES
+    is_blas &= case.suits_blas
     # Numba's code, if it is wrong at some sizes, may crash at a smaller one.
     is_risky = entry.failure and isinstance(kernel, Kernel) and kernel.function and kernel.compiled
     for small in () if is_blas or is_risky else _smaller(case):
@@ -325,7 +317,7 @@ def prepare(entry: Entry, problem: Problem, device: DeviceName, allowance: float
     trial = contenders.set_up(entry.kernel, entry.params, problem, device)
     problem.verify(trial.first_result(), trial.epsilon)
     if case.threads > 1 and contenders.may_use_threads(kernel):
-        _settle()  # BLAS made the reference
+        settle()  # BLAS made the reference
     start = time.perf_counter()
     trial.clock(1)
     if time.perf_counter() - start < SAMPLE:  # a second opinion, now that all is warm
@@ -367,17 +359,17 @@ def _summarise(label: str, runner: Runner, case: Case) -> Timing:
         return replace(timing, call=median, call_low=low, call_high=high)
     if not isinstance(runner.trial, contenders.HostTrial):
         return timing
-    if not runner.used_threads:
+    is_numpy_alone = label == "numpy" and not case.suits_blas
+    if case.threads == 1 or is_numpy_alone or not runner.may_use_threads:
         return replace(timing, threads=1)
     if label == "numpy" and case.operations <= _MAY_COLLAPSE:
         with threadpool_limits(1, "blas"):
             alone = float(np.median([runner.trial.clock(runner.repeats) for _ in range(3)]))
         timing = replace(timing, one_thread=alone)
-    # A learner's kernel may start threads that `threads=1` does not hold back.
-    return replace(timing, threads=case.threads if case.threads > 1 else hardware.default_threads())
+    return replace(timing, threads=case.threads)
 
 
-def _settle() -> None:
+def settle() -> None:
     """BLAS's threads and ours spin for a while after a call, and would slow the next contender."""
     for _ in range(25):
         before = time.process_time()

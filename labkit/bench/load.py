@@ -7,6 +7,7 @@ import psutil
 from labkit.core import hardware
 
 _TICKS = 0.03  # seconds: the system's counts are only this exact
+_SHORTEST = 0.3  # seconds that it takes to tell
 
 
 class Load:
@@ -19,6 +20,7 @@ class Load:
 
     def taken(self) -> float:
         """How many of the needed cores they took, on average. Zero if too few to matter."""
+        time.sleep(max(0, self.start + _SHORTEST - time.perf_counter()))
         used = self._used_by_others() - self.before - _TICKS
         taken = used / (time.perf_counter() - self.start) - (len(self.cores) - self.needed)
         # A desktop is never quite idle.
@@ -33,7 +35,9 @@ class Load:
 
 
 def busy_warning(taken: float) -> str:
-    return bool(taken) * (
+    if not taken:
+        return ""
+    return (
         f"The machine was busy: other programs took {taken:.1f} of the cores that this needed. "
-        "Rates are too low, and not all by the same factor. Measure again when it is quiet."
+        "These timings cannot be compared. Measure again when it is quiet."
     )

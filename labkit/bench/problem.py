@@ -8,6 +8,7 @@ import numpy as np
 from labkit.bench.results import Case
 from labkit.core.kernel import check_order
 from labkit.core.reference import semiring_product
+from labkit.core.spec import tolerance
 from labkit.ops.pixelwise import Quant
 
 QUANTS = Quant(0.02, 128), Quant(0.03, 100), Quant(0.05, 120)
@@ -56,7 +57,7 @@ class Problem:
         difference = result[rows] - exact
         allowed = 0.0
         if result.dtype.kind == "f":
-            allowed = 16 * (epsilon or float(np.finfo(result.dtype).eps)) * (self.case.k + 8)
+            allowed = tolerance(exact, self.case.k, epsilon or float(np.finfo(result.dtype).eps))
         worst = max(difference.max(), -difference.min())
         if not worst <= allowed:
             raise WrongResult(f"its result is wrong, by up to {worst:.3g}")

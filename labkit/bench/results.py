@@ -53,6 +53,10 @@ class Case:
         return self.operation == "matmul"
 
     @property
+    def suits_blas(self) -> bool:
+        return self.semiring == "plus_times" and self.dtype in ("float32", "float64")
+
+    @property
     def operations(self) -> int:
         return self.batch * self.m * self.n * (2 * self.k if self.is_product else 1)
 
@@ -87,9 +91,9 @@ class Timing:
     call: float | None = None  #: a whole `matmul` of device arrays, and the wait for its result
     call_low: float | None = None
     call_high: float | None = None
-    threads: int = 0  #: 1, or how many it had on offer if it used more. 0 on a device
+    threads: int = 0  #: how many it was allowed. 0 on a device
     busy: float = 0  #: how many of the needed cores other programs took
-    one_thread: float | None = None  #: NumPy's median on one thread, where it used more
+    one_thread: float | None = None  #: NumPy's median on one thread, where it was allowed more
     own_type: str = ""  #: of its operands, where that is not the case's
 
     @property
@@ -108,10 +112,8 @@ class Timing:
 
     @property
     def runs_on(self) -> str:
-        if self.threads > 2:
-            return f"up to {self.threads} threads"
         if self.threads:
-            return "1 thread" if self.threads == 1 else "2 threads"
+            return "1 thread" if self.threads == 1 else f"up to {self.threads} threads"
         return "device" if self.transfer or self.is_kernel_time else "CPU"
 
     def whole_call(self) -> Timing:
@@ -161,9 +163,14 @@ class Results:
         )
 
     @property
+    def busy(self) -> float:
+        """The most cores that other programs took from a timing. Zero if too few to matter."""
+        return max((t.busy for t in self.timings), default=0)
+
+    @property
     def warning(self) -> str:
         """Why these figures should not be trusted, if there is a reason."""
-        said = [busy_warning(max((t.busy for t in self.timings), default=0))]
+        said = [busy_warning(self.busy)]
         for t in [t for t in self.timings if t.has_collapsed][-1:]:
             said.append(
                 f"NumPy is no fair baseline at {t.case.label}: it took {duration(t.seconds)} on "
@@ -172,9 +179,9 @@ class Results:
         return " ".join(filter(None, said))
 
     def fair_ratio(self, timing: Timing) -> float | None:
-        """How many times faster than NumPy it was, unless NumPy's threads collapsed."""
+        """How many times faster than NumPy it was. None if the comparison is not fair."""
         numpy = self.find("numpy", timing.case)
-        is_fair = not numpy.has_collapsed
+        is_fair = not (self.busy or numpy.has_collapsed)
         return (
             numpy.seconds / timing.seconds if is_fair and numpy.seconds and timing.seconds else None
         )

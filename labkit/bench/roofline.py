@@ -112,7 +112,7 @@ def roofline(
     else:
         name = f"{machine.name}, {threads} thread{'s' * (threads > 1)}"
         limits = _cpu_limits(machine, threads)
-    taken = max(load.taken(), *(timing.busy for timing in results.timings))
+    taken = max(load.taken(), results.busy)
     return Roofline(name, n, *limits, points, warning=busy_warning(taken))
 
 

@@ -42,7 +42,7 @@ class Landscape:
     axes: dict[str, tuple[int, ...]]
     #: For each combination along the axes, its GFLOP/s, or why it has none.
     cells: dict[tuple[int, ...], float | str]
-    best: Params  #: empty where nothing beat the present settings
+    best: Params  #: empty if nothing beat the present settings, or if the machine was busy
     gflops: float  #: of the best
     present: float  #: GFLOP/s with the present settings, timed in turn with the best
     by_learner: bool = False
@@ -51,13 +51,14 @@ class Landscape:
     warning: str = ""  #: why the second timing should not be trusted
 
     def store(self) -> Path | None:
-        """Make the winner this machine's default near this size. Returns the file, or None with
-        no winner."""
+        """Make the winner this machine's default near this size. Returns the file. With no
+        winner, it says why, and returns None."""
         if self.by_learner:
             raise Unsupported(
                 "only a built-in rung's settings are stored. Write `best` into your kernel"
             )
         if not self.best:
+            print(f"Nothing was stored. {self.verdict}")
             return None
         case, params = self.case, {name: int(x) for name, x in (self.settings | self.best).items()}
         size = case.m, case.n, case.k
@@ -77,6 +78,8 @@ class Landscape:
         present = f"the present settings, at {figure(self.present)} GFLOP/s"
         if all(isinstance(cell, str) for cell in self.cells.values()):
             return f"None of these settings was timed, so there is no winner. Only {present}, ran."
+        if self.warning:
+            return "The machine was busy, so there is no winner."
         if not self.best:
             return f"In a second timing, none is clearly faster than {present}."
         settings = ", ".join(f"{name}={size}" for name, size in self.best.items())
@@ -143,7 +146,7 @@ def tune(
         else:
             leaders.append(settings[cell])
     ((rates, taken),) = search.run(search.play_off, [{}, *leaders])
-    rates_and_settings = zip(rates, [{}, *leaders], strict=True)
+    rates_and_settings = zip(rates, [{}] if taken else [{}, *leaders], strict=False)
     rate, best = max(rates_and_settings, key=lambda pair: pair[0] * (1 if pair[1] else 1.03))
     return Landscape(
         rung.name, machine.name, case, grid, cells, best, rate, rates[0], rung.by_learner,

@@ -11,7 +11,7 @@ import numpy as np
 from labkit.checking.budget import Budget
 from labkit.checking.building import placed
 from labkit.checking.report import Report
-from labkit.checking.rules import Rule
+from labkit.checking.rule import Rule
 from labkit.checking.trial import Trial
 from labkit.checking.verdict import Verdict
 from labkit.core import isolation

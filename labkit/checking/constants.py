@@ -21,7 +21,7 @@ LARGEST = 8192
 
 def constants(plan: Plan) -> set[int]:
     """The numbers that may be the size of a tile, a block or a work-group."""
-    found = [*plan.settings.values(), *_in_python(plan.kernel.function, set())]
+    found = [*plan.settings.values(), *referred_to(plan.kernel.function)]
     for launch in launches(plan):
         found += [*launch.groups[0], *_in_opencl(launch)]
     return {int(x) for x in found if isinstance(x, Integral) and 1 < int(x) <= LARGEST}
@@ -43,8 +43,9 @@ def _in_opencl(launch: Launch) -> Iterator[int | None]:
     return map(constant, walk(parse(preprocess(launch.source).text.encode())))
 
 
-def _in_python(value: object, seen: set[int]) -> Iterator[object]:
+def referred_to(value: object, seen: set[int] | None = None) -> Iterator[object]:
     """All that a function refers to, through its closure, its globals and its own helpers."""
+    seen = set() if seen is None else seen
     if id(value) in seen:
         return
     seen.add(id(value))
@@ -67,7 +68,7 @@ def _in_python(value: object, seen: set[int]) -> Iterator[object]:
             parts += [x for x in used if not callable(x) or _is_helper(x, function.__module__)]
     yield value
     for part in parts:
-        yield from _in_python(part, seen)
+        yield from referred_to(part, seen)
 
 
 def _is_helper(function: object, module: str) -> bool:

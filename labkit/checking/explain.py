@@ -7,7 +7,6 @@ import numpy as np
 from labkit.checking.blame import Blame, Inquiry
 from labkit.checking.terms import Change, Terms
 from labkit.checking.trial import Case, Trial
-from labkit.core.spec import tolerance
 from labkit.tracing.record import Fault, Trace
 
 
@@ -70,9 +69,8 @@ def _blame(terms: Terms, inquiry: Inquiry) -> Blame | None:
 def _swapped_with(case: Case, got: np.ndarray, index: int) -> tuple[int, int] | None:
     """If the result has the right values in the wrong places: where this one belongs, and where
     its own went. Equal values would prove nothing."""
-    allowed = tolerance(case.expected, case.size[2])
-    belongs = np.flatnonzero(np.isclose(case.expected, got.flat[index], 0, allowed))
-    went = np.flatnonzero(np.isclose(got, case.expected.flat[index], 0, allowed))
+    belongs = np.flatnonzero(np.isclose(case.expected, got.flat[index], 0, case.allowed))
+    went = np.flatnonzero(np.isclose(got, case.expected.flat[index], 0, case.allowed))
     arranged = np.empty_like(got)  # in the order of size that the right result has
     arranged.flat[np.argsort(case.expected, axis=None)] = np.sort(got, axis=None)
     if case.wrong(arranged).any() or not len(belongs) == len(went) == 1:

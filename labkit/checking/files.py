@@ -1,32 +1,32 @@
-"""Checking kernels that are saved as files, and reading the settings of a file or a cell."""
+"""Checking a kernel that is saved in a file."""
 
 import ast
 import math
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
+from typing import NamedTuple, cast
 
 import cloudpickle
 
 from labkit.checking import notebooks
-from labkit.checking.budget import Budget
-from labkit.checking.checker import MEMORY, check, limits_of, stopped
+from labkit.checking.candidates import candidates
+from labkit.checking.cells import with_settings
+from labkit.checking.checker import stopped
 from labkit.checking.report import Report
-from labkit.checking.rules import Rule
 from labkit.core import isolation
-from labkit.core.errors import CompileError
-from labkit.core.kernel import Kernel, Size
-from labkit.core.limits import TIMEOUT
+from labkit.core.errors import CompileError, SeveralKernels
+from labkit.core.kernel import Kernel
+from labkit.core.limits import Limits
 from labkit.core.machine import Local
 from labkit.core.transfer import CannotCopy
 from labkit.cpu.learner import WHOLE_FILE, for_a_gpu
-from labkit.ladder import KernelLike
-from labkit.learner import from_cuda, from_opencl
-from labkit.opencl.discovery import DeviceName
+from labkit.ladder import KernelLike, find_kernel
+from labkit.learner import OneLaunch
 from labkit.opencl.program import LONGEST_SOURCE
 
 #: A comment that gives from_opencl's arguments: // labkit: local=(8, 8), TILE=8
@@ -34,148 +34,155 @@ _SETTINGS = re.compile(r"^\s*//\s*labkit:(.*)$", re.MULTILINE)
 _LONGEST_NOTEBOOK = 100 << 20  # bytes, most of which are pictures
 _LANGUAGES = {".py": "python", ".ipynb": "notebook", ".cl": "opencl", ".cu": "cuda", ".cuh": "cuda"}
 _GPU_DECORATORS = {"cuda.jit": "Numba CUDA", "triton.jit": "Triton"}
-Load = Callable[[], KernelLike]
 
 
-def with_settings(
-    language: str,
-    source: str,
-    name: str,
-    settings: str,
-    names: dict[str, object],
-    **more: object,
-) -> Kernel:
-    """`settings` is from_opencl's keyword arguments, as Python that may use `names`."""
-    try:
-        options = eval(
-            f"dict({settings.strip()})",
-            names,
-        )
-    except (SyntaxError, NameError, TypeError) as error:
-        raise ValueError(
-            f"cannot read the settings `{settings.strip()}` ({error}). They are keyword "
-            "arguments, such as: local=(8, 8), TILE=8"
-        ) from None
-    make = from_cuda if language == "cuda" else from_opencl
-    return make(source, **{"name": name} | options | more)
+class Checked(NamedTuple):
+    report: Report
+    function: str | None = None  #: the one that was checked, if one was found
 
 
-def from_cell(language: str, line: str, body: str, names: dict[str, object]) -> None:
-    """Add the kernel of an %%opencl or %%cuda cell to `names`."""
-    name, _, settings = line.strip().partition(" ")
-    if not name.isidentifier():
-        raise ValueError(f"name the kernel first, as in: %%{language} mine local=(8, 8)")
-    # The first line stays, as a comment, so that line numbers are the cell's own.
-    names[name] = with_settings(language, f"// %%{language} {line}\n{body}", name, settings, names)
+class FileChecker(NamedTuple):
+    """The same check for each of many files."""
+
+    check: Callable[[KernelLike], Report]
+    inputs: int  #: how many arrays the kernel reads
+    function: str | None  #: the kernel's name, if the marker gave it
+    limits: Limits  #: for loading a file, whose top level is a learner's code too
+
+    def __call__(self, path: Path) -> Checked:
+        """It adds the file's folder to `sys.path`, so call it in a process of its own.
+
+        Lines count from the top of the file. In a notebook, they are as `check` gives them there.
+        """
+        language = language_of(path)
+        if b"\0" in path.read_bytes():
+            said = "is not UTF-8 text. It may be UTF-16, or no text at all. Save it as UTF-8."
+            return Checked(Report(str(path), "compile", f"{path} {said}"))
+        if language in ("opencl", "cuda"):
+            return self._check_c(path, language)
+        sys.path.append(str(path.parent))  # last, so that a numpy.py there hides nothing
+        return self._check_python(path, language == "notebook")
+
+    def _check_c(self, path: Path, language: str) -> Checked:
+        source = path.read_text(encoding="utf-8-sig", errors="replace")
+        settings = ",".join(_SETTINGS.findall(source))
+        chosen = {"function": self.function} if self.function else {}
+        known: dict[str, object] = {"math": math, "lk": SimpleNamespace(Local=Local)}
+        load = partial(with_settings, language, source, str(path), settings, known, **chosen)
+        if isinstance(kernel := self._loaded(path, load), Report):
+            return Checked(kernel)
+        assert isinstance(kernel, Kernel) and isinstance(launch := kernel.launch, OneLaunch)
+        try:
+            function = launch.program.entry(launch.function).function
+        except SeveralKernels:
+            raise
+        except CompileError:  # the check reports it
+            function = None
+        return Checked(self.check(kernel), function)
+
+    def _check_python(self, path: Path, is_notebook: bool) -> Checked:
+        if is_notebook:
+            pieces = notebooks.pieces_of(notebooks.read_cells(path))
+        else:
+            try:
+                tree = ast.parse(path.read_bytes(), str(path))
+            except SyntaxError as error:
+                return Checked(_syntax_report(path, error))
+            statements = (ast.unparse(x) for x in tree.body if not _is_main_block(x))
+            pieces = notebooks.pieces_of({str(path): "\n".join(statements)})
+
+        def check(name: str) -> Report:
+            own = notebooks.needed(pieces, [name])
+            for piece in own:
+                if isinstance(piece.code, SyntaxError):
+                    return _syntax_report(path, piece.code, f" in {piece.cell}")
+                notebooks.publish(piece)  # the check needs it, and runs in another process
+            load = partial(_run_cells, own) if is_notebook else partial(_run_file, path)
+            uses_numba = any("numba" in piece.text for piece in pieces)
+            kernel = self._loaded(path, lambda: _kernel_named(name, load()), uses_numba)
+            report = kernel if isinstance(kernel, Report) else self.check(kernel)
+            if report.problem in ("compile", "exception") and (kind := _gpu_decorator(own)):
+                return Report(str(path), "compile", f"{path} cannot be checked: {for_a_gpu(kind)}.")
+            return report
+
+        names, helpers = ([self.function], []) if self.function else candidates(pieces, self.inputs)
+        if not names:
+            said = f"{path} defines no function that could be the kernel. Call yours matmul."
+            return Checked(Report(str(path), "compile", said))
+        if len(names) == 1:
+            report = check(names[0])
+            # A function that only tests or times the kernel looks like a kernel with a helper.
+            names += [] if report.ok else [name for name in helpers if check(name).ok]
+        if len(names) > 1:
+            raise SeveralKernels(
+                f"its kernel could be {' or '.join(names)}. Choose one with --function, or call "
+                "it matmul"
+            )
+        return Checked(report, names[0])
+
+    def _loaded(
+        self, path: Path, load: Callable[[], KernelLike], uses_numba: bool = False
+    ) -> KernelLike | Report:
+        try:
+            return isolation.call(_load, path, load, uses_numba, limits=self.limits)
+        except isolation.Stopped as stop:
+            return replace(stopped(stop, str(path)), message=f"While the file was loading, {stop}.")
+        except CannotCopy as error:
+            return Report(str(path), "exception", f"{error}.")
 
 
-def check_file(
-    path: Path,
-    spec: str,
-    function: str | None,
-    device: DeviceName,
-    timeout: float = TIMEOUT,
-    sizes: Sequence[Size] | None = None,
-    budget: Budget | None = None,
-    rules: Sequence[Rule] = (),
-) -> Report:
-    """Lines count from the top of the file. In a notebook, they are as `check` gives them there.
-
-    It adds the file's folder to `sys.path`, so call it in a process of its own.
-    """
+def language_of(path: Path) -> str:
+    """Raises ValueError for a file of another kind, or one that is too large."""
     language = _LANGUAGES.get(path.suffix.lower())
     if language is None:
         raise ValueError("only .py, .ipynb, .cl and .cu files can be checked")
-    judge = partial(
-        check, spec=spec, sizes=sizes, device=device, timeout=timeout, budget=budget, rules=rules
-    )
     longest = _LONGEST_NOTEBOOK if language == "notebook" else LONGEST_SOURCE
     if path.stat().st_size > longest:
         raise ValueError(f"it is larger than the limit of {longest:,} bytes")
-    if b"\0" in path.read_bytes():
-        said = f"{path} is not UTF-8 text. It may be UTF-16, or no text at all. Save it as UTF-8."
-        return Report(str(path), "compile", said)
-    if language in ("opencl", "cuda"):
-        source = path.read_text(encoding="utf-8-sig", errors="replace")
-        settings = ",".join(_SETTINGS.findall(source))
-        chosen = {"function": function} if function else {}
-        known: dict[str, object] = {"math": math, "lk": SimpleNamespace(Local=Local)}
-        return judge(with_settings(language, source, str(path), settings, known, **chosen))
-
-    try:
-        tree, load = (_from_notebook if language == "notebook" else _from_file)(path, function)
-    except SyntaxError as error:
-        where = f"Line {error.lineno}: " if error.lineno else ""
-        cell = f" in {error.filename}" * (language == "notebook")
-        said = f"{path} does not compile{cell}.\n{where}{error.msg}"
-        return Report(str(path), "compile", said, error.lineno or None)
-    sys.path.append(str(path.resolve().parent))  # last, so that a numpy.py there hides nothing
-    try:  # a file's top level is a learner's code too
-        loaded = isolation.call(_load, path, load, tree, limits=limits_of(timeout, MEMORY))
-    except isolation.Stopped as stop:
-        return replace(stopped(stop, str(path)), message=f"While the file was loading, {stop}.")
-    except CannotCopy as error:
-        loaded = Report(str(path), "exception", f"{error}.")
-    report = loaded if isinstance(loaded, Report) else judge(loaded)
-    if report.problem in ("compile", "exception") and (kind := _gpu_decorator(tree)):
-        report = Report(str(path), "compile", f"{path} cannot be checked: {for_a_gpu(kind)}.")
-    return replace(report, kernel=str(path))
+    return language
 
 
-def _gpu_decorator(tree: ast.Module) -> str:
+def _syntax_report(path: Path, error: SyntaxError, cell: str = "") -> Report:
+    where = f"Line {error.lineno}: " if error.lineno else ""
+    said = f"{path} does not compile{cell}.\n{where}{error.msg}"
+    return Report(str(path), "compile", said, error.lineno or None)
+
+
+def _is_main_block(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.If) and "__name__" in ast.unparse(statement.test)
+
+
+def _gpu_decorator(pieces: list[notebooks.Piece]) -> str:
     """Its library need not be installed, so the text has to tell."""
-    decorators = (x for node in ast.walk(tree) for x in getattr(node, "decorator_list", ()))
+    nodes = (node for x in pieces if isinstance(x.code, ast.stmt) for node in ast.walk(x.code))
+    decorators = (x for node in nodes for x in getattr(node, "decorator_list", ()))
     names = [ast.unparse(getattr(x, "func", x)) for x in decorators]
     return next(
         (kind for end, kind in _GPU_DECORATORS.items() if any(x.endswith(end) for x in names)), ""
     )
 
 
-def _from_file(path: Path, function: str | None) -> tuple[ast.Module, Load]:
-    tree = ast.parse(path.read_bytes(), file := str(path.resolve()))
-    names = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
-
-    def load() -> KernelLike:
-        module = _new_module(WHOLE_FILE, file)
-        exec(compile(tree, file, "exec"), vars(module))
-        return getattr(module, function or _usual(names, names))
-
-    return tree, load
+def _run_file(path: Path) -> dict[str, object]:
+    module = sys.modules[WHOLE_FILE] = ModuleType(WHOLE_FILE)  # a dataclass looks for it there
+    module.__file__ = str(path)
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return vars(module)
 
 
-def _from_notebook(path: Path, function: str | None) -> tuple[ast.Module, Load]:
-    pieces = notebooks.read_pieces(path)
-    names = [name for piece in pieces for name in piece.binds]
-    name = function or _usual(names, [x.binds[-1] for x in pieces if x.may_be_kernel])
-    pieces = notebooks.needed(pieces, [name])
-    for piece in pieces:
-        if isinstance(piece.code, SyntaxError):
-            raise piece.code
-
-    def load() -> KernelLike:
-        module = _new_module("notebook", str(path.resolve()))
-        for cell, code, *_ in pieces:
-            if isinstance(code, ast.stmt):
-                exec(compile(ast.Module([code], []), cell, "exec"), vars(module))
-            elif isinstance(code, notebooks.KernelCell):
-                from_cell(*code, vars(module))
-        return getattr(module, name)
-
-    return ast.Module([x.code for x in pieces if isinstance(x.code, ast.stmt)], []), load
+def _run_cells(pieces: list[notebooks.Piece]) -> dict[str, object]:
+    notebooks.run(pieces, names := dict[str, object](__name__="__main__"))
+    return names
 
 
-def _usual(names: list[str], kernels: list[str]) -> str:
-    return "matmul" if "matmul" in names or not kernels else kernels[-1]
+def _kernel_named(name: str, names: dict[str, object]) -> KernelLike:
+    if name not in names:
+        raise NameError(f"it does not define {name}")
+    find_kernel(kernel := cast(KernelLike, names[name]))  # says so, if it is none
+    return kernel
 
 
-def _new_module(name: str, file: str) -> ModuleType:
-    module = sys.modules[name] = ModuleType(name)  # a dataclass looks for its module there
-    module.__file__ = file
-    return module
-
-
-def _load(path: Path, load: Load, tree: ast.Module) -> KernelLike | Report:
-    if "numba" in ast.dump(tree):  # with a signature, a function is compiled as it is defined
+def _load(path: Path, load: Callable[[], KernelLike], uses_numba: bool) -> KernelLike | Report:
+    if uses_numba:  # with a signature, a function is compiled as it is defined
         with isolation.compiling():
             isolation.allow_for_numba()
     try:
@@ -183,8 +190,11 @@ def _load(path: Path, load: Load, tree: ast.Module) -> KernelLike | Report:
     except CompileError as error:
         return Report(str(path), "compile", str(error), error.line)
     except (Exception, SystemExit) as error:
-        return Report(str(path), "exception", f"{type(error).__name__}: {error}")
+        said = f"{type(error).__name__}: {error}"
+        if isinstance(error, ModuleNotFoundError):
+            said += ". A file can import those beside it, but none that is marked with it."
+        return Report(str(path), "exception", said)
     for module in list(sys.modules.values()):  # so that their top levels do not run again
-        if Path(getattr(module, "__file__", None) or "/").parent == path.resolve().parent:
+        if Path(getattr(module, "__file__", None) or "/").parent == path.parent:
             cloudpickle.register_pickle_by_value(module)
     return kernel

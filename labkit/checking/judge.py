@@ -46,7 +46,9 @@ class Judge:
     corners: bool = False  #: whether some inputs were extreme
     untraced: str = ""  #: why a size was judged by its values alone
     can_trace: bool = True
-    unseen: str = ""  #: where data left the tracer's sight
+    #: For each way in which data left the tracer's sight, the first trace where it did.
+    unseen: dict[str, Outcome] = field(default_factory=dict)
+    lines_run: set[tuple[str, int]] = field(default_factory=set)  #: in traces of Python, by file
 
     def __post_init__(self) -> None:
         if self.trial.kernel.untraceable:
@@ -64,6 +66,9 @@ class Judge:
                 raise
             self.untraced = str(error)
             return self.by_values(case)
+        self.lines_run |= trace.lines_run
+        for unseen in trace.unseen:
+            self.unseen.setdefault(unseen.problem, Outcome(case, unseen, None, trace))
         fault = self._find_fault(case, trace)
         if fault and fault.problem == "untraceable":
             self.untraced, self.can_trace = fault.message, False
@@ -71,7 +76,6 @@ class Judge:
         if fault and fault.problem == "too_long":
             return self._too_long(case, fault, trace)
 
-        self.unseen = self.unseen or "".join(x.message for x in trace.unseen[:1])
         got = trace.result if trace.result.shape == case.expected.shape else None
         outcome = Outcome(case, fault, got, trace)
         if not fault:

@@ -39,6 +39,7 @@ class Report:
     trace: Trace | None = None
     got: np.ndarray | None = None
     expected: np.ndarray | None = None
+    allowed: float = 0  #: how far `got` may be from `expected`
     counts: dict[str, float] = field(default_factory=dict)  #: what the budget asked to be counted
     todo: str = ""  #: from the `// TODO:` comment of an OpenCL source that does nothing yet
     source: int = 0  #: which of the trace's sources `line` is in

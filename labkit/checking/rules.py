@@ -5,11 +5,14 @@ lk.check(mine, rules=[lk.rules.no_library, lk.rules.uses("prange")])
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
-from labkit.core.kernel import Size, round_up
+from labkit.checking.judge import Judge, Outcome
+from labkit.checking.library import NoLibrary
+from labkit.checking.rule import Rule
+from labkit.checking.trial import Case
+from labkit.core.kernel import Kernel, round_up
 from labkit.tracing.record import Fault, Trace
 
 # These find a source's words, numbers and signs, and pass over its comments and strings.
@@ -19,38 +22,21 @@ _PYTHON = re.compile(rf"#.*|{_STRING}|{_TOKEN}")
 _OPENCL = re.compile(rf"//.*|(?s:/\*.*?\*/)|{_STRING}|{_TOKEN}")
 
 
-@dataclass(frozen=True)
-class Rule:
-    """`text` tells the learner what the exercise asks.
+class _AnySize(Rule):
+    def needs_trace(self, kernel: Kernel) -> bool:
+        return False
 
-    `holds` gets a trace of the kernel at `size`. It returns one bool, or one for each access, and
-    then the first access that breaks the rule is shown.
-    """
-
-    text: str
-    holds: Callable[[Trace], bool | np.bool_ | np.ndarray]
-    size: Size | None = None  #: by default the budget's, or else one that the check has traced
-
-    def breach(self, trace: Trace) -> Fault | None:
-        kept = np.asarray(self.holds(trace), bool)
-        if kept.all():
-            return None
-        if kept.shape == (len(trace),):
-            return trace.fault_at(int(kept.argmin()), "rule", self.text)
-        return Fault("rule", self.text)
-
-
-class _NoLibrary(Rule):
-    def breach(self, trace: Trace) -> Fault | None:
-        for fault in trace.unseen[:1]:
-            return fault._replace(problem="rule", message=f"{fault.message} {self.text}")
+    def failure(self, judge: Judge, case: Case) -> Outcome | None:
+        if restriction := judge.trial.kernel.restriction:
+            return Outcome(case, Fault("rule", f"It takes only {restriction}. {self.text}"))
         return None
 
 
 #: No product by NumPy or another library, save `np.dot` of two vectors, and no data in lists.
-no_library: Rule = _NoLibrary(
-    "In this exercise your own code does that work.", lambda trace: not trace.unseen
-)
+no_library: Rule = NoLibrary("In this exercise your own code does that work.", lambda _: True)
+
+#: No `multiple` or `square`.
+any_size: Rule = _AnySize("This exercise asks for a kernel that takes every size.", lambda _: True)
 
 #: Python that reads an element at a time, and has no arrays but its operands.
 loops = Rule(
@@ -66,9 +52,6 @@ parallel = Rule(
     "This exercise asks for several threads. Keep the prange, and with Numba, parallel=True.",
     lambda trace: len(np.unique(trace.events["worker"])) > 1,
 )
-
-
-any_size = Rule("This exercise asks for a kernel that takes every size.", lambda _: True, (7, 5, 3))
 
 
 def _has_reuse(trace: Trace) -> bool:

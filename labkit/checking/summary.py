@@ -46,6 +46,6 @@ def summary(judge: Judge, sizes: Sizes, asked_type: str) -> str:
         said.append(f"Every read and write in the source ran{loops}.")
     if judge.untraced:
         said.append(f"Some sizes could not be traced: {judge.untraced}.")
-    if judge.unseen:
-        said.append(f"{judge.unseen} That part was judged by its values alone.")
+    if fault := next((outcome.fault for outcome in judge.unseen.values()), None):
+        said.append(f"{fault.message} That part was judged by its values alone.")
     return " ".join(said)

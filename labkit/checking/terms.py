@@ -14,7 +14,7 @@ from typing import Literal
 import numpy as np
 
 from labkit.checking.trial import Case, Trial
-from labkit.core.spec import SPECS, tolerance
+from labkit.core.spec import SPECS
 from labkit.tracing.record import Cell
 
 Change = Literal["slight", "up", "down"]
@@ -58,7 +58,7 @@ class Terms:
     def __post_init__(self) -> None:
         self.runs_left = max(20, min(600, _EFFORT[self.trial.kernel.compiled] // self.case.work))
         self.outcome = cache(self._outcome)
-        self.allowed = tolerance(self.case.expected, self.case.size[2])
+        self.allowed = self.case.allowed
         self.ring = self.trial.spec.ring if self._is_plain_product() else None
         self.got, self.expected = self.outcome(())
         if not _same(self._outcome(())[0], self.got):

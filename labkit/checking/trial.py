@@ -26,10 +26,11 @@ class Case(NamedTuple):
     size: Size
     inputs: list[np.ndarray]
     expected: np.ndarray
+    allowed: float  #: how far a right result may be from that
     corner: str = ""  #: what is special about the inputs
 
     def wrong(self, got: np.ndarray) -> np.ndarray:
-        return wrong_cells(got, self.expected, self.size[2])
+        return wrong_cells(got, self.expected, self.allowed)
 
     @property
     def work(self) -> int:
@@ -54,7 +55,8 @@ class Trial:
         self.begin(size)
         inputs = self.spec.inputs(size) if inputs is None else inputs
         with np.errstate(all="ignore"):
-            return Case(size, inputs, self.spec.expected(inputs), corner)
+            expected = self.spec.expected(inputs)
+        return Case(size, inputs, expected, self.spec.allowed_error(size, inputs, expected), corner)
 
     def begin(self, size: Size) -> None:
         """If the process is stopped now, the report is about this size."""

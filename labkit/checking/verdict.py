@@ -1,7 +1,7 @@
 """How a verdict is reached: by traces, then by values, and last by the rules and the budget."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -14,7 +14,7 @@ from labkit.checking.explain import explain
 from labkit.checking.judge import Judge, Outcome
 from labkit.checking.keywords import suggest
 from labkit.checking.report import Report
-from labkit.checking.rules import Rule
+from labkit.checking.rule import Rule
 from labkit.checking.sizes import Sizes
 from labkit.checking.summary import summary
 from labkit.checking.trial import Trial
@@ -116,21 +116,27 @@ class Verdict:
 
     def _by_exercise(self) -> Iterator[Outcome]:
         usual = self.budget.size if self.budget else self.small[-1]
-        demands = [("rule", rule.size or usual, rule.breach) for rule in self.rules]
-        demands += [("budget", usual, self.budget.uncounted)] if self.budget else []
-        for problem, size, breach in demands:
-            if not self.trial.takes(size):
-                said = "The kernel must take this size in this exercise, but it refuses it."
-                yield Outcome(self.trial.case(size), Fault(problem, said))
-                continue
-            outcome = self._at(size)
-            if outcome.fault:
-                yield outcome
-            elif outcome.trace is None:
-                said = f"Only a trace can show that it keeps to the {problem}."
-                yield outcome._replace(fault=Fault(problem, said))
-            elif fault := breach(outcome.trace):
-                yield outcome._replace(fault=fault)
+        for rule in self.rules:
+            if rule.needs_trace(self.trial.kernel):
+                yield from self._by_demand("rule", rule.size or usual, rule.breach)
+            if failure := rule.failure(self.judge, self.trial.case(self.small[-1])):
+                yield failure
+        if self.budget:
+            yield from self._by_demand("budget", usual, self.budget.uncounted)
+
+    def _by_demand(
+        self, problem: str, size: Size, breach: Callable[[Trace], Fault | None]
+    ) -> Iterator[Outcome]:
+        if not self.trial.takes(size):
+            said = "The kernel must take this size in this exercise, but it refuses it."
+            yield Outcome(self.trial.case(size), Fault(problem, said))
+        elif (outcome := self._at(size)).fault:
+            yield outcome
+        elif outcome.trace is None:
+            said = f"Only a trace can show that it keeps to the {problem}."
+            yield outcome._replace(fault=Fault(problem, said))
+        elif fault := breach(outcome.trace):
+            yield outcome._replace(fault=fault)
 
     def _trace_in_full(self, size: Size) -> Outcome:
         return self.judge.by_trace(self.trial.case(size), Detail.ASSIGNMENTS | Detail.VARIABLES)
@@ -166,7 +172,7 @@ class Verdict:
             self.trial.begin(case.size)
             trace = self.trial.trace(case, Detail.VARIABLES)  # for the stepper
         report = Report(self.trial.kernel.name, size=case.size, got=got, expected=case.expected)
-        report = report.showing(fault, trace)
+        report = replace(report, allowed=case.allowed).showing(fault, trace)
         if trace is None and fault.line:
             lines = self.trial.kernel.source.split("\n")
             report.code = "".join(lines[fault.line - 1 : fault.line]).strip()

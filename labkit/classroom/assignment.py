@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-import sys
 import unicodedata
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 
 from labkit.bench.harness import benchmark
+from labkit.bench.load import busy_warning
+from labkit.checking.checker import check
 from labkit.core.kernel import Kernel
 from labkit.ladder import KernelLike, find_kernel
 from labkit.opencl.discovery import find_device
@@ -16,6 +17,12 @@ from labkit.opencl.driver import is_gpu
 #: While a hand-in is marked, whose it is.
 STUDENT = "LABKIT_STUDENT"
 _TRIES = 3
+#: `lk.check` as it is in a lesson. Marking adds no rule to it, and a failure alone costs nothing.
+verdict = check
+
+
+class CannotMark(RuntimeError):
+    """No true mark can be given here and now. That is no fault of the hand-in's."""
 
 
 def variant(student: str, **choices: Sequence[object]) -> SimpleNamespace:
@@ -55,18 +62,17 @@ def speed_marks(kernel: KernelLike, rungs: Mapping[str, float], size: int) -> fl
     mine = own(kernel)
     for _ in range(_TRIES):
         results = benchmark([mine, *rungs], size, dtype="float32", budget=10)
-        if not results.warning:
+        if not results.busy:
             break
     else:
-        print(f"This speed mark cannot be trusted. {results.warning}", file=sys.stderr)
+        raise CannotMark(busy_warning(results.busy))
     timing = results.find(mine.name)
     if not timing.seconds:
         raise AssertionError(f"{mine.name} was not timed: {timing.note}")
     marks = 0.0
     for rung, most in rungs.items():
         if (ratio := results.ratio(mine.name, rung)) is None:
-            print(f"{rung} was not timed: {results.find(rung).note}", file=sys.stderr)
-            continue
+            raise CannotMark(f"{rung} was not timed: {results.find(rung).note}.")
         marks += (earned := most * min(1, ratio))
         print(f"{ratio:.2f}× the speed of {rung}: {earned:.1f} of {most:g} marks")
     return round(marks, 1)

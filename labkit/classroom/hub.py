@@ -5,6 +5,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from labkit import course
@@ -35,7 +36,12 @@ def compile_ahead(numbers: Sequence[int]) -> Path:
 def login() -> None:
     """`labkit-singleuser`, which takes the place of `jupyterhub-singleuser` in any spawner."""
     options = [word for word in sys.argv[1:] if word != course.NO_SOLUTIONS]
+    os.umask(0o077)  # for its files in /tmp too
+    with suppress(PermissionError):  # in a container, the volume may be root's
+        Path.home().chmod(Path.home().stat().st_mode & 0o7700)
     try:
+        # A socket's path holds only about 100 characters, and a home may be long or on NFS.
+        os.environ["JUPYTER_RUNTIME_DIR"] = tempfile.mkdtemp(prefix="labkit-")
         course.copy_lessons(Path.home() / course.FOLDER, course.NO_SOLUTIONS not in sys.argv)
         if archive().exists():
             shutil.unpack_archive(archive(), cache.folder(), "zip")

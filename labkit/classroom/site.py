@@ -83,6 +83,7 @@ def _write(path: Path, title: str, cells: list[NotebookNode]) -> None:
     exporter = HTMLExporter(
         extra_loaders=[DictLoader({"lesson": _TEMPLATE})],
         template_file="lesson",
+        extra_template_basedirs=[],  # by default, a folder "lab" in the current one is a template
         exclude_input_prompt=True,
         exclude_output_prompt=True,
     )

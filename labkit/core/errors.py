@@ -30,6 +30,10 @@ class CompileError(ValueError):
         self.line = line
 
 
+class SeveralKernels(CompileError):
+    """More than one function of a source could be the kernel, and none was chosen."""
+
+
 class Untraceable(Unsupported):
     """Source that the tracer cannot instrument. `what` is the construct."""
 

@@ -23,6 +23,7 @@ from functools import cache
 from typing import IO, TypeVar, cast
 
 from labkit.core import jobs, stack_request, transfer
+from labkit.core.accounts import Account, ProcessOptions
 from labkit.core.limits import Excess, Limits, Meter, end, peak_memory
 
 T = TypeVar("T")
@@ -50,19 +51,26 @@ class Stopped(RuntimeError):
         self.step = step  #: what it last gave to `begin_step`
 
 
-def call(function: Callable[..., T], *args: object, limits: Limits) -> T:
+def call(
+    function: Callable[..., T], *args: object, limits: Limits, account: Account | None = None
+) -> T:
+    """What function(*args) returns there. From another `account`, only plain data comes back."""
+
     def once() -> Iterator[T]:
         yield function(*args)
 
-    return list(stream(once, limits=limits))[0]
+    return list(stream(once, limits=limits, account=account))[0]
 
 
-def stream(generator: Callable[..., Iterator[T]], *args: object, limits: Limits) -> Iterator[T]:
+def stream(
+    generator: Callable[..., Iterator[T]], *args: object, limits: Limits,
+    account: Account | None = None,
+) -> Iterator[T]:  # fmt: skip
     """What generator(*args) yields there. Each item begins a new step."""
     # A notebook cell is no file, so its text has to travel with the functions from it.
     cells = {name: entry for name, entry in linecache.cache.items() if entry[1:2] == (None,)}
     job = transfer.dumps((cells, generator, args))
-    with contextlib.closing(_Child(limits)) as child:
+    with contextlib.closing(_Child(limits, account)) as child:
         yield from cast(Iterator[T], child.run(job))
     printed = child.head.decode(errors="replace").replace("\r\n", "\n")
     print(_COUNT_OF_ERRORS.sub("", printed), end="")
@@ -159,12 +167,13 @@ def _load(job: IO[bytes]) -> tuple[dict, Callable[..., Iterator[object]], tuple]
 
 
 class _Child:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, account: Account | None) -> None:
+        self.unpickler = transfer.PlainUnpickler if account else pickle.Unpickler
         self.limits, self.head, self.tail = limits, b"", b""
         self.messages: queue.SimpleQueue[tuple[str, object]] = queue.SimpleQueue()
         self.name = f"labkit-{uuid.uuid4().hex}"
         serving = f"from {__name__} import serve; serve({limits.memory}, {self.name!r})"
-        self.process = _python(serving, subprocess.PIPE)
+        self.process = _python(serving, subprocess.PIPE, account)
         self.guardian = _python(_GUARDIAN.format(self.process.pid), subprocess.DEVNULL)
         self.readers = [
             threading.Thread(target=read, args=[pipe], daemon=True)
@@ -182,7 +191,8 @@ class _Child:
             pipe.write(job)
         while True:
             kind, value = self._receive(meter)
-            meter.begin_step()
+            if kind != "compilers":
+                meter.begin_step()
             if kind == "item":
                 yield value
             elif kind == "step":
@@ -232,7 +242,7 @@ class _Child:
         with pipe:
             try:
                 while True:
-                    self.messages.put(pickle.load(pipe))
+                    self.messages.put(self.unpickler(pipe).load())
             except (EOFError, pickle.UnpicklingError):
                 self.messages.put(("excess", None))
             except Exception as error:
@@ -245,12 +255,15 @@ class _Child:
                 self.tail = (self.tail + printed)[-_TAIL:]
 
 
-def _python(code: str, output: int) -> subprocess.Popen[bytes]:
-    env = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
+def _python(code: str, output: int, account: Account | None = None) -> subprocess.Popen[bytes]:
+    variables = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
+    options = (
+        account.options(**variables) if account else ProcessOptions(env=os.environ | variables)
+    )
     # With PYTHONPATH, a sitecustomize.py in any of those folders would run too.
-    code = f"import sys; sys.path[:] = {[*map(str, sys.path)]!a}; {code}"
+    code = f"import sys; sys.path[:] = {[*map(os.path.abspath, sys.path)]!a}; {code}"
     return subprocess.Popen(
-        [sys.executable, "-c", code], env=env, start_new_session=True,
+        [sys.executable, "-P", "-c", code], **options, start_new_session=True,
         creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         stdin=subprocess.PIPE, stdout=output, stderr=output,
     )  # fmt: skip

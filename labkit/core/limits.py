@@ -12,10 +12,12 @@ import psutil
 
 #: Seconds of processor time that one step may take before it counts as endless.
 TIMEOUT = 14.0
-#: The same, for starting up and for compiling.
+#: The same, for all the starting up and compiling in one step.
 COMPILE_TIMEOUT = 120.0
 #: A process that gets less than this share of a core is taken to be waiting, and not working.
 _LEAST_SHARE = 1 / 50
+#: Seconds over which that share is taken. The system counts processor time in hundredths.
+_WINDOW = 0.5
 
 Excess = Literal["running", "waiting", "compiling", "memory"]
 
@@ -38,6 +40,15 @@ class Limits:
         return max(self.timeout, COMPILE_TIMEOUT)
 
 
+@dataclass
+class _Time:
+    """Seconds."""
+
+    worked: float = 0  #: of all processors
+    elapsed: float = 0
+    waited: float = 0
+
+
 class Meter:
     """Watches a process and all that it starts, one step at a time."""
 
@@ -48,7 +59,7 @@ class Meter:
         self.begin_step()
 
     def begin_step(self) -> None:
-        self.worked = self.elapsed = 0.0
+        self.running, self.compiling, self.window = _Time(), _Time(), _Time()
 
     def excess(self) -> Excess | None:
         """The limit that has been passed, if one has."""
@@ -66,13 +77,19 @@ class Meter:
         worked, elapsed = max(0, processor - self.processor), now - self.read_at
         self.processor, self.read_at = processor, now
         # A long gap means that this process was paused too, as when a laptop sleeps.
-        self.elapsed += 0 if suspended and not worked else min(elapsed, 1)
-        self.worked += worked
+        elapsed = 0 if suspended and not worked else min(elapsed, 1)
+        spent, window = self.compiling if self.is_compiling else self.running, self.window
+        for each in (spent, window):
+            each.worked, each.elapsed = each.worked + worked, each.elapsed + elapsed
+        if window.elapsed >= _WINDOW:
+            if window.worked < _LEAST_SHARE * window.elapsed:
+                spent.waited += window.elapsed
+            self.window = _Time()
         allowed = self.limits.compiling if self.is_compiling else self.limits.timeout
         # Many threads use processor time faster than the clock runs, which is no fault.
-        if min(self.worked, self.elapsed) > allowed:
+        if min(spent.worked, spent.elapsed) > allowed:
             return "compiling" if self.is_compiling else "running"
-        if self.elapsed - self.worked / _LEAST_SHARE > allowed:
+        if spent.waited > allowed:
             return "compiling" if self.is_compiling else "waiting"
         return None
 

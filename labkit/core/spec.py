@@ -45,6 +45,16 @@ class Spec:
         result = np.asarray(self.reference(*wide))
         return result.astype(self.dtype) if result.dtype == np.float64 else result
 
+    def allowed_error(self, size: Size, inputs: list[np.ndarray], expected: np.ndarray) -> float:
+        """How far a right result may be from `expected`."""
+        sums_along_k = self.shapes(*size) != self.shapes(*size[:2], size[2] + 1)
+        allowed = tolerance(expected, size[2] if sums_along_k else max(size[:2]))
+        # Small whole numbers are added with no rounding, so one term shows in a sum of any length.
+        is_exact = all((abs(x) == 1).all() for x in inputs) and expected.dtype.kind == "f"
+        if is_exact and ((expected == np.rint(expected)) & (abs(expected) < 1024)).all():
+            return min(allowed, 0.5)
+        return allowed
+
     @property
     def ring(self) -> Semiring | None:
         return SEMIRINGS[self.semiring] if self.semiring else None
@@ -75,8 +85,11 @@ class Spec:
             ]
             corners["the largest integer"] = [np.full_like(x, ends[1]) for x in inputs]
         yield from (corner for corner in corners.items() if self._is_fair(corner[1]))
+        signs = [np.sign(x) for x in inputs]
+        if np.dtype(self.dtype) == np.float16 and self._is_fair(signs, is_exact=True):
+            yield "inputs equal to 1 or -1", signs  # with others, rounding can hide a term
 
-    def _is_fair(self, inputs: list[np.ndarray]) -> bool:
+    def _is_fair(self, inputs: list[np.ndarray], is_exact: bool = False) -> bool:
         """Whether the reference has one clear answer: it does not fail or overflow, and rounding
         the inputs would not change it."""
         with np.errstate(all="ignore"):
@@ -85,11 +98,13 @@ class Spec:
             except (ArithmeticError, LookupError, ValueError):
                 return False
             if inputs[0].dtype.kind == "f":
+                steps = 0 if is_exact else 1 if inputs[0].dtype == np.float16 else 16
                 nearby = self.expected(
-                    [np.where(np.isinf(x), x, x + 16 * np.spacing(x)) for x in inputs]
+                    [np.where(np.isinf(x), x, x + steps * np.spacing(x)) for x in inputs]
                 )
+                allowed = tolerance(expected)
                 is_finite = bool(self.ring) or np.isfinite(expected).all()
-                return bool(is_finite and not wrong_cells(nearby, expected).any())
+                return bool(is_finite and not wrong_cells(nearby, expected, allowed).any())
             try:
                 exact = np.asarray(self.reference(*(x.astype(np.float64) for x in inputs)))
             except (TypeError, LookupError):  # it works on bits, which have no overflow
@@ -107,19 +122,27 @@ def for_any_spec(kernel: Kernel, inputs: int) -> Kernel:
     return replace(kernel, operation=operation)
 
 
-def tolerance(expected: np.ndarray, terms: int = 1) -> float:
-    """How far rounding may take a result. A sum that cancels is small, but its error is not."""
+def tolerance(expected: np.ndarray, terms: int = 1, epsilon: float | None = None) -> float:
+    """How far rounding may take a result that is a sum of this many terms, each near 1.
+
+    `epsilon` is for a kernel that rounds more coarsely than the result's type.
+    """
     if expected.dtype.kind != "f":
         return 0
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=terms**0.5)
-    return 200 * float(np.finfo(expected.dtype).eps) * float(scale)
+    epsilon = epsilon or float(np.finfo(expected.dtype).eps)
+    largest, spread = float(np.abs(expected[np.isfinite(expected)]).max(initial=0)), terms**0.5
+    # Each addition rounds a partial sum, up or down, so the errors add up as √K. A sum that
+    # cancels is small, but its partial sums were not.
+    in_order = epsilon * (4 + spread) * max(largest, 3 * spread)
+    # A wide type has room for methods that lose more, such as Strassen's.
+    return max(in_order, min(200 * epsilon, 1e-4) * max(largest, spread))
 
 
-def wrong_cells(got: np.ndarray, expected: np.ndarray, terms: int = 1) -> np.ndarray:
+def wrong_cells(got: np.ndarray, expected: np.ndarray, allowed: float) -> np.ndarray:
     if got.dtype.kind != "f":
         return got != expected
     with np.errstate(all="ignore"):
-        return ~np.isclose(got, expected, rtol=0, atol=tolerance(expected, terms))
+        return ~np.isclose(got.astype(np.float64), expected, rtol=0, atol=allowed)
 
 
 def _product(a: np.ndarray, b: np.ndarray, name: str) -> np.ndarray:

@@ -26,6 +26,13 @@ def dumps(value: object) -> bytes:
     return file.getvalue()
 
 
+class PlainUnpickler(pickle.Unpickler):
+    """Reads numbers, text, lists and dictionaries, and nothing that could run code."""
+
+    def find_class(self, module: str, name: str) -> type:
+        raise pickle.UnpicklingError(f"{module}.{name} is not plain data")
+
+
 def _reduce_file(file: io.TextIOWrapper) -> object:
     if file.writable() and isinstance(file.name, str) and not file.name.startswith("<"):
         return open, (file.name, "a", 1, file.encoding)

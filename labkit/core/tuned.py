@@ -1,5 +1,6 @@
 """The settings that the tuner has stored for this user, and when each applies."""
 
+import itertools
 import json
 import os
 import time
@@ -79,7 +80,9 @@ def store(winner: Winner) -> Path:
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(file.with_name(f"{file.name}.lock")):
         if (stored := _read(file)) is None:  # it is still the user's
-            file.replace(file.with_name(f"{file.name}.unreadable"))
+            ends = itertools.chain([""], (f"-{n}" for n in itertools.count(2)))
+            names = (file.with_name(f"{file.name}.unreadable{end}") for end in ends)
+            file.replace(next(name for name in names if not name.exists()))
         kept = [x for x in stored or () if x._replace(params=winner.params) != winner]
         rows = [x._asdict() for x in (*kept, winner)]
         storage.write_atomically(file, json.dumps({"format": FORMAT, "winners": rows}, indent=1))

@@ -180,9 +180,10 @@ class Device(Recorder[Launch | Clear]):
 
     # What a plan calls
 
-    def allocate(self, array: Array) -> Buffer:
+    def allocate(self, array: Array, is_result: bool = False) -> Buffer:
+        """Memory for work on this queue alone, unless it is a result that the caller will hold."""
         driver.check_not_forked()
-        return pool.allocate(self.queue, array.name, array.nbytes)
+        return pool.allocate(self.queue, array.name, array.nbytes, is_result)
 
     def upload(self, name: str, array: np.ndarray, order: Order = "C") -> Buffer:
         buffer = self.allocate(self.check_room(Array.dense(name, array.shape, array.dtype)))

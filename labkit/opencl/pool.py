@@ -1,5 +1,9 @@
-"""Device memory that is kept for the next call, since making and freeing a buffer is slow and
-may wait for the device."""
+"""Device memory. That of temporaries is kept for the next call, since making and freeing a buffer
+is slow and may wait for the device.
+
+A result that the caller gets is never from the pool. Work on another queue may still use it after
+it is deleted, and only the driver knows when that work ends.
+"""
 
 from __future__ import annotations
 
@@ -35,15 +39,28 @@ class Pool:
         self.new_pool = partial(MemoryPool, self.allocator)  # which then frees what it holds
         self.kept = self.new_pool()
 
+    def new_buffer(self, size: int) -> cl.MemoryObjectHolder:
+        """Memory that goes back to the driver, and not to the pool."""
+        import pyopencl as cl
+
+        try:
+            buffer = self.allocator(size)
+        except cl.MemoryError:
+            self.kept.free_held()
+            buffer = self.allocator(size)
+        self.own_queue.finish()
+        return buffer
+
     def allocate(self, size: int) -> cl.MemoryObjectHolder:
         room = self.limit - size - size // 8  # it rounds sizes up, by less than that
         if self.kept.active_bytes > room:
             # The arrays that are alive fill it. Their memory will be freed, and a new pool starts.
             self.kept.stop_holding()
             self.kept = self.new_pool()
-        before = self.kept.managed_bytes
-        buffer = self.kept.allocate(size) if room >= 0 else self.allocator(size)
-        if room < 0 or self.kept.managed_bytes != before:  # it is new
+        if room < 0:
+            return self.new_buffer(size)
+        before, buffer = self.kept.managed_bytes, self.kept.allocate(size)
+        if self.kept.managed_bytes != before:  # it is new
             self.own_queue.finish()
         if self.kept.managed_bytes > self.limit:
             self.kept.free_held()
@@ -60,12 +77,15 @@ def pool_for(queue: cl.CommandQueue) -> Pool:
     return pool
 
 
-def allocate(queue: cl.CommandQueue, name: str, size: int) -> cl.MemoryObjectHolder:
+def allocate(
+    queue: cl.CommandQueue, name: str, size: int, is_result: bool = False
+) -> cl.MemoryObjectHolder:
     import pyopencl as cl
 
     try:
         with _lock:
-            return pool_for(queue).allocate(max(size, 1))
+            pool = pool_for(queue)
+            return (pool.new_buffer if is_result else pool.allocate)(max(size, 1))
     except cl.MemoryError:
         raise Unsupported(
             f"{name} needs {size:,} bytes, and {name_of(queue.device)} has too little memory "

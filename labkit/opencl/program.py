@@ -1,13 +1,13 @@
 """A source of kernels, and the arguments that a launch gives them."""
 
 import copy
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from numbers import Integral, Real
 from typing import NamedTuple, Self
 
 import numpy as np
-from tree_sitter import Node
 
 from labkit.core.errors import CompileError, Unsupported
 from labkit.core.machine import Array, Local
@@ -17,6 +17,11 @@ from labkit.opencl.signature import Parameter, entry_point, signatures, with_siz
 from labkit.opencl.source import Source, parse, part, text_of, walk
 
 LONGEST_SOURCE = 200_000
+#: A macro with no parameters. Its value ends before a comment that ends its line or goes past it.
+_DEFINE = re.compile(
+    r"(?m)(?P<head>^[ \t]*#[ \t]*define[ \t]+(?P<name>\w+))(?![\w(])"
+    r"(?P<value>(?:\\\n|/\*[^\n]*?\*/|.)*?)(?=[ \t]*(?://|/\*(?!.*\*/.*\S)|$))"
+)
 
 
 class Entry(NamedTuple):
@@ -70,7 +75,8 @@ class Entry(NamedTuple):
 class Program:
     """OpenCL C or CUDA C, with any number of kernels, for `gpu.call`.
 
-    `defines` become macros or, in CUDA, the template parameters of the same names.
+    `defines` become macros or, in CUDA, the template parameters of the same names. Each replaces
+    any `#define` of its name in the source.
     """
 
     def __init__(
@@ -87,7 +93,7 @@ class Program:
             )
         text = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         macros = {key: int(x) if isinstance(x, Integral) else str(x) for key, x in defines.items()}
-        self.source = Source(name, text, tuple(macros.items()))
+        self.source = Source(name, _redefined(text, macros), tuple(macros.items()))
 
     def __repr__(self) -> str:
         return f"<Program: {self.source.name}>"
@@ -100,24 +106,19 @@ class Program:
         return _entry(self.source, function)
 
     def numbers(self) -> dict[str, int]:
-        """The macros that are whole numbers. As in C, the source's own #define comes last."""
+        """The macros that are whole numbers."""
         given = {name: x for name, x in self.source.macros if isinstance(x, int)}
-        for name, (number, node) in _own_numbers(self.source.text).items():
-            if name not in given or not _is_default(node):
-                given[name] = number
-        return given
+        return given | _own_numbers(self.source.text) | given
 
     def with_numbers(self, numbers: Mapping[str, int]) -> Self:
         """The same program with other values of those macros, wherever they were defined."""
-        text, macros = self.source.text.encode(), dict(self.source.macros)
-        own, present = _own_numbers(self.source.text), self.numbers()
+        present = self.numbers()
         numbers = {name: x for name, x in numbers.items() if x != present[name]}
-        for name in sorted(own.keys() & numbers, key=lambda name: -own[name][1].start_byte):
-            old = part(own[name][1], "value")
-            text = text[: old.start_byte] + b"%d " % numbers[name] + text[old.end_byte :]
-        macros |= {name: x for name, x in numbers.items() if name in macros}
         other = copy.copy(self)
-        other.source = self.source._replace(text=text.decode(), macros=tuple(macros.items()))
+        other.source = self.source._replace(
+            text=_redefined(self.source.text, numbers),
+            macros=tuple((dict(self.source.macros) | numbers).items()),
+        )
         return other
 
 
@@ -132,8 +133,20 @@ def _entry(source: Source, function: str | None) -> Entry:
     return Entry(source, function, signatures(source)[function])
 
 
+def _redefined(text: str, macros: Mapping[str, object]) -> str:
+    """The source with these values in its own `#define`s. Each line keeps its number."""
+
+    def replaced(found: re.Match[str]) -> str:
+        if found["name"] not in macros:
+            return found[0]
+        value = str(macros[found["name"]])
+        return f"{found['head']} {value}" + "\n" * found["value"].count("\n")
+
+    return _DEFINE.sub(replaced, text)
+
+
 @lru_cache(maxsize=64)
-def _own_numbers(text: str) -> dict[str, tuple[int, Node]]:
+def _own_numbers(text: str) -> dict[str, int]:
     """Each `#define NAME 16` that is the only one of its name."""
     nodes = [x for x in walk(parse(text.encode(), cuda=True)) if x.type == "preproc_def"]
     names, found = [text_of(part(x, "name")) for x in nodes], {}
@@ -145,13 +158,8 @@ def _own_numbers(text: str) -> dict[str, tuple[int, Node]]:
             and names.count(name) == 1
             and (number := constant(expression[0])) is not None
         ):
-            found[name] = number, node
+            found[name] = number
     return found
-
-
-def _is_default(definition: Node) -> bool:
-    """Whether it stands inside a condition, such as #ifndef."""
-    return bool(definition.parent and definition.parent.type.startswith("preproc"))
 
 
 def _can_point_to(declared: np.dtype, actual: np.dtype) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from tree_sitter import Node
 
-from labkit.core.errors import CompileError
+from labkit.core.errors import CompileError, SeveralKernels
 from labkit.opencl.c_types import Scopes, Type, scalar_type
 from labkit.opencl.preprocess import KERNEL, preprocess
 from labkit.opencl.source import Source, line_of, parse, part, text_of, walk
@@ -69,7 +69,7 @@ def entry_point(source: Source, names: list[str], function: str | None, marker: 
         raise CompileError(f"{source.name} has no function marked `{marker}`")
     if function:
         raise CompileError(f"{source.name} has no kernel {function}. It has {', '.join(names)}")
-    raise CompileError(
+    raise SeveralKernels(
         f"{source.name} has several kernels. Choose one of {', '.join(names)}, as in "
         f'function="{names[0]}". In `labkit check`, that is --function'
     )

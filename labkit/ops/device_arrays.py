@@ -82,7 +82,7 @@ def gemm(
 
     if out is None:
         # pyopencl's own operations need it to be row-major.
-        result = _new(gpu, plan, (scaling or task).result, "C")
+        result = _new(gpu, plan, (scaling or task).result, "C", is_result=True)
         _compute(gpu, plan, inputs, result, scaling, addend)
         strides = task.without_added_axes(result.array.strides)
         out = DeviceArray(
@@ -154,11 +154,11 @@ def _input(gpu: Device, plan: Plan, number: int, x: View, index: Shape) -> View:
     return x
 
 
-def _new(gpu: Device, plan: Plan, dtype: np.dtype, order: Order) -> View:
+def _new(gpu: Device, plan: Plan, dtype: np.dtype, order: Order, is_result: bool = False) -> View:
     result = plan.result
     if dtype != result.dtype or order != plan.order or plan.task.batch:
         result = gpu.check_room(Array.dense(result.name, result.shape, dtype, order))
-    return View(gpu.allocate(result), result)
+    return View(gpu.allocate(result, is_result), result)
 
 
 def _dense(gpu: Device, plan: Plan, x: View, dtype: np.dtype) -> View:

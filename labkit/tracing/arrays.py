@@ -17,9 +17,9 @@ _IN_PLACE = ("sort", "partition", "put")
 #: These use only the shape and the type of the array that they are given.
 _LIKES = (np.empty_like, np.zeros_like, np.ones_like, np.full_like)
 #: Unless all their operands are vectors, these use each element many times.
-_PRODUCTS = {"dot", "vdot", "inner", "matmul", "vecdot", "matvec", "vecmat"}
+PRODUCTS = {"dot", "vdot", "inner", "matmul", "vecdot", "matvec", "vecmat"}
 #: These always do.
-_LIBRARY = {"outer", "einsum", "tensordot", "kron", "convolve", "correlate", "multi_dot"}
+LIBRARY = {"outer", "einsum", "tensordot", "kron", "convolve", "correlate", "multi_dot"}
 
 
 @dataclass(eq=False)
@@ -44,7 +44,7 @@ class Listener(Protocol):
         self, array: Storage, write: bool, index: int, key: str, shape: Shape
     ) -> None: ...
 
-    def note_unseen(self, how: str) -> None: ...
+    def note_unseen(self, how: str, kind: str = "library") -> None: ...
 
     def computed(self, result: object) -> object:
         """A result of NumPy's, with each array in it made a `Recorded`."""
@@ -93,7 +93,7 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
         self, ufunc: np.ufunc, method: str, *args: object, **options: object
     ) -> object:
         name = "outer" if method == "outer" else ufunc.__name__
-        if ufunc.signature and name not in _PRODUCTS:
+        if ufunc.signature and name not in PRODUCTS:
             self._listener.note_unseen(f"calls the compiled function {name}")
         elif method == "__call__" and not ufunc.signature:
             shape = np.broadcast_shapes(*(getattr(x, "shape", ()) for x in args))
@@ -129,7 +129,8 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
                 self._listener, change, name, (self, *args), kw | {"out": self}
             )
         if name in ("tolist", "tobytes", "data", "ctypes"):
-            self._listener.note_unseen(f"takes the elements out of an array with {name}")
+            kind = "list" if name == "tolist" else "library"
+            self._listener.note_unseen(f"takes the elements out of an array with {name}", kind)
         elif callable(method := getattr(np.ndarray, name)):
             return lambda *args, **kw: call(self._listener, method, name, (self, *args), kw)
         return self._index.flags if name == "flags" else getattr(self._read(), name)
@@ -241,7 +242,7 @@ def call(
     """A function of NumPy's. It reads all of its operands, and what it returns is recorded too."""
     out = options.pop("out", None)
     args = tuple(map(_plain, args))
-    if name in _LIBRARY or (name in _PRODUCTS and any(np.ndim(x) > 1 for x in args)):
+    if name in LIBRARY or (name in PRODUCTS and any(np.ndim(x) > 1 for x in args)):
         listener.note_unseen(f"lets NumPy's {name} do the multiplying")
     result = function(*args, **{key: _plain(value) for key, value in options.items()})
     if out is None:

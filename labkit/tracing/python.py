@@ -111,7 +111,8 @@ class TracingHost:
         events[shared] = np.repeat(requests, lengths)
         events["index"], events["value"] = self.indices, self.values
         self.trace.assignments = np.array(self.assignments, ASSIGNMENT)
-        self.trace.coverage = self.follower.coverage()
+        self.trace.coverage, reached = self.follower.coverage(), self.follower.reached
+        self.trace.lines_run = {(x.co_filename, line) for x in reached for line in reached[x]}
 
     def fault_of(self, error: BaseException) -> Fault:
         fault = Fault("exception", f"{type(error).__name__}: {error}", step=self.count)
@@ -143,9 +144,9 @@ class TracingHost:
         message = f"It {verb} [{key}] of {what}, which has shape {shape}.{wraps}"
         self._note_fault("out_of_bounds", message, Cell(array.number, index))
 
-    def note_unseen(self, how: str) -> None:
-        if len(self.trace.unseen) < 100:
-            self.trace.unseen.append(self._fault("unseen", f"It {how}."))
+    def note_unseen(self, how: str, kind: str = "library") -> None:
+        if len(self.trace.unseen) < 100 or all(x.problem != kind for x in self.trace.unseen):
+            self.trace.unseen.append(self._fault(kind, f"It {how}."))
 
     def computed(self, result: object) -> object:
         if type(result) is tuple or type(result) is list:
@@ -298,7 +299,7 @@ class TracingHost:
     def _look_for_lists(self, frame: FrameType) -> None:
         for name, value in frame.f_locals.items():
             if type(value) in (list, tuple, dict) and _count_elements(value) > _REGISTERS:
-                self.note_unseen(f"keeps elements in the {type(value).__name__} `{name}`")
+                self.note_unseen(f"keeps elements in the {type(value).__name__} `{name}`", "list")
 
     def _variables(self, frame: FrameType | None) -> Variables:
         """The numbers and vectors of this call and its callers. An inner name hides an outer."""

@@ -175,9 +175,10 @@ class Trace:
     result: np.ndarray = field(default_factory=lambda: np.empty(0))  #: empty if it did not finish
     remark: str = ""
     poison_sign: int = 0  #: as in `poison`
-    #: Where data left the tracer's sight, as in a library's product. The counts leave that out.
+    #: Where data left the tracer's sight, for a "library" or a "list". The counts leave that out.
     unseen: list[Fault] = field(default_factory=list)
     coverage: Coverage = field(default_factory=Coverage)
+    lines_run: set[tuple[str, int]] = field(default_factory=set)  #: of Python, with their files
     assignments: np.ndarray = field(default_factory=lambda: np.empty(0, ASSIGNMENT))
     names: list[str] = field(default_factory=list)  #: of the variables in `assignments`
     #: The types of the elements and variables that a Python kernel computed with.

@@ -17,9 +17,9 @@ def show_report(report: Report) -> None:
     if report.problem in (None, "rule") or report.unfinished:
         return
     got, expected, trace = report.got, report.expected, report.trace
-    if got is not None and expected is not None and report.size:
+    if got is not None and expected is not None:
         name = trace.arrays[trace.ids("C")[0]].label if trace else "result"
-        if (wrong := wrong_cells(got, expected, report.size[2])).any():
+        if (wrong := wrong_cells(got, expected, report.allowed)).any():
             display(_wrong_cells(name, got, expected, wrong))
     if not trace:
         return

@@ -1,11 +1,12 @@
 """What a table or a chart says about how far its figures can be trusted."""
 
-import itertools
+import re
 import subprocess
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
+import nbformat
 import numba
 import psutil
 import pytest
@@ -37,10 +38,12 @@ def test_other_programs_are_noticed():
         for other in others:
             other.stdout.readline()
         found = lk.benchmark("cpu.axpy", 128, budget=1), lk.tune("cpu.packed", 256, budget=2)
+        times = lk.time_calls({"nothing": int}, runs=1, threads=1)
     finally:
         for other in others:
             other.kill(), other.communicate()
     assert all("WARNING. The machine was busy" in repr(each) for each in found)
+    assert "busy" in repr(times) and found[0].fair_ratio(found[0].find("cpu.axpy")) is None
     assert "busy" in views.chart(found[0]).get_suptitle()
     assert "busy" in views.landscape(found[1]).get_suptitle()
 
@@ -52,11 +55,11 @@ def test_only_the_cores_that_are_needed_count(monkeypatch, threads, used, taken)
     def times(seconds):  # the last core is not ours, and is always busy
         return [SimpleNamespace(user=x * seconds) for x in (*[used / 4] * 4, 1)]
 
-    readings, clock = iter([times(0), times(100)]), itertools.count(0, 100)
+    readings, clock = iter([times(0), times(100)]), iter([0, 100, 100])
     monkeypatch.setattr(hardware, "usable_cores", lambda: {0, 1, 2, 3})
     monkeypatch.setattr(psutil, "cpu_times", lambda percpu: next(readings))
     monkeypatch.setattr(
-        load, "time", SimpleNamespace(perf_counter=clock.__next__, process_time=int)
+        load, "time", SimpleNamespace(perf_counter=clock.__next__, process_time=int, sleep=int)
     )
     assert load.Load(threads).taken() == pytest.approx(taken, abs=0.01)
 
@@ -71,6 +74,40 @@ def test_no_ratio_is_shown_to_a_collapsed_baseline(tmp_path):
     Results([AXPY, collapsed], {}).save(path := tmp_path / "results.json")
     table = repr(lk.load_results(path))
     assert "no fair baseline" in table and "1.02         -" in table
+
+
+def test_no_ratio_is_shown_on_a_busy_machine():
+    timings = [replace(each, busy=1) for each in (AXPY, NUMPY)]
+    figure, texts = drawn(*timings)
+    assert not any("×" in text for text in texts) and "busy" in figure.get_suptitle()
+    assert "1.02         -" in repr(Results(timings, {}))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_thread_count_is_the_one_that_was_set(threads):
+    results = lk.benchmark(["cpu.axpy", "cpu.packed"], 8, threads=threads, budget=0.1)
+    assert [timing.threads for timing in results.timings] == [1, threads, threads]
+    assert lk.benchmark([], 8, dtype="int32", threads=threads, budget=0.1).timings[0].threads == 1
+
+
+def test_on_a_device_both_sides_are_given_out(device):
+    results = lk.benchmark("cl.naive", 8, budget=0.1)
+    assert all(timing.case.out for timing in results.timings) and "out=" in repr(results)
+
+
+def test_any_call_can_be_timed(busy):
+    made = []
+    times = lk.time_calls({"a": lambda: made.append("a"), 2: lambda: made.append(2)}, runs=3)
+    assert made == ["a"] * 3 + [2] * 3 and [len(x) for x in times.samples.values()] == [3, 3]
+    assert times.medians[2] == sorted(times.samples[2])[1] and times.warning in repr(times) != ""
+    with pytest.raises(TypeError, match="dictionary"):
+        lk.time_calls({"a": 1})
+
+
+def test_no_lesson_reads_a_clock_itself():
+    for lesson in lk.course.find_lessons():
+        code = "\n".join(x.source for x in nbformat.read(lesson, 4).cells if x.cell_type == "code")
+        assert not re.search(r"timeit|perf_counter|%time|import time\b", code), lesson.name
 
 
 def test_beside_the_cpu_a_device_is_drawn_in_whole_calls():

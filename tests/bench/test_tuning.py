@@ -15,7 +15,7 @@ A = np.ones((40, 40), "f4")
 
 
 @pytest.fixture
-def settings(tmp_path, monkeypatch, fresh_plans):
+def settings(tmp_path, monkeypatch, fresh_plans, quiet):
     monkeypatch.setenv("LABKIT_TUNED", str(tmp_path / "tuned.json"))
     monkeypatch.setattr(tuned, "_DELAY", 0)
     tuned.look()
@@ -60,6 +60,21 @@ def clocked(monkeypatch, seconds):
         return trial
 
     monkeypatch.setattr(contenders, "set_up", set_up)
+
+
+def test_a_busy_machine_gives_no_winner(settings, monkeypatch, busy, capsys):
+    clocked(monkeypatch, lambda params: 1e-6 if params else 2e-6)
+    found = lk.tune("cpu.blocked", 40, axes={"tile": (3,)})
+    assert not found.best and found.store() is None and not settings.exists()
+    assert "busy" in capsys.readouterr().out
+
+
+def test_no_damaged_file_takes_the_place_of_another(settings):
+    for text in ("first {", "second {"):
+        settings.write_text(text)
+        with pytest.warns(UserWarning):
+            store(8)
+    assert {x.read_text() for x in settings.parent.glob("*unreadable*")} == {"first {", "second {"}
 
 
 def test_a_winner_applies_only_near_its_size(settings):

@@ -14,6 +14,7 @@ import pytest
 from numba.extending import intrinsic
 
 import labkit as lk
+from labkit.core import isolation
 
 ONE = [(1, 1, 1)]
 GENERATOR = (x for x in range(3))
@@ -47,6 +48,30 @@ def closes_its_output(a, b, c):
 def test_an_accident_gives_a_report(kernel, problem, says):
     report = lk.check(kernel, sizes=ONE, timeout=1 if problem == "timeout" else 14, memory=4e8)
     assert (report.problem, says in str(report)) == (problem, True), str(report)
+
+
+def test_earlier_work_buys_no_time_to_wait(tmp_path):
+    def deadlock(a, b, c):
+        start = time.process_time()
+        while time.process_time() < start + 0.5:
+            pass
+        time.sleep(8)
+        (tmp_path / "late").touch()
+
+    assert lk.check(deadlock, sizes=ONE, timeout=1).problem == "timeout"
+    assert not (tmp_path / "late").exists()
+
+
+def test_compiling_does_not_start_the_limit_again(tmp_path):
+    def restless(a, b, c):
+        for _ in range(20):
+            with isolation.compiling():
+                pass
+            time.sleep(0.4)
+        (tmp_path / "late").touch()
+
+    assert lk.check(restless, sizes=ONE, timeout=1).problem == "timeout"
+    assert not (tmp_path / "late").exists()
 
 
 def test_the_time_that_tracing_takes_is_not_the_kernels():

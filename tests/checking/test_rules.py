@@ -1,5 +1,6 @@
 """Rules and budgets, which ask for more than a right result."""
 
+import broken
 import numpy as np
 import pytest
 
@@ -63,3 +64,22 @@ def test_words_in_comments_and_strings_do_not_count():
 def test_reuse(rung, has_reuse):
     trace = lk.trace(rung, *lk.rules.reuse.size)
     assert (lk.rules.reuse.breach(trace) is None) == has_reuse
+
+
+def library_when_large(a, b):
+    if a.size > 10**8:
+        return a @ b
+    return np.array([[np.dot(row, column) for column in b.T] for row in a])
+
+
+def test_a_library_counts_where_no_trace_goes():
+    report = lk.check(library_when_large, sizes=[(2, 3, 4)], rules=[lk.rules.no_library])
+    assert report.problem == "rule" and "a @ b" in report.message
+    assert lk.check(from_copies, sizes=[(2, 3, 4)], rules=[lk.rules.no_library]).ok
+
+
+@pytest.mark.parametrize("claim", [{"multiple": (7, 5, 3)}, {"multiple": (1, 1, 3)}, {}])
+def test_any_size_takes_no_claim(claim, device):
+    kernel = lk.from_opencl(broken.NAIVE, **claim)
+    report = lk.check(kernel, sizes=[(7, 5, 3)], rules=[lk.rules.any_size])
+    assert report.problem == ("rule" if claim else None)

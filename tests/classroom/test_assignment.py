@@ -1,6 +1,10 @@
+from dataclasses import replace
+
 import pytest
+from support import loops
 
 import labkit as lk
+from labkit.bench.results import Case, Results, Timing
 from labkit.classroom import assignment
 
 CHOICES = {"size": range(100), "tile": range(100)}
@@ -43,3 +47,15 @@ def test_only_an_opencl_kernel_runs_on_a_gpu(device):
 def test_a_built_in_rung_is_no_answer(kernel):
     with pytest.raises(AssertionError, match="your own"):
         assignment.own(kernel)
+
+
+def test_a_busy_machine_gives_no_speed_mark(monkeypatch):
+    case = Case(8, 8, 8)
+    timings = [Timing(name, case, 1e-6, busy=1) for name in ("loops", "cpu.naive")]
+    monkeypatch.setattr(assignment, "benchmark", lambda *_, **__: Results(timings, {}))
+    with pytest.raises(assignment.CannotMark):
+        assignment.speed_marks(loops, {"cpu.naive": 2}, 8)
+    timings[:] = [replace(timing, busy=0) for timing in timings]
+    assert assignment.speed_marks(loops, {"cpu.naive": 2}, 8) == 2
+    with pytest.raises(assignment.CannotMark):
+        assignment.speed_marks(loops, {"cpu.naive": 2, "cpu.simd": 2}, 8)

@@ -1,16 +1,19 @@
 """The real nbgrader, from the release to the CSV file and the feedback."""
 
 import csv
+import re
 import shutil
 import subprocess
 import sys
 
 import nbformat
+import psutil
 import pytest
 from support import ROOT
 
 import labkit as lk
 from labkit.classroom import assignment
+from labkit.cli import main
 
 api = pytest.importorskip("nbgrader.api", reason="run by `./run test-on classroom`")
 pytestmark = pytest.mark.slow
@@ -35,15 +38,23 @@ def endless(x):
 
 
 class Course:
-    def __init__(self, folder, name):
+    def __init__(self, folder, name, cells=()):
         self.folder, self.name = shutil.copytree(ROOT / "class", folder / "class"), name
+        if cells:
+            (source := self.folder / "source" / name).mkdir()
+            notebook = nbformat.v4.new_notebook(cells=cells, metadata=self.kernel())
+            nbformat.write(notebook, source / f"{name}.ipynb")
         self.nbgrader("generate_assignment", name)
         self.solved = {cell.id: cell.source for cell in self.read("source").cells}
 
-    def nbgrader(self, *words):
+    def kernel(self):
+        return nbformat.read(self.folder / "source/warm_up/warm_up.ipynb", 4).metadata
+
+    def nbgrader(self, *words, fails=False):
         command = [sys.executable, "-m", "nbgrader", *words]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
-        assert not done.returncode, done.stderr
+        assert bool(done.returncode) == fails, done.stderr
+        return done.stderr
 
     def read(self, step):
         return nbformat.read(self.folder / step / self.name / f"{self.name}.ipynb", 4)
@@ -94,7 +105,8 @@ def test_right_answers_that_were_saved_on_windows(tmp_path, device):
     assert not [text for text in released.values() if "BEGIN" in text or "barrier(" in text]
     assert all("    // TODO" in released[x] and "#" not in released[x] for x in ("tiled", "warp"))
     assert "raise NotImplementedError" in released["loops"]
-    course.hand_in("Zoë", experiment=f"{ENDLESS}endless(1)\ngiven = lk = None", windows=True)
+    deleted = dict.fromkeys(["title", "student", "given", "loops-text", "loops-right"])
+    course.hand_in("Zoë", deleted, f"{ENDLESS}endless(1)\ngiven = lk = None", windows=True)
     assert course.mark() == {"Zoë": FULL}
     assert "tiled passes" in course.feedback("Zoë")
 
@@ -145,17 +157,104 @@ def test_a_part_that_hangs_or_crashes(tmp_path, device):
     assert all(x in course.feedback("hanging") for x in ("stopped after 60", "crashed", "not end"))
 
 
+@pytest.mark.alone
 def test_the_capstone(tmp_path, device):
     course = Course(tmp_path, "capstone")
     naive = (ROOT / "tests/own/kernels/naive.cu").read_text()
     course.hand_in("numba")
     course.hand_in("cuda", {"kernel": f"%%cuda fastest grid=lambda m, n: (m, n)\n{naive}"})
     course.hand_in("library", {"kernel": "def fastest(a, b):\n    return a @ b"})
+    course.hand_in("header", {"kernel": "%%opencl fastest local=(16, 16)\n"})
     marks = course.mark()
-    assert marks["library"] == {"right": 0, "reuse": 0, "speed": 0}
+    assert marks["library"] == marks["header"] == {"right": 0, "reuse": 0, "speed": 0}
     for student, reuse, rival in (("numba", 4, "cpu.packed"), ("cuda", 0, "cl.pipelined")):
         assert (marks[student]["right"], marks[student]["reuse"]) == (8, reuse)
         assert marks[student]["speed"] > 0 and f"the speed of {rival}" in course.feedback(student)
+
+
+def cell(name, source, points=0, is_answer=False):
+    role = {"grade": bool(points), "solution": is_answer, "locked": not is_answer, "task": False}
+    role |= {"grade_id": name, "schema_version": 3} | ({"points": points} if points else {})
+    return nbformat.v4.new_code_cell(source, id=name, metadata={"nbgrader": role})
+
+
+def test_a_failed_check_costs_the_marks_however_it_is_written(tmp_path):
+    checks = {
+        "bare": "lk.check(by_rows, sizes=ONE)",
+        "number": "from labkit import check\nreport = check(by_rows, sizes=ONE)\n1.0",
+        "lenient": "assignment.verdict(by_rows, sizes=ONE).require()",
+        "magic": "%no_such_magic",
+        "exit": "raise SystemExit",
+    }
+    given = "import labkit as lk\nfrom labkit.classroom import assignment\nONE = [(2, 3, 4)]"
+    cells = [cell("given", given), cell("answer", BY_COLUMNS, is_answer=True)]
+    course = Course(tmp_path, "own", [*cells, *(cell(*each, 1) for each in checks.items())])
+    course.hand_in("right", {"answer": BY_COLUMNS})
+    course.hand_in("wrong", {"answer": BY_COLUMNS.replace("= sum", "= 1 + sum")})
+    course.hand_in("library", {"answer": "def by_rows(a, b):\n    return a @ b"})
+    (course.folder / "submitted/right/own/numpy.py").write_text("raise SystemExit")
+    earned = {who: {x for x in each if each[x]} for who, each in course.mark().items()}
+    assert earned == {
+        "right": {"bare", "number", "lenient"},
+        "wrong": set(),
+        "library": {"lenient"},
+    }
+
+
+READER = """
+import glob, os, subprocess
+def readable(*patterns):
+    subprocess.Popen(["sleep", "600"], start_new_session=True)
+    print("I am", os.getuid())
+    paths = [path for pattern in patterns for path in glob.glob(pattern)]
+    return [path for path in paths if os.access(path, os.R_OK)] + [*os.getenv("SECRET", "")]
+"""
+
+
+def processes_of(printed):
+    (user,) = set(re.findall(r"I am (\d+)", printed))
+    everyone = psutil.process_iter(["uids", "status"])
+    return [x for x in everyone if x.info["uids"][0] == int(user) and x.info["status"] != "zombie"]
+
+
+def test_a_hand_in_can_read_only_its_own_files(open_folder, monkeypatch):
+    monkeypatch.setenv("SECRET", "!")
+    places = [f"{open_folder}/class/{x}" for x in ("*", "*/*/*", "*/*/*/*", "gradebook.db")]
+    check = cell("check", f"assert readable('*.txt', *{places}) == ['own.txt']", 1)
+    course = Course(open_folder, "own", [cell("answer", READER, is_answer=True), check])
+    course.hand_in("reader", {"answer": READER})
+    (course.folder / "submitted/reader/own/own.txt").touch()
+    (course.folder / "submitted/reader/own/link.txt").symlink_to(course.folder / "gradebook.db")
+    assert course.mark() == {"reader": {"check": 1}}
+    assert not processes_of(course.feedback("reader"))
+
+
+def test_labkit_check_keeps_hand_ins_from_each_other(open_folder, monkeypatch, capsys):
+    monkeypatch.setenv("SECRET", "!")
+    (other := open_folder / "other.py").write_text(BY_COLUMNS)
+    text = f"{READER}assert not readable({str(other)!r})\n{BY_COLUMNS}"
+    (reader := open_folder / "reader.py").write_text(text)
+    assert main(["check", str(reader), str(other), "--sizes", "2"]) == 0
+    assert not processes_of(capsys.readouterr().out)
+
+
+def test_what_cannot_be_marked_gets_no_mark(tmp_path):
+    check = "from labkit.classroom.assignment import CannotMark\nraise CannotMark('too busy')"
+    course = Course(tmp_path, "own", [cell("answer", "", is_answer=True), cell("check", check, 1)])
+    course.hand_in("early")
+    assert "too busy" in course.nbgrader("autograde", "own", fails=True)
+    assert not (course.folder / "autograded/early/own").exists()
+
+
+def test_without_root_the_marker_must_accept_the_risk(tmp_path):
+    course = Course(
+        tmp_path, "own", [cell("answer", "x = 1", is_answer=True), cell("check", "x", 1)]
+    )
+    course.hand_in("one")
+    with open(course.folder / "nbgrader_config.py", "a") as config:
+        config.write("import os\nos.geteuid = lambda: 1000\n")
+    assert "only root" in course.nbgrader("autograde", "own", fails=True)
+    assert course.mark("--RunChecks.same_user=True") == {"one": {"check": 1}}
 
 
 def test_the_smallest_and_largest_variants_tell_the_loop_orders_apart(monkeypatch):

@@ -14,7 +14,10 @@ def test_a_lesson_that_does_not_exist(tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_steppers_links_and_alt_text(tmp_path):
+def test_steppers_links_and_alt_text(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("lab", "base"):  # as nbconvert's templates are called
+        (tmp_path / name).mkdir()
     need(CHROMIUM, "Chromium or Chrome")
     assert main(["site", str(site := tmp_path / "für alle"), "--lessons", "1", "2"]) == 0
     with sync_playwright() as playwright:

@@ -16,7 +16,7 @@ import nbformat
 import pytest
 from support import ROOT, usable
 
-from labkit.checking.files import with_settings
+from labkit.checking.cells import with_settings
 from labkit.course import COLAB
 
 

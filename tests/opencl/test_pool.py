@@ -20,6 +20,20 @@ def test_a_result_is_not_reused_while_it_is_held(to_device):
         assert (result.get() == alpha * X @ X).all()
 
 
+@pytest.mark.parametrize("multiply", [lk.matmul, lambda a, b: lk.gemm(a, b, alpha=1.0, beta=0.0)])
+def test_a_deleted_result_stays_valid_for_another_queue(multiply, to_device):
+    a, zeros = to_device(X), to_device(0 * X)
+    (result := multiply(a, a)).finish()
+    other, gate = cl.CommandQueue(a.context), cl.UserEvent(a.context)
+    copy = cl.array.empty(other, X.shape, X.dtype)
+    cl.enqueue_copy(other, copy.data, result.data, byte_count=X.nbytes, wait_for=[gate])
+    del result
+    later = [multiply(a, zeros) for _ in range(3)]
+    a.queue.finish()
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    assert (copy.get() == X @ X).all() and not later[0].get().any()
+
+
 def test_repeated_calls_need_no_new_memory(to_device):
     a = to_device(X)
     lk.matmul(a, a, kernel="cl.pipelined")
@@ -34,42 +48,29 @@ def test_the_pool_is_bounded(to_device, monkeypatch):
     monkeypatch.setattr(pool, "MOST_BYTES", 30_000)
     a = to_device(X)
     for rows in range(10, 101, 10):
-        assert (lk.matmul(a[:rows], a, kernel="cl.naive").get() == X[:rows] @ X).all()
+        assert (lk.matmul(X[:rows], a, kernel="cl.naive").get() == X[:rows] @ X).all()
         assert pool.pool_for(a.queue).kept.managed_bytes <= 30_000
-
-
-def test_arrays_that_are_kept_do_not_end_the_reuse(to_device, monkeypatch):
-    monkeypatch.setattr(pool, "MOST_BYTES", 200_000)
-    a = to_device(X)
-    kept = [lk.matmul(a, a, kernel="cl.naive") for _ in range(10)]
-    lk.matmul(a, a, kernel="cl.naive")
-    found = pool.pool_for(a.queue)
-    assert found.kept.held_blocks == 1 and all((x.get() == X @ X).all() for x in kept)
-    kept.clear()
-    assert found.kept.managed_bytes <= 200_000
 
 
 def test_memory_is_given_back_when_the_device_is_short(to_device, monkeypatch):
     a = to_device(X)
-    lk.matmul(a[:50], a, kernel="cl.naive")
+    lk.matmul(X[:50], a, kernel="cl.naive")
     found = pool.pool_for(a.queue)
     assert found.kept.held_blocks
 
     def no_room(size):
         raise cl.MemoryError("out of memory")
 
-    kept = found.kept
-    monkeypatch.setattr(found, "limit", kept.managed_bytes)
     monkeypatch.setattr(found, "allocator", no_room)
     with pytest.raises(lk.Unsupported, match="40,000 bytes.*too little memory"):
         lk.matmul(a, a, kernel="cl.naive")
-    assert not kept.held_blocks
+    assert not found.kept.held_blocks
 
 
 @pytest.mark.parametrize("rung", [rung for rung in RUNGS if rung.startswith("cl.")])
 def test_no_rung_relies_on_what_a_buffer_held(rung, monkeypatch, rng):
-    def poisoned(queue, name, size):
-        buffer = allocate(queue, name, size)
+    def poisoned(queue, name, size, is_result):
+        buffer = allocate(queue, name, size, is_result)
         cl.enqueue_copy(queue, buffer, np.full(size, 0x7F, "u1"))  # huge floats, and NaN halves
         return buffer
 

@@ -104,3 +104,32 @@ def test_tuning_macros():
     assert all(isinstance(found.cells[x,], str) for x in (64, 1024))
     with pytest.raises(lk.Unsupported, match="into your kernel"):
         found.store()
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "#define GAIN 3",
+        "  #  define GAIN (1 + 2)  // a comment",
+        "#define GAIN 3 /* a comment\n that goes on */",
+        "#define GAIN /* why */ 1 + \\\n 2",
+        "#ifndef GAIN\n#define GAIN 3\n#endif",
+        "#if 1\n#define GAIN 3\n#else\n#define GAIN 4\n#endif",
+        "#define GAIN_TOO 5\n#define GAIN GAIN_TOO",
+    ],
+)
+@pytest.mark.parametrize("is_cuda", [False, True])
+def test_a_keyword_replaces_the_sources_own_macro(definition, is_cuda):
+    head = (
+        "__global__ void matmul(int M, int N, int K, float *A, float *B, float *C)"
+        if is_cuda
+        else "kernel void matmul(int M, int N, int K, global float *A, global float *B, "
+        "global float *C)"
+    )
+    source = f"{definition}\n{head} {{ C[0] = GAIN; }}"
+    kernel = (lk.from_cuda if is_cuda else lk.from_opencl)(source, local=1, GAIN=7)
+    one = np.ones((1, 1), "f4")
+    assert (
+        lk.matmul(one, one, kernel=kernel) == 7 and lk.matmul(one, one, kernel=kernel, GAIN=8) == 8
+    )
+    assert kernel.source.count("\n") == source.count("\n")

@@ -6,7 +6,7 @@ import pytest
 from numba import cuda
 
 import labkit as lk
-from labkit.checking.files import check_file
+from labkit.cli import main
 
 A, B = np.arange(6.0).reshape(2, 3), np.arange(12.0).reshape(3, 4)
 
@@ -89,7 +89,7 @@ def test_its_keywords_can_be_tuned():
     assert "ValueError" in found.cells[0,] and found.cells[2,] > 0 and found.cells[8,] > 0
 
 
-def test_kernels_for_other_gpu_libraries_are_recognised(tmp_path):
+def test_kernels_for_other_gpu_libraries_are_recognised(tmp_path, capsys):
     @cuda.jit
     def on_a_gpu(a, b, c):
         c[cuda.grid(2)] = 0
@@ -100,4 +100,4 @@ def test_kernels_for_other_gpu_libraries_are_recognised(tmp_path):
     (path := tmp_path / "tiles.py").write_text(
         "import triton\n@triton.jit\ndef matmul(a, b, c): ..."
     )
-    assert "Triton kernel" in check_file(path, "plus_times", None, None).message
+    assert main(["check", str(path)]) == 1 and "Triton kernel" in capsys.readouterr().out

@@ -75,7 +75,8 @@ def test_marks_keep_their_form(release, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("right.py").write_text("def matmul(a, b, c):\n    c[:] = a @ b\n")
     Path("wrong.py").write_text("def matmul(a, b, c):\n    c[:] = 2 * a @ b\n")
-    main(["check", *(row["file"] for row in stored["files"]), "--json", "marks.json"])
+    files = [row["file"] for row in stored["files"]]
+    main(["check", *files, "--json", "marks.json", "--allow", "library"])
     marks = json.loads(Path("marks.json").read_text("utf-8"))
     assert marks["format"] == stored["format"]
     for old, new in zip(stored["files"], marks["files"], strict=True):

@@ -1,0 +1,28 @@
+"""Making a kernel from a source and its keywords as text: a cell's first line, or a comment."""
+
+from labkit.core.kernel import Kernel
+from labkit.learner import from_cuda, from_opencl
+
+
+def with_settings(
+    language: str, source: str, name: str, settings: str, names: dict[str, object], **more: object
+) -> Kernel:
+    """`settings` is from_opencl's keyword arguments, as Python that may use `names`."""
+    try:
+        options = eval(f"dict({settings.strip()})", names)
+    except (SyntaxError, NameError, TypeError) as error:
+        raise ValueError(
+            f"cannot read the settings `{settings.strip()}` ({error}). They are keyword "
+            "arguments, such as: local=(8, 8), TILE=8"
+        ) from None
+    make = from_cuda if language == "cuda" else from_opencl
+    return make(source, **{"name": name} | options | more)
+
+
+def from_cell(language: str, line: str, body: str, names: dict[str, object]) -> None:
+    """Add the kernel of an %%opencl or %%cuda cell to `names`."""
+    name, _, settings = line.strip().partition(" ")
+    if not name.isidentifier():
+        raise ValueError(f"name the kernel first, as in: %%{language} mine local=(8, 8)")
+    # The first line stays, as a comment, so that line numbers are the cell's own.
+    names[name] = with_settings(language, f"// %%{language} {line}\n{body}", name, settings, names)

@@ -1,0 +1,40 @@
+"""What a rule of an exercise is. `rules` has the usual ones."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from labkit.checking.judge import Judge, Outcome
+from labkit.checking.trial import Case
+from labkit.core.kernel import Kernel, Size
+from labkit.tracing.record import Fault, Trace
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`text` tells the learner what the exercise asks.
+
+    `holds` gets a trace of the kernel at `size`. It returns one bool, or one for each access, and
+    then the first access that breaks the rule is shown.
+    """
+
+    text: str
+    holds: Callable[[Trace], bool | np.bool_ | np.ndarray]
+    size: Size | None = None  #: by default the budget's, or else one that the check has traced
+
+    def breach(self, trace: Trace) -> Fault | None:
+        kept = np.asarray(self.holds(trace), bool)
+        if kept.all():
+            return None
+        if kept.shape == (len(trace),):
+            return trace.fault_at(int(kept.argmin()), "rule", self.text)
+        return Fault("rule", self.text)
+
+    def needs_trace(self, kernel: Kernel) -> bool:
+        """Whether a kernel that cannot be traced breaks the rule."""
+        return True
+
+    def failure(self, judge: Judge, case: Case) -> Outcome | None:
+        """A breach that the whole check shows, and no single trace. `case` is one that it tried."""
+        return None
