@@ -166,6 +166,7 @@ def _run_file(path: Path) -> dict[str, object]:
     module = sys.modules[WHOLE_FILE] = ModuleType(WHOLE_FILE)  # a dataclass looks for it there
     module.__file__ = str(path)
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    del sys.modules[WHOLE_FILE]  # or its functions would go to the next process only by name
     return vars(module)
 
 

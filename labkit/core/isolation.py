@@ -86,7 +86,7 @@ def is_inside() -> bool:
 def begin_step(step: object) -> None:
     """Start the time limit again. `step` says what is about to run."""
     if _send:
-        _send("step", step)
+        _send("step", transfer.dumps(step))
 
 
 def progress() -> None:
@@ -168,7 +168,7 @@ def _load(job: IO[bytes]) -> tuple[dict, Callable[..., Iterator[object]], tuple]
 
 class _Child:
     def __init__(self, limits: Limits, account: Account | None) -> None:
-        self.unpickler = transfer.PlainUnpickler if account else pickle.Unpickler
+        self.is_trusted = account is None
         self.limits, self.head, self.tail = limits, b"", b""
         self.messages: queue.SimpleQueue[tuple[str, object]] = queue.SimpleQueue()
         self.name = f"labkit-{uuid.uuid4().hex}"
@@ -195,8 +195,8 @@ class _Child:
                 meter.begin_step()
             if kind == "item":
                 yield value
-            elif kind == "step":
-                step = value
+            elif kind == "step" and self.is_trusted:
+                step = pickle.loads(cast(bytes, value))
             elif kind == "compilers":
                 compilers += cast(int, value)
                 meter.is_compiling = compilers > 0
@@ -239,10 +239,11 @@ class _Child:
         return Stopped(said, excess, [(file, int(line)) for file, line in places], step)
 
     def _read_messages(self, pipe: IO[bytes]) -> None:
+        unpickler = pickle.Unpickler if self.is_trusted else transfer.PlainUnpickler
         with pipe:
             try:
                 while True:
-                    self.messages.put(self.unpickler(pipe).load())
+                    self.messages.put(unpickler(pipe).load())
             except (EOFError, pickle.UnpicklingError):
                 self.messages.put(("excess", None))
             except Exception as error:

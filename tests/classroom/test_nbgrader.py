@@ -152,9 +152,9 @@ def test_a_part_that_hangs_or_crashes(tmp_path, device):
             "loops": "def by_rows(a, b, c):\n    while True:\n        pass",
         },
     )
-    marks = course.mark("--RunChecks.timeout=60")["hanging"]
+    marks = course.mark("--RunChecks.timeout=40")["hanging"]
     assert lost(marks) == {"reads", "misses", "loops-right", "loops-misses"}
-    assert all(x in course.feedback("hanging") for x in ("stopped after 60", "crashed", "not end"))
+    assert all(x in course.feedback("hanging") for x in ("stopped after 40", "crashed", "not end"))
 
 
 @pytest.mark.alone
