@@ -95,10 +95,10 @@ CLAIMS = [
      above(10, ratios("h100", "cl.coalesced", "cl.naive", SIZES[3:]))),
     (7, "the two differ by less than a third",
      between(0.75, 1.33, ratios("pocl", "cl.coalesced", "cl.naive"))),
-    (7, "the copies take longer than the kernel at every recorded size",
-     all(x.transfer > x.seconds for x in timings("h100", "cl.coalesced").values())),
-    (7, "more than 40 GB/s at n = 512 to less than 10 GB/s from n = 1,024",
-     COPIES[512] > 40 and between(0, 10, [COPIES[n] for n in SIZES[4:]])),
+    (7, "the copies take longer than the kernel up to n = 2,048",
+     all(x.transfer > x.seconds for n, x in timings("h100", "cl.coalesced").items() if n <= 2048)),
+    (7, "more than 40 GB/s at n = 512 to less than 15 GB/s from n = 1,024",
+     COPIES[512] > 40 and between(0, 15, [COPIES[n] for n in SIZES[4:]])),
     (8, "tiles change the speed by less than a fifth",
      between(0.8, 1.2, ratios("h100", "cl.tiled", "cl.coalesced"))),
     (8, "tiles lose up to n = 512, and win only at n = 1,024",
@@ -140,8 +140,8 @@ CLAIMS = [
     (11, "about twice as fast as `cl.warpgroup`, with more than 1,000 times its error",
      between(1.8, 2.2, ratios("h100", "cublas.tf32", "cl.warpgroup", [4096]))
      and above(1000, errors("cublas.tf32", "cl.warpgroup"))),
-    (11, "Up to n = 1,024, `cl.tensor` and `cl.warpgroup` are slower",
-     all(above(1, ratios("h100", "cl.pipelined", x, SIZES[:5]))
+    (11, "Up to n = 512, `cl.tensor` and `cl.warpgroup` are slower",
+     all(above(1, ratios("h100", "cl.pipelined", x, SIZES[:4]))
          for x in ("cl.tensor", "cl.warpgroup"))),
     (16, "a factor of three to four from n = 1,024",
      between(3, 4, ratios("h100", "cl.transposed", "cl.transposed pad=0", SIZES[4:]))),

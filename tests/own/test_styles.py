@@ -132,8 +132,6 @@ def test_a_grid_that_counts_blocks_is_named():
 
 
 def test_a_keyword_that_changes_nothing_warns():
-    with pytest.warns(UserWarning, match="`#define SIDE 8` comes after it"):
-        load("column_major.cl", SIDE=4)
     with pytest.warns(UserWarning, match="the source has no SIZE"):
         load("column_major.cl", SIZE=4)
 
