@@ -38,6 +38,5 @@ dependencies:
   - hatchling
   - pip:
       - import-linter
-      - pcpp
       - playwright
-      - tree-sitter-cuda>=0.21.1
+      - ziglang>=0.17.1,<0.18

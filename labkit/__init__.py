@@ -25,7 +25,7 @@ with interrupts.deferred():
     from labkit.core.spec import Spec
     from labkit.doctor import machine
     from labkit.ladder import kernels
-    from labkit.learner import from_cuda, from_launch, from_opencl
+    from labkit.learner import from_c, from_cuda, from_launch, from_opencl
     from labkit.magic import load_ipython_extension
     from labkit.opencl.discovery import devices, have_opencl
     from labkit.opencl.program import Program
@@ -40,10 +40,10 @@ with interrupts.deferred():
 __all__ = [
     "Budget", "CompileError", "Local", "NegativeCycle", "Program", "Quant", "Rule", "Semiring",
     "Spec", "Unsupported", "assembly", "benchmark", "check", "choose", "closure", "devices",
-    "fixed_gemm", "from_cuda", "from_fixed", "from_launch", "from_opencl", "gemm", "have_opencl",
-    "interleave_4x4", "kernels", "load_results", "machine", "matmul", "pixelwise_mul",
-    "pixelwise_mul_quantized", "recording", "roofline", "rules", "time_calls", "to_fixed",
-    "trace", "transpose_1xw", "tune",
+    "fixed_gemm", "from_c", "from_cuda", "from_fixed", "from_launch", "from_opencl", "gemm",
+    "have_opencl", "interleave_4x4", "kernels", "load_results", "machine", "matmul",
+    "pixelwise_mul", "pixelwise_mul_quantized", "recording", "roofline", "rules", "time_calls",
+    "to_fixed", "trace", "transpose_1xw", "tune",
 ]  # fmt: skip
 
 if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):

@@ -12,7 +12,6 @@ from labkit.bench.results import ACCELERATE, ACCELERATE_CAVEAT, describe_blas
 from labkit.core import hardware, isolation, tuned
 from labkit.core.limits import Limits
 from labkit.opencl import discovery, driver, proof
-from labkit.tracing.devices import traces, tracing_device
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -89,16 +88,15 @@ def _opencl(again: bool) -> list[tuple[str, str]]:
         return [("OpenCL", f"No device. The CPU rungs need none. {discovery.advice()}")]
     rows = []
     for number, device in enumerate(working):
-        tracer, clock = (proof.failure(test, device, again) for test in (traces, proof.keeps_time))
+        clock = proof.failure(proof.keeps_time, device, again)
         results = (
             "It runs a kernel.",
-            f"It cannot trace: {tracer}." if tracer else "It traces one.",
             f"The host times its kernels, since {clock}." if clock else "Its clock is right.",
         )
         rows += [(f"OpenCL {number}", _describe(device)), ("", " ".join(results))]
     if working[1:]:
-        place = working.index(tracing_device())
-        rows.append(("", f"Products run on device 0, and traces and checks on device {place}."))
+        place = working.index(min(working, key=driver.is_gpu))
+        rows.append(("", f"Products run on device 0, and checks on device {place}."))
     rows += [
         ("Not used", f"{_describe(x)}. It fails: {why}.") for x, why in failures.items() if why
     ]

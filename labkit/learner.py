@@ -1,20 +1,25 @@
-"""A learner's OpenCL C or CUDA C, in the shape of a rung."""
+"""A learner's OpenCL C, CUDA or plain C, in the shape of a rung."""
 
 import inspect
 import math
 import operator
 import re
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from labkit.compiler import front
+from labkit.compiler.running import Options
+from labkit.compiler.signature import Parameter
 from labkit.core.errors import CompileError, Unsupported
 from labkit.core.kernel import (
+    CLanguage,
     Kernel,
     Size,
     check_order,
@@ -24,16 +29,17 @@ from labkit.core.kernel import (
 )
 from labkit.core.machine import Array, Local, Order
 from labkit.core.semiring import Semiring
+from labkit.machines.guard import guard
+from labkit.machines.simulator import Simulator
 from labkit.opencl import binding
 from labkit.opencl.binding import SIZES, Roles
-from labkit.opencl.device import Device, Launch, Sizes, sizes_of
+from labkit.opencl.gpu import Gpu, Launch, Sizes, sizes_of
 from labkit.opencl.program import Entry, Program
-from labkit.opencl.signature import Parameter
 from labkit.opencl.source import Source
-from labkit.tracing.guard import guard
 
 #: Or a function that gives them. It gets each macro that it has a parameter for.
 Group: TypeAlias = Sizes | Callable[..., Sizes]
+_PROBE_ROUNDS = 1 << 28  # of loops, after which a trial run counts as endless
 
 
 def from_opencl(
@@ -45,7 +51,9 @@ def from_opencl(
     order: str = "C",
     multiple: Sizes = (1, 1, 1),
     square: bool = False,
+    accumulate: bool = False,
     name: str = "your kernel",
+    folder: str | Path = ".",
     **defines: object,
 ) -> Kernel:
     """One launch of an OpenCL kernel, which goes wherever a rung's name does.
@@ -53,10 +61,13 @@ def from_opencl(
     Its parameters are bound by name (M, N, K, A, B, C, alpha, beta), or else by position. `local`
     is the work-group's size. `grid(m, n)` gives the global size, (n, m) by default, which is
     rounded up to whole groups. `function` picks one of several kernels. order="F" says that its
-    arrays are column-major. `multiple` and `square` say which (M, N, K) it takes. `defines` become
-    macros, and replace the source's own. One with a parameter's name is that parameter's value.
+    arrays are column-major. `multiple` and `square` say which (M, N, K) it takes. With
+    `accumulate` it adds to C, which therefore starts as zeros. Its own headers are read from
+    `folder`. `defines` become macros, and replace the source's own. One with a parameter's name is
+    that parameter's value.
     """
-    return _kernel(False, source, local, grid, function, order, multiple, square, name, defines)
+    launch = _one_launch("opencl", source, name, folder, function, local, grid, order, defines)
+    return _kernel(launch, multiple, square, accumulate)
 
 
 def from_cuda(
@@ -68,15 +79,41 @@ def from_cuda(
     order: str = "C",
     multiple: Sizes = (1, 1, 1),
     square: bool = False,
+    accumulate: bool = False,
     name: str = "your kernel",
+    folder: str | Path = ".",
     **defines: object,
 ) -> Kernel:
-    """As `from_opencl`, for CUDA C. It runs on any OpenCL device.
+    """As `from_opencl`, for CUDA. Without an NVIDIA GPU and CuPy, it runs on the CPU.
 
     `local` is the block's size, and `grid` counts threads, not blocks. Template parameters come
     from `defines`.
     """
-    return _kernel(True, source, local, grid, function, order, multiple, square, name, defines)
+    launch = _one_launch("cuda", source, name, folder, function, local, grid, order, defines)
+    return _kernel(launch, multiple, square, accumulate)
+
+
+def from_c(
+    source: str,
+    function: str | None = None,
+    order: str = "C",
+    multiple: Sizes = (1, 1, 1),
+    square: bool = False,
+    *,
+    accumulate: bool = False,
+    name: str = "your kernel",
+    folder: str | Path = ".",
+    **defines: object,
+) -> Kernel:
+    """As `from_opencl`, for a function in plain C. It is compiled at -O3 for this CPU."""
+    launch = _one_launch("c", source, name, folder, function, 1, lambda m, n: 1, order, defines)
+    kernel = replace(_kernel(launch, multiple, square, accumulate), backend="cpu")
+    with suppress(CompileError):  # it is reported when the kernel is used
+        if front.prepare(launch.program.source.unit, function).uses_openmp:
+            kernel = replace(
+                kernel, caveat="ran on one thread, because labkit ignores OpenMP's pragmas."
+            )
+    return replace(kernel, repeatable=not any(map(callable, launch.given.values())))
 
 
 def from_launch(
@@ -85,6 +122,7 @@ def from_launch(
     order: str = "C",
     multiple: Sizes = (1, 1, 1),
     square: bool = False,
+    accumulate: bool = False,
     dtype: DTypeLike = "float32",
     name: str | None = None,
 ) -> Kernel:
@@ -99,9 +137,11 @@ def from_launch(
     name = name or str(getattr(launch, "__name__", "your kernel"))
     kernel = Kernel(
         name, "a learner's kernel", "opencl", launch,
-        lambda: _sources(kernel), choices=choices_round(settings), trace_settings=settings,
-        order=check_order(order), dtypes=(np.dtype(dtype).name,), multiple=_multiple(multiple),
-        square=bool(square), by_learner=True, guard=guard,
+        lambda: "\n".join(x.text for x in _sources(kernel)),
+        read_language=lambda: _language(kernel), choices=choices_round(settings),
+        trace_settings=settings, order=check_order(order), dtypes=(np.dtype(dtype).name,),
+        multiple=_multiple(multiple), square=bool(square), accumulates=bool(accumulate),
+        by_learner=True, guard=guard,
         repeatable=False,  # it may read a notebook's variables
     )  # fmt: skip
     return kernel
@@ -109,10 +149,9 @@ def from_launch(
 
 @dataclass(frozen=True, eq=False)
 class OneLaunch:
-    """The launch of what `from_opencl` and `from_cuda` return."""
+    """The launch of what `from_opencl`, `from_cuda` and `from_c` return."""
 
     program: Program
-    is_cuda: bool
     function: str | None
     local: Group
     grid: Callable[..., Sizes] | None
@@ -121,20 +160,12 @@ class OneLaunch:
     counts_groups: bool = False  #: its grid does. Only the checker sets this, to try it
     _goes_by_position: dict[Source, bool] = field(default_factory=dict, init=False)
 
-    def __call__(self, gpu: Device, *arrays: Array, **settings: int) -> None:
-        name = self.program.source.name
-        if self.program.is_cuda and not self.is_cuda:
-            raise CompileError(f"{name} is CUDA C. Use lk.from_cuda, %%cuda or a .cu file")
-        if self.is_cuda and not self.program.is_cuda:
-            raise CompileError(
-                f"{name} has no function marked `__global__`. For OpenCL C, use lk.from_opencl, "
-                "%%opencl or a .cl file"
-            )
+    def __call__(self, gpu: Gpu, *arrays: Array, **settings: int) -> None:
         program = self.program.with_numbers(settings)
-        self._call(gpu, program, self.roles(gpu, program, arrays), *arrays)
+        self._call(gpu, program, self.roles(program, arrays), *arrays)
 
-    def roles(self, gpu: Device, program: Program, arrays: Sequence[Array]) -> Roles:
-        entry = gpu.entry(program, self.function)
+    def roles(self, program: Program, arrays: Sequence[Array]) -> Roles:
+        entry = program.entry(self.function)
         for name in self.given.keys() - {x.name for x in entry.parameters}:
             raise entry.error(f"the keyword {name} names no parameter of {entry.function}")
         named = binding.by_name(entry, len(arrays), self.order, self.given)
@@ -145,26 +176,27 @@ class OneLaunch:
             return placed
         # In (N, M, K, A, B, C), N may well mean the rows. Only a run can tell.
         if entry.source not in self._goes_by_position:
-            is_right = self._multiplies(Device(gpu.queue), program, placed, arrays[0].dtype)
+            is_right = self._multiplies(program, placed, arrays)
             self._goes_by_position[entry.source] = is_right
         return placed if self._goes_by_position[entry.source] else named
 
-    def _multiplies(self, gpu: Device, program: Program, roles: Roles, dtype: np.dtype) -> bool:
+    def _multiplies(self, program: Program, roles: Roles, like: Sequence[Array]) -> bool:
         rng, shapes = np.random.default_rng(0), ((128, 384), (384, 256), (128, 256))
-        a, b, c = (rng.integers(0, 3, shape).astype(dtype, self.order) for shape in shapes)
-        arrays = (Array.dense("", shape, dtype, self.order) for shape in shapes)
+        a, b, c = (
+            rng.integers(0, 3, shape).astype(x.dtype, self.order)
+            for shape, x in zip(shapes, like, strict=True)
+        )
+        gpu = Simulator(Options(most_rounds=_PROBE_ROUNDS, prints=False))
+        buffers = [gpu.upload("", x, self.order) for x in (a, b, np.zeros_like(c))]
         try:
+            arrays = (x.array for x in buffers)
             recording = gpu.record(lambda gpu, *x: self._call(gpu, program, roles, *x), *arrays)
-            run = recording.replay(gpu)
-            guard(recording, "")
-        except Unsupported:
+            recording.replay(gpu)(*buffers)
+        except (Unsupported, CompileError):
             return False
-        # Each has room for any two of the sizes, in case the guard cannot follow this kernel.
-        buffers = [gpu.upload("", np.resize(x.ravel(self.order), 384 * 384)) for x in (a, b, c)]
-        run(*buffers)
-        return np.array_equal(gpu.download(buffers[2], c), a @ b)
+        return np.array_equal(gpu.download(buffers[2], c), a.astype(np.float32) @ b)
 
-    def _call(self, gpu: Device, program: Program, roles: Roles, *arrays: Array) -> None:
+    def _call(self, gpu: Gpu, program: Program, roles: Roles, *arrays: Array) -> None:
         entry, (m, n, k) = program.entry(self.function), _sizes(arrays)
         known = program.numbers() | {"m": m, "n": n, "k": k}
         local = sizes_of("local", _evaluated(self.local, known))
@@ -174,12 +206,14 @@ class OneLaunch:
         if self.counts_groups:
             grid = tuple(map(operator.mul, grid, (*local, 1, 1)))
 
+        is_cuda = program.source.language == "cuda"
+
         def argument(parameter: Parameter) -> object:
             role = roles.get(parameter.name)
-            if parameter.is_array:
+            if parameter.kind == "array":
                 return arrays[cast(int, role)]
-            if parameter.is_local:  # CUDA's single array usually holds two tiles
-                tiles = math.prod(local) * arrays[0].itemsize * (1 + self.is_cuda)
+            if parameter.kind == "local":  # CUDA's single array usually holds two tiles
+                tiles = math.prod(local) * arrays[0].itemsize * (2 if is_cuda else 1)
                 size = _evaluated(role or tiles, known)
                 return size if isinstance(size, Local) else Local(cast(int, size))
             is_size = isinstance(role, str) and role in SIZES
@@ -191,21 +225,34 @@ class OneLaunch:
         gpu.call(program, self.function, grid, local, *arguments)
 
 
-def _kernel(
-    is_cuda: bool, source: str, local: Group, grid: Callable[..., Sizes] | None,
-    function: str | None, order: str, multiple: Sizes, square: bool, name: str,
-    defines: Mapping[str, object],
-) -> Kernel:  # fmt: skip
+def _one_launch(
+    language: CLanguage, source: str, name: str, folder: str | Path, function: str | None,
+    local: Group, grid: Callable[..., Sizes] | None, order: str, defines: Mapping[str, object],
+) -> OneLaunch:  # fmt: skip
     if grid is not None and not callable(grid):
         raise TypeError(f"grid is a function such as `lambda m, n: (n, m)`, not {grid!r}")
     if not callable(local):
         sizes_of("local", local)
-    program, given = _program(source, name, function, defines)
+    # A keyword is a macro, unless it names a parameter.
+    unit = Program(source).source._replace(language=language).unit
+    names = front.parameter_names(unit, function)
+    given = {
+        key: x for key, x in defines.items() if callable(x) or isinstance(x, Local) or key in names
+    }
+    macros = {key: x for key, x in defines.items() if key not in given}
+    program = Program(source, name=name, folder=folder, **macros)
+    program.source = program.source._replace(language=language)
+    return OneLaunch(program, function, local, grid, check_order(order), given)
+
+
+def _kernel(launch: OneLaunch, multiple: Sizes, square: bool, accumulate: bool) -> Kernel:
+    program, given, name = launch.program, launch.given, launch.program.source.name
+    result_type = ""
     dtypes: tuple[str, ...] = ("float32",)
     largest = math.inf
     with suppress(CompileError):  # it is reported when the kernel is used
-        entry = program.entry(function)
-        dtypes = _element_types(entry)
+        entry = program.entry(launch.function)
+        dtypes, result_type = _element_types(entry)
         square = square or binding.is_square(entry, given)
         largest = binding.largest_size(entry)
 
@@ -213,49 +260,43 @@ def _kernel(
         if max(m, n, k) > largest:
             raise Unsupported(f"{name} has a parameter for a size that holds at most {largest:,}")
 
-    launch = OneLaunch(program, is_cuda, function, local, grid, check_order(order), given)
-    kernel = from_launch(launch, order=order, multiple=multiple, square=square, name=name)
-    in_launch = [name for x in (local, grid, *given.values()) for name in _required(x)]
+    kernel = from_launch(
+        launch, order=launch.order, multiple=multiple, square=square, accumulate=accumulate,
+        name=name,
+    )  # fmt: skip
+    functions = (launch.local, launch.grid, *given.values())
+    in_launch = [name for x in functions for name in _required(x)]
     _warn_of_idle_keywords(program, in_launch)
     # Those that the launch follows come first, and so are tuned by default.
     found = program.numbers()
     numbers = {name: found[name] for name in (*in_launch, *found) if is_setting(found.get(name))}
     return replace(
         kernel, read_source=lambda: program.source.text, choices=choices_round(numbers),
-        dtypes=dtypes, limit=limit, trace_settings=numbers,
-        repeatable=not any(map(callable, (local, grid, *given.values()))),
+        read_language=lambda: program.source.language, dtypes=dtypes, result_type=result_type,
+        limit=limit, trace_settings=numbers, repeatable=not any(map(callable, functions)),
     )  # fmt: skip
 
 
-def _program(
-    source: str, name: str, function: str | None, defines: Mapping[str, object]
-) -> tuple[Program, dict[str, object]]:
-    """With the keywords that are macros. And the others, which name parameters."""
-
-    def without(names: Collection[str]) -> Program:
-        return Program(source, name=name, **{x: defines[x] for x in defines if x not in names})
-
-    own = {key for key, x in defines.items() if callable(x) or isinstance(x, Local)}
-    for key in defines.keys() - own:
-        with suppress(CompileError):
-            parameters = without({key, *own}).entry(function).parameters
-            own |= {x.name for x in parameters if x.name == key}
-    return without(own), {key: defines[key] for key in own}
-
-
 def _warn_of_idle_keywords(program: Program, in_launch: Sequence[str]) -> None:
-    words = {*re.findall(r"\w+", program.source.text), *in_launch}
+    texts = (program.source.text, *dict(program.source.headers).values())
+    words = {*re.findall(r"\w+", "\n".join(texts)), *in_launch}
     for name, value in program.source.macros:
         if name not in words:
             warnings.warn(f"{name}={value} changes nothing: the source has no {name}", stacklevel=4)
 
 
-def _element_types(entry: Entry) -> tuple[str, ...]:
-    """Those of its inputs. An unsigned sum has the same bits as a signed one."""
-    arrays = sorted((x for x in entry.parameters if x.is_array), key=lambda x: not x.is_const)
+def _element_types(entry: Entry) -> tuple[tuple[str, ...], str]:
+    """Those of its inputs, and that of its result if NumPy's rules would give another.
+
+    An unsigned sum has the same bits as a signed one.
+    """
+    arrays = binding.in_order([x for x in entry.parameters if x.kind == "array"])
     if not arrays or (dtype := arrays[0].dtype) is None:
-        return ("float32",)
-    return tuple(dict.fromkeys((dtype.name.removeprefix("u"), dtype.name)))
+        return ("float32",), ""
+    result = arrays[-1].dtype or dtype
+    is_usual = dtype.itemsize == result.itemsize > 2
+    names = (dtype.name.removeprefix("u"), dtype.name) if is_usual else (dtype.name,)
+    return tuple(dict.fromkeys(names)), "" if is_usual else result.name
 
 
 def _evaluated(value: object, known: Mapping[str, int], *first: int) -> Sizes:
@@ -287,13 +328,19 @@ def _multiple(given: Sizes) -> Size:
     return m, n, k
 
 
-def _sources(kernel: Kernel) -> str:
+def _language(kernel: Kernel) -> CLanguage:
+    with suppress(Exception):  # a fault of the launch is reported when the kernel is used
+        if any(x.language == "cuda" for x in _sources(kernel)):
+            return "cuda"
+    return "opencl"
+
+
+def _sources(kernel: Kernel) -> list[Source]:
     """Of the programs that it calls. Only running the launch shows which they are."""
     assert kernel.launch
     m, n, k = kernel.fit((64, 64, 64))
     count = len(_required(kernel.launch)) - 1
     shapes = [(m, k), (k, n), *[(m, n)] * count][:count]
     arrays = (Array.dense("", shape, kernel.dtypes[0], kernel.order or "C") for shape in shapes)
-    calls = Device().record(kernel.launch, *arrays).calls
-    texts = (x.program.source.text for x in calls if isinstance(x.program, Launch))
-    return "\n".join(dict.fromkeys(texts))
+    calls = Simulator().record(kernel.launch, *arrays).calls
+    return list(dict.fromkeys(x.program.source for x in calls if isinstance(x.program, Launch)))

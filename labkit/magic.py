@@ -1,4 +1,4 @@
-"""What importing labkit adds to a notebook: %%opencl, %%cuda, and the display of a verdict."""
+"""What importing labkit adds to a notebook: %%opencl, %%cuda, %%c, and the display of a verdict."""
 
 from __future__ import annotations
 
@@ -17,14 +17,15 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
             from_cell(language, line, cell, shell.user_ns)
 
         magic.__doc__ = (
-            f"%%{language} NAME local=(8, 8), grid=lambda m, n: (n, m), TILE=8\n\n"
+            f"%%{language} NAME TILE=8, multiple=8\n\n"
             f"Makes the cell's source a kernel called NAME. The rest is as for lk.from_{language}."
         )
         shell.register_magic_function(magic, "cell", language)  # type: ignore[arg-type]
 
     register("opencl")
-    if not shell.find_cell_magic("cuda"):  # another extension, such as nvcc4jupyter, may have it
-        register("cuda")
+    for language in ("cuda", "c"):  # another extension, such as nvcc4jupyter, may have these
+        if not shell.find_cell_magic(language):
+            register(language)
     assert shell.display_formatter
     shell.display_formatter.ipython_display_formatter.for_type(Report, _show)
 

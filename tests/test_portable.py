@@ -1,4 +1,4 @@
-"""The CPU rungs and the checker, briefly enough for an emulator: see tools/platforms.py."""
+"""The CPU rungs, the compiler and the checker, briefly enough for an emulator: see tools/platforms.py."""
 
 import re
 import threading
@@ -6,6 +6,7 @@ import threading
 import numba
 import numpy as np
 import pytest
+from styles import load
 from support import assert_product, guarded_product, loops, operands, semiring_reference
 
 import labkit as lk
@@ -106,3 +107,27 @@ def test_a_crash_is_reported():
 
     report = lk.check(crashes)
     assert report.problem == "exception" and "ended its process" in report.message
+
+
+@pytest.mark.parametrize("name", ["structs.cu", "wmma.cu", "intrinsics.c", "packed.c"])
+def test_compiled_code_runs_and_is_traced(name):
+    kernel = load(name)
+    trace = lk.trace(kernel, *kernel.fit((5, 9, 3)))
+    a, b = trace.operand("A"), trace.operand("B")
+    np.testing.assert_array_equal(trace.result, a.astype(float) @ b)
+    np.testing.assert_array_equal(lk.matmul(a, b, kernel=kernel), trace.result)
+
+
+def test_compiled_code_has_maths_printf_and_a_large_stack(capfd):
+    source = """void f(int n, float *A, float *B, float *C) {
+        volatile float room[40000];
+        room[39999] = expf(A[0]) + (_Float16)(double)B[0];
+        printf("%d %s %.1f\\n", n, "and", C[0] = room[39999]);
+    }"""
+    got = lk.matmul(np.zeros((1, 1), "f4"), np.ones((1, 1), "f4"), kernel=lk.from_c(source))
+    assert got[0, 0] == 2 and capfd.readouterr().out.split() == ["1", "and", "2.0"]
+
+
+def test_opencl_is_traced_and_cuda_is_checked():
+    assert lk.trace("cl.register", 8, 8, 8).reads() == 128
+    assert lk.check(load("syncwarp.cu", "__syncwarp();", ""), sizes=[(1, 1, 2)]).problem == "race"

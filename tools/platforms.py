@@ -56,6 +56,11 @@ def arm(folder: Path, options: list[str]) -> None:
         '"$(dirname "$0")/python3.12" "$@"\n'
     )
     python.chmod(0o755)
+    # The compiler is a program for Arm too. pip has just put a new one there.
+    zig = folder / "lib/python3.12/site-packages/ziglang/zig"
+    zig.rename(zig.with_name("zig-for-arm")).chmod(0o755)
+    zig.write_text(f'#!/bin/sh\nexec {qemu} -cpu neoverse-n1 "$0-for-arm" "$@"\n')
+    zig.chmod(0o755)
     run(python, "-m", "labkit", "doctor")
     pytest([python], options or PORTABLE)
 

@@ -1,4 +1,4 @@
-"""How to run and clock each kind of contender: NumPy, a CPU rung, an OpenCL rung, or a peer."""
+"""How to run and clock each kind of contender: NumPy, a CPU rung, a launch, or a peer."""
 
 import ctypes
 import ctypes.util
@@ -23,9 +23,11 @@ from labkit.core.limits import Limits
 from labkit.core.machine import Order, Shape
 from labkit.core.semiring import find_semiring
 from labkit.ladder import find_kernel
+from labkit.machines.simulator import Simulator
 from labkit.opencl import tensor
-from labkit.opencl.device import Device
+from labkit.opencl.device import Device, Place
 from labkit.opencl.discovery import DeviceName, portable
+from labkit.opencl.gpu import Gpu
 from labkit.ops import operands
 from labkit.ops.multiply import matmul
 from labkit.ops.pixelwise import pixelwise_mul_quantized
@@ -41,6 +43,7 @@ class Trial(ABC):
     """One contender, set up on one problem."""
 
     epsilon: float | None = None  # where it rounds more coarsely than its type
+    is_on_host = False
 
     @abstractmethod
     def clock(self, repeats: int) -> float:
@@ -65,6 +68,8 @@ class Trial(ABC):
 class HostTrial(Trial):
     """Whole calls, on NumPy arrays."""
 
+    is_on_host = True
+
     def __init__(
         self, run: Callable[[], np.ndarray], first: Callable[[], np.ndarray] | None = None
     ) -> None:
@@ -87,10 +92,10 @@ class HostTrial(Trial):
 
 
 class DeviceTrial(Trial):
-    """The operands stay on an OpenCL device. The copies there and back are timed apart."""
+    """The operands stay on a device. The copies there and back are timed apart."""
 
     def __init__(
-        self, device: Device, inputs: list[np.ndarray], c: np.ndarray, order: Order = "C"
+        self, device: Gpu, inputs: list[np.ndarray], c: np.ndarray, order: Order = "C"
     ) -> None:
         self.device, self.inputs, self.result, self.order = device, inputs, c, order
         self.a, self.b, self.c = (device.upload("an operand", x, self.order) for x in (*inputs, c))
@@ -98,28 +103,27 @@ class DeviceTrial(Trial):
     def last_result(self) -> np.ndarray:
         return self.device.download(self.c, self.result)
 
-    def transfer(self) -> float:
+    def transfer(self) -> float | None:
         def there_and_back() -> None:
             for x in self.inputs:
                 self.device.upload("an operand", x, self.order)
             self.device.download(self.c, self.result)
 
-        return self.device.time(there_and_back)
+        return None if self.is_on_host else self.device.time(there_and_back)
 
 
-class OpenCLTrial(DeviceTrial):
-    """The device's own clock times the kernels of the plan that `matmul` would run."""
+class LaunchTrial(DeviceTrial):
+    """The machine's own clock times the kernels of the plan that `matmul` would run."""
 
-    def __init__(
-        self, problem: Problem, kernel: Contender, params: Params, device: DeviceName
-    ) -> None:
-        from pyopencl.array import Array as DeviceArray
-
-        case, gpu, inputs = problem.case, Device(device), (problem.a, problem.b)
+    def __init__(self, problem: Problem, kernel: Contender, params: Params, device: Place) -> None:
+        case, inputs = problem.case, (problem.a, problem.b)
         if case.batch > 1 or not case.is_product:
-            raise Unsupported("OpenCL is timed on single products only")
+            raise Unsupported("OpenCL, CUDA and C are timed on single products only")
         layouts = tuple(map(layout_of, inputs))
-        self.plan = plan = plan_for(kernel, layouts, None, case.semiring, None, gpu.queue, params)
+        self.plan = plan = plan_for(kernel, layouts, None, case.semiring, None, device, params)
+        assert isinstance(gpu := plan.machine, Gpu)
+        self.is_on_host = isinstance(gpu, Simulator)
+        self.epsilon = 2.0**-10 if case.dtype == "float16" and plan.kernel.by_learner else None
         if plan.kernel.tensor_cores and not (tensor.available(gpu) or params.get("model")):
             raise Unsupported("this device has no tensor cores, and labkit only imitates them")
         super().__init__(
@@ -128,11 +132,6 @@ class OpenCLTrial(DeviceTrial):
             _poisoned(plan.result.shape, plan.task.work, plan.order),
             plan.order,
         )
-        a, b, c = (
-            DeviceArray(gpu.queue, x.shape, x.dtype, self.order, data=buffer)
-            for x, buffer in zip((*self.inputs, self.result), (self.a, self.b, self.c), strict=True)
-        )
-        self.call = _matmul((a, b), kernel=kernel, semiring=case.semiring, out=c, **params)
 
     def last_result(self) -> np.ndarray:
         return super().last_result().astype(self.plan.task.result, copy=False)
@@ -141,11 +140,28 @@ class OpenCLTrial(DeviceTrial):
         launch, buffers = self.plan.launch, (self.a, self.b, self.c)
         return self.device.time(lambda: [launch(*buffers) for _ in range(repeats)]) / repeats
 
+
+class OpenCLTrial(LaunchTrial):
+    """It also times whole calls, on pyopencl's arrays."""
+
+    def __init__(
+        self, problem: Problem, kernel: Contender, params: Params, device: DeviceName
+    ) -> None:
+        self.queue = Device(device).queue
+        from pyopencl.array import Array as DeviceArray
+
+        super().__init__(problem, kernel, params, self.queue)
+        a, b, c = (
+            DeviceArray(self.queue, x.shape, x.dtype, self.order, data=buffer)
+            for x, buffer in zip((*self.inputs, self.result), (self.a, self.b, self.c), strict=True)
+        )
+        self.call = _matmul((a, b), kernel=kernel, semiring=problem.case.semiring, out=c, **params)
+
     def clock_calls(self, repeats: int) -> float:
         start = time.perf_counter()
         for _ in range(repeats):
             self.call()
-            self.device.queue.finish()
+            self.queue.finish()
         return (time.perf_counter() - start) / repeats
 
 
@@ -157,11 +173,12 @@ class CLBlastTrial(DeviceTrial):
         _check_clblast(portable(device))
         self.sgemm, self.case = _clblast().CLBlastSgemm, problem.case
         c = np.ones((self.case.m, self.case.n), np.float32)  # version 1.5 reads C, and keeps a NaN
-        super().__init__(Device(device), [problem.a, problem.b], c)
+        super().__init__(gpu := Device(device), [problem.a, problem.b], c)
+        self.queue = gpu.queue
 
     def clock(self, repeats: int) -> float:
         size, real, pointer = ctypes.c_size_t, ctypes.c_float, ctypes.c_void_p
-        case, queue, row_major, as_is = self.case, self.device.queue, 101, 111
+        case, queue, row_major, as_is = self.case, self.queue, 101, 111
         a, b, c = (
             (pointer(x.int_ptr), size(0), size(cols))
             for x, cols in ((self.a, case.k), (self.b, case.n), (self.c, case.n))
@@ -282,14 +299,15 @@ def _pytorch(peer: str) -> ModuleType:
 
 
 def uses_device(kernel: Contender, device: DeviceName) -> bool:
+    """Whether it runs on an OpenCL device."""
     if kernel in PEERS or kernel == "auto":
         return kernel == "clblast" or (kernel == "auto" and device is not None)
-    return find_kernel(kernel).backend == "opencl"
+    return find_kernel(kernel).language == "opencl"
 
 
 def may_use_threads(kernel: Contender) -> bool:
     if isinstance(kernel, Kernel):
-        return kernel.backend == "cpu"
+        return kernel.is_python
     return kernel in ("numpy", "mkl", "auto") or (
         kernel not in PEERS and find_kernel(kernel).threaded
     )
@@ -310,6 +328,8 @@ def set_up(kernel: Contender, params: Params, problem: Problem, device: DeviceNa
         return CuBLASTrial(problem, tf32=kernel == "cublas.tf32")
     if uses_device(kernel, device):
         return OpenCLTrial(problem, kernel, params, device)
+    if isinstance(kernel, Kernel) and not kernel.is_python:
+        return LaunchTrial(problem, kernel, params, None if kernel.backend == "cpu" else device)
     if not case.is_product:
         return HostTrial(lambda: pixelwise_mul_quantized(a, b, *QUANTS))
 

@@ -25,6 +25,7 @@ from labkit.core.kernel import Kernel, Params, Size, whole_number
 from labkit.core.limits import TIMEOUT, Limits
 from labkit.core.semiring import SEMIRINGS
 from labkit.ladder import LADDER, RUNGS, KernelLike, find_kernel
+from labkit.machines.choice import caveat_of, gpu_for
 from labkit.opencl import discovery, driver
 from labkit.opencl.discovery import DeviceName
 from labkit.ops import operands
@@ -147,10 +148,15 @@ def run(entries: list[Entry], cases: Sequence[Case], device: DeviceName, budget:
 
     entries, learners = list(entries), []
     refused: dict[str, str] = {}
+    caveats: dict[str, str] = {}
     for position, (label, kernel, params, _) in enumerate(entries):
         if isinstance(kernel, Kernel):
             learners.append(label)
-            if kernel.backend == "cpu" or discovery.devices():
+            if kernel.language == "cuda" and (gpu := gpu_for(kernel, device)).is_gpu:
+                about.setdefault("device", gpu.name)
+            if caveat := caveat_of(kernel, device):
+                caveats[label] = caveat
+            if kernel.language != "opencl" or discovery.devices():
                 failure, is_refused = screen(kernel, params, cases[0].semiring)
                 # Its results are verified, so it may be timed in any semiring.
                 entries[position] = Entry(
@@ -165,7 +171,7 @@ def run(entries: list[Entry], cases: Sequence[Case], device: DeviceName, budget:
                 timings.append(step)
             elif isinstance(step, float):
                 bar.update(max(0, step - bar.n))
-    return Results(timings, about)
+    return Results(timings, about, extras={"caveats": caveats} if caveats else {})
 
 
 def _guarded(
@@ -357,7 +363,7 @@ def _summarise(label: str, runner: Runner, case: Case) -> Timing:
     if runner.calls:
         low, median, high = np.percentile(runner.calls, [25, 50, 75]).tolist()
         return replace(timing, call=median, call_low=low, call_high=high)
-    if not isinstance(runner.trial, contenders.HostTrial):
+    if not runner.trial.is_on_host:
         return timing
     is_numpy_alone = label == "numpy" and not case.suits_blas
     if case.threads == 1 or is_numpy_alone or not runner.may_use_threads:

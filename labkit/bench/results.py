@@ -142,12 +142,21 @@ class Results:
     @property
     def caveat(self) -> str:
         """What a fair comparison of these figures has to say."""
-        said = [self._about_tensor_cores()]
+        said = [self._about_tensor_cores(), self.own_caveats]
         if self.hardware.get("blas") == ACCELERATE and "numpy" in self.kernels:
             said.append(ACCELERATE_CAVEAT)
         if self.hardware.get("clock") == "host":
             said.append("The device's clock is wrong, so kernel times include their launch.")
         return " ".join(filter(None, said))
+
+    @property
+    def own_caveats(self) -> str:
+        """Of learners' kernels that did not run as they would elsewhere."""
+        caveats, labels = self.extras.get("caveats", {}), dict[str, list[str]]()
+        for label in dict.fromkeys(t.kernel for t in self.timings if t.seconds):
+            if label in caveats:
+                labels.setdefault(caveats[label], []).append(label)
+        return " ".join(f"{' and '.join(names)} {text}" for text, names in labels.items())
 
     def _about_tensor_cores(self) -> str:
         ours = [

@@ -113,7 +113,8 @@ def roofline(
         name = f"{machine.name}, {threads} thread{'s' * (threads > 1)}"
         limits = _cpu_limits(machine, threads)
     taken = max(load.taken(), results.busy)
-    return Roofline(name, n, *limits, points, warning=busy_warning(taken))
+    warning = f"{busy_warning(taken)} {results.own_caveats}".strip()
+    return Roofline(name, n, *limits, points, warning=warning)
 
 
 def intensity(rung: Kernel, settings: Params) -> tuple[float, str]:
@@ -131,7 +132,7 @@ def _traced_intensity(entry: Entry, n: int) -> tuple[float, str]:
     """As for a rung, the reads of whole tiles, at a size that is small enough to trace."""
     kernel = find_kernel(entry.kernel)
     side = 24
-    if kernel.backend == "opencl":
+    if not kernel.is_python:
         tile = whole_tile(Sizes(Trial(kernel, SPECS["plus_times"], None, entry.params)))
         side = min(n, round_up(16, tile))
     m, n, k = kernel.fit((side, side, min(side, 32)))

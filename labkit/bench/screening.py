@@ -26,7 +26,7 @@ class Screening(NamedTuple):
 def screen(kernel: Kernel, params: Mapping[str, object], semiring: str) -> Screening:
     problem_at = partial(_problem, kernel, params, semiring)
     problem = deeper = problem_at(None)
-    for size in _WHOLE_TILES if kernel.backend == "opencl" else _WHOLE_TILES[:1]:
+    for size in _WHOLE_TILES if not kernel.is_python else _WHOLE_TILES[:1]:
         if deeper in _RAGGED and kernel.fit(size) == size:
             deeper = problem_at([size])
     if deeper in _AT_ANY_SIZE:

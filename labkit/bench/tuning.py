@@ -25,6 +25,7 @@ from labkit.core.errors import Unsupported
 from labkit.core.kernel import Kernel, Params, Size
 from labkit.core.limits import TIMEOUT, Limits
 from labkit.ladder import LADDER, KernelLike, find_kernel
+from labkit.machines.choice import caveat_of, gpu_for
 from labkit.opencl.discovery import DeviceName, portable
 from labkit.ops.backends import machine_for
 from labkit.ops.plan import dense_layout, plan_for
@@ -49,6 +50,7 @@ class Landscape:
     #: All that the best was timed with: its own settings, and those that were not searched.
     settings: Params = field(default_factory=dict)
     warning: str = ""  #: why the second timing should not be trusted
+    caveat: str = ""  #: what a reader of these times must know
 
     def store(self) -> Path | None:
         """Make the winner this machine's default near this size. Returns the file. With no
@@ -71,7 +73,8 @@ class Landscape:
         reasons = Counter(cell for cell in self.cells.values() if isinstance(cell, str))
         left_out = [f"{n} left out: {why.splitlines()[0]}" for why, n in reasons.most_common(3)]
         warning = self.warning and f"WARNING. {self.warning}"
-        return "\n".join([f"{head}.", *left_out * self.by_learner, self.verdict, warning]).rstrip()
+        lines = (f"{head}.", *left_out * self.by_learner, self.verdict, self.caveat, warning)
+        return "\n".join(filter(None, lines))
 
     @property
     def verdict(self) -> str:
@@ -117,7 +120,8 @@ def tune(
     cells: dict[tuple[int, ...], float | str]
     cells = dict.fromkeys(itertools.product(*grid.values()), NOT_REACHED)
     settings = {cell: rung.check_params(dict(zip(grid, cell, strict=True))) for cell in cells}
-    machine = machine_for(rung.backend, device)
+    machine = machine_for("cpu", device) if rung.backend == "cpu" else gpu_for(rung, device)
+    caveat = caveat_of(rung, device)
     (case,) = harness.cases_for(size, dtype or rung.usual_type(), threads=threads)
     harness.check_memory(case, 4)
     rung.check_size((case.m, case.n, case.k))
@@ -150,7 +154,7 @@ def tune(
     rate, best = max(rates_and_settings, key=lambda pair: pair[0] * (1 if pair[1] else 1.03))
     return Landscape(
         rung.name, machine.name, case, grid, cells, best, rate, rates[0], rung.by_learner,
-        search.all_settings(best), busy_warning(taken),
+        search.all_settings(best), busy_warning(taken), caveat and f"{rung.name} {caveat}",
     )  # fmt: skip
 
 

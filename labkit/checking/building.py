@@ -32,7 +32,7 @@ def build(trial: Trial, case: Case) -> Report | None:
             )
             return Report(name, "exception", said)
     try:
-        if trial.kernel.backend == "opencl":
+        if not trial.kernel.is_python:
             trial.plan(case).compile()
         elif trial.kernel.compiled:
             compile_for(function, arrays)
@@ -42,7 +42,7 @@ def build(trial: Trial, case: Case) -> Report | None:
         why = str(error).removeprefix(f"{name}: ")
         return Report(name, "compile", f"{name} cannot be launched: {why}")
     except Exception as error:
-        if trial.kernel.backend == "opencl":  # of their launch or their grid function
+        if not trial.kernel.is_python:  # of their launch or their grid function
             return Report(name, "exception", f"{type(error).__name__}: {error}")
         return _numba_error(name, function, error)
     return None

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from labkit.checking.notebooks import KernelCell, Piece, needed
 
 #: Calls that give a kernel.
-_MAKERS = re.compile(r"\b(n?jit|partial|from_(opencl|cuda|launch))\b")
+_MAKERS = re.compile(r"\b(n?jit|partial|from_(opencl|cuda|c|launch))\b")
 
 
 def candidates(pieces: Sequence[Piece], inputs: int) -> tuple[list[str], list[str]]:

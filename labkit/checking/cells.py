@@ -1,7 +1,11 @@
 """Making a kernel from a source and its keywords as text: a cell's first line, or a comment."""
 
+from collections.abc import Callable
+
 from labkit.core.kernel import Kernel
-from labkit.learner import from_cuda, from_opencl
+from labkit.learner import from_c, from_cuda, from_opencl
+
+MAKERS: dict[str, Callable[..., Kernel]] = {"opencl": from_opencl, "cuda": from_cuda, "c": from_c}
 
 
 def with_settings(
@@ -15,14 +19,13 @@ def with_settings(
             f"cannot read the settings `{settings.strip()}` ({error}). They are keyword "
             "arguments, such as: local=(8, 8), TILE=8"
         ) from None
-    make = from_cuda if language == "cuda" else from_opencl
-    return make(source, **{"name": name} | options | more)
+    return MAKERS[language](source, **{"name": name} | options | more)
 
 
 def from_cell(language: str, line: str, body: str, names: dict[str, object]) -> None:
-    """Add the kernel of an %%opencl or %%cuda cell to `names`."""
+    """Add the kernel of an %%opencl, %%cuda or %%c cell to `names`."""
     name, _, settings = line.strip().partition(" ")
     if not name.isidentifier():
-        raise ValueError(f"name the kernel first, as in: %%{language} mine local=(8, 8)")
+        raise ValueError(f"name the kernel first, as in: %%{language} mine TILE=8")
     # The first line stays, as a comment, so that line numbers are the cell's own.
     names[name] = with_settings(language, f"// %%{language} {line}\n{body}", name, settings, names)

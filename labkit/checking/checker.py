@@ -22,8 +22,9 @@ from labkit.core.spec import Spec, find_spec
 from labkit.core.transfer import CannotCopy
 from labkit.cpu.learner import for_a_gpu, gpu_library, launches_on_a_gpu
 from labkit.ladder import KernelLike, find_kernel
+from labkit.machines.choice import SIMULATOR
 from labkit.opencl.discovery import DeviceName, devices, find_device, portable
-from labkit.tracing.devices import tracing_device
+from labkit.opencl.driver import is_gpu
 from labkit.tracing.record import LIMIT
 
 LARGEST_SIZE = LIMIT // 5  # of m·n·k
@@ -48,8 +49,8 @@ def check(
     `spec` is a semiring's name, "transpose", "elementwise" or a Spec. `sizes` replaces the
     (m, n, k)s that the check would choose. A correct kernel must also keep to `budget` and to
     `rules`, which come from `lk.rules`. A learner's kernel runs in a process of its own, with
-    `timeout` seconds of processor time for each size, and `memory` bytes. OpenCL runs on a CPU
-    device if there is one, unless `device` is given.
+    `timeout` seconds of processor time for each size, and `memory` bytes. Unless `device` is given,
+    CUDA runs on the CPU with its bounds checked. So does OpenCL if there is no OpenCL device.
     """
     if kind := gpu_library(kernel):
         name = getattr(kernel, "__name__", "your kernel")
@@ -67,7 +68,7 @@ def check(
     rules = [replace(rule, size=rule.size and _size(rule.size)) for rule in rules]
     limits = limits_of(timeout, memory)
     trial = Trial(rung, find_spec(spec), first, rung.check_params(params))
-    verdict = Verdict(trial, chosen, rules, budget, isinstance(spec, str))
+    verdict = Verdict(trial, chosen, rules, budget, isinstance(spec, str), device is None)
     if not rung.by_learner:
         if trial.spec.semiring is None:
             raise Unsupported(f"{rung.name} multiplies matrices, which this spec does not")
@@ -81,6 +82,8 @@ def check(
     if report.problem == "exception" and (kind := launches_on_a_gpu(rung.function)):
         report.message += f"\nWhat it launches cannot be checked: {for_a_gpu(kind)}."
     is_idle = report.problem == "unwritten" and report.trace is not None and not len(report.trace)
+    if rung.caveat:
+        report.message += f"\nIt {rung.caveat}"
     if is_idle and (todo := re.search(r"// *TODO: *(.*)", rung.source)):
         report.todo = todo[1]
     return report
@@ -96,12 +99,17 @@ def _in_own_type(spec: Spec, rung: Kernel) -> Spec:
 
 
 def _devices_for(rung: Kernel, device: DeviceName) -> list[int | str | None]:
-    """Where to check it. A later one is for a kernel that uses what only some GPUs have."""
+    """Where to check it. A later one is for a kernel that uses what only some GPUs have.
+
+    A CPU comes first. A GPU cannot be stopped, and may be drawing the screen.
+    """
     if rung.backend == "cpu":
         return [None]
-    safest = [] if rung.untraceable and not rung.by_learner else [tracing_device(device)]
-    choices = [*safest, find_device(device), *(devices() if device is None else ())]
-    return list(dict.fromkeys(map(portable, choices)))
+    if device is not None:
+        return [SIMULATOR if device == SIMULATOR else portable(find_device(device))]
+    if rung.untraceable and not rung.by_learner:
+        return [portable(find_device())]
+    return [*map(portable, sorted(devices(), key=is_gpu))] or [SIMULATOR]
 
 
 def _in_another_process(verdict: Verdict, limits: Limits) -> Report:

@@ -7,12 +7,13 @@ from functools import partial
 from numbers import Integral
 from types import MethodType
 
+from labkit.compiler import declarations, front
+from labkit.compiler.flatten import constants_of
+from labkit.core.errors import CompileError, Unsupported
 from labkit.core.kernel import Kernel
 from labkit.cpu.learner import codes, plain_function
-from labkit.opencl.c_types import constant
-from labkit.opencl.device import Launch
-from labkit.opencl.preprocess import preprocess
-from labkit.opencl.source import parse, walk
+from labkit.opencl.gpu import Launch
+from labkit.opencl.program import Program
 from labkit.ops.plan import Plan
 
 #: A larger number is taken for something other than a tile's size.
@@ -23,7 +24,7 @@ def constants(plan: Plan) -> set[int]:
     """The numbers that may be the size of a tile, a block or a work-group."""
     found = [*plan.settings.values(), *referred_to(plan.kernel.function)]
     for launch in launches(plan):
-        found += [*launch.groups[0], *_in_opencl(launch)]
+        found += [*launch.groups[0], *_in_source(launch)]
     return {int(x) for x in found if isinstance(x, Integral) and 1 < int(x) <= LARGEST}
 
 
@@ -36,11 +37,16 @@ def element_types(kernel: Kernel) -> Sequence[str]:
     function = kernel.function
     if not getattr(function, "_can_compile", True):  # Numba, with explicit signatures
         return [str(getattr(x[0], "dtype", "")) for x in getattr(function, "signatures", ())]
-    return kernel.dtypes if kernel.backend == "opencl" else ()
+    return () if kernel.is_python else kernel.dtypes
 
 
-def _in_opencl(launch: Launch) -> Iterator[int | None]:
-    return map(constant, walk(parse(preprocess(launch.source).text.encode())))
+def _in_source(launch: Launch) -> Iterator[int]:
+    source = launch.source
+    try:
+        yield from constants_of(front.prepare(source.unit, launch.function))
+    except (CompileError, Unsupported):  # only a driver builds it
+        yield from Program(source).numbers().values()
+        yield from map(int, filter(str.isdecimal, declarations.words(source.text)))
 
 
 def referred_to(value: object, seen: set[int] | None = None) -> Iterator[object]:

@@ -15,9 +15,10 @@ import cloudpickle
 
 from labkit.checking import notebooks
 from labkit.checking.candidates import candidates
-from labkit.checking.cells import with_settings
+from labkit.checking.cells import MAKERS, with_settings
 from labkit.checking.checker import stopped
 from labkit.checking.report import Report
+from labkit.compiler.unit import LONGEST_SOURCE
 from labkit.core import isolation
 from labkit.core.errors import CompileError, SeveralKernels
 from labkit.core.kernel import Kernel
@@ -27,12 +28,18 @@ from labkit.core.transfer import CannotCopy
 from labkit.cpu.learner import WHOLE_FILE, for_a_gpu
 from labkit.ladder import KernelLike, find_kernel
 from labkit.learner import OneLaunch
-from labkit.opencl.program import LONGEST_SOURCE
 
 #: A comment that gives from_opencl's arguments: // labkit: local=(8, 8), TILE=8
 _SETTINGS = re.compile(r"^\s*//\s*labkit:(.*)$", re.MULTILINE)
 _LONGEST_NOTEBOOK = 100 << 20  # bytes, most of which are pictures
-_LANGUAGES = {".py": "python", ".ipynb": "notebook", ".cl": "opencl", ".cu": "cuda", ".cuh": "cuda"}
+_LANGUAGES = {
+    ".py": "python",
+    ".ipynb": "notebook",
+    ".cl": "opencl",
+    ".cu": "cuda",
+    ".cuh": "cuda",
+    ".c": "c",
+}
 _GPU_DECORATORS = {"cuda.jit": "Numba CUDA", "triton.jit": "Triton"}
 
 
@@ -58,7 +65,7 @@ class FileChecker(NamedTuple):
         if b"\0" in path.read_bytes():
             said = "is not UTF-8 text. It may be UTF-16, or no text at all. Save it as UTF-8."
             return Checked(Report(str(path), "compile", f"{path} {said}"))
-        if language in ("opencl", "cuda"):
+        if language in MAKERS:
             return self._check_c(path, language)
         sys.path.append(str(path.parent))  # last, so that a numpy.py there hides nothing
         return self._check_python(path, language == "notebook")
@@ -66,7 +73,9 @@ class FileChecker(NamedTuple):
     def _check_c(self, path: Path, language: str) -> Checked:
         source = path.read_text(encoding="utf-8-sig", errors="replace")
         settings = ",".join(_SETTINGS.findall(source))
-        chosen = {"function": self.function} if self.function else {}
+        chosen = {"folder": str(path.parent)} | (
+            {"function": self.function} if self.function else {}
+        )
         known: dict[str, object] = {"math": math, "lk": SimpleNamespace(Local=Local)}
         load = partial(with_settings, language, source, str(path), settings, known, **chosen)
         if isinstance(kernel := self._loaded(path, load), Report):
@@ -135,7 +144,7 @@ def language_of(path: Path) -> str:
     """Raises ValueError for a file of another kind, or one that is too large."""
     language = _LANGUAGES.get(path.suffix.lower())
     if language is None:
-        raise ValueError("only .py, .ipynb, .cl and .cu files can be checked")
+        raise ValueError("only .py, .ipynb, .cl, .cu and .c files can be checked")
     longest = _LONGEST_NOTEBOOK if language == "notebook" else LONGEST_SOURCE
     if path.stat().st_size > longest:
         raise ValueError(f"it is larger than the limit of {longest:,} bytes")

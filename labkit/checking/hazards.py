@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from labkit.tracing.analysis import run_starts
+from labkit.tracing.analysis import WARP, run_starts
 from labkit.tracing.record import Cell, Fault, Trace
 
 
@@ -23,8 +23,14 @@ def race(trace: Trace) -> Fault | None:
     steps = np.flatnonzero(np.isin(events["array"], events["array"][events["write"]]))
     events, cell = events[steps], _cells(trace, events[steps])
     launch, group, epoch = events["launch"], events["group"], events["epoch"]
-    # Barriers order the items of one group. Nothing orders two groups of one launch.
-    for stretch, who in (([cell, launch, group, epoch], events["worker"]), ([cell, launch], group)):
+    # Barriers order the items of one group, and __syncwarp the lanes of one warp. Nothing orders
+    # two groups of one launch.
+    worker, between_barriers = events["worker"], [cell, launch, group, epoch]
+    within_groups = [(between_barriers, worker)]
+    if events["warp_epoch"].any():
+        in_warps = [*between_barriers, worker // WARP, events["warp_epoch"]]
+        within_groups = [(in_warps, worker), (between_barriers, worker // WARP)]
+    for stretch, who in (*within_groups, ([cell, launch], group)):
         if pair := _clash(events, stretch, who):
             first, second = (int(steps[i]) for i in pair)
             verbs = ["writes" if trace.events["write"][s] else "reads" for s in (first, second)]
@@ -74,7 +80,7 @@ def unwritten(trace: Trace) -> Fault | None:
         what = f"It never writes to {name}."
         if not trace.launches:
             what = "It launches nothing. Is its grid empty at this size?"
-        elif not trace.on_device:
+        elif trace.language == "python":
             what += (
                 f" Store into it, as in `{name}[i, j] = ...`: `{name} = ...` and `return` change "
                 "nothing."
@@ -94,10 +100,13 @@ def _clash(
 ) -> tuple[int, int] | None:
     """The earliest write and other access, by different `who`, with equal `stretch` keys.
 
-    Two writes of the same value do no harm, and do not count.
+    Two writes of the same value do no harm, and do not count. Nor do two atomic operations.
     """
     order = np.lexsort((~events["write"], *stretch))  # in each run, the writes come first
     starts = run_starts(*(key[order] for key in stretch))
+    if events["atomic"].any():
+        order = order[_without_safe_atomics(events[order], starts, who[order])]
+        starts = run_starts(*(key[order] for key in stretch))
     write, who, value = events["write"][order], who[order], events["value"][order].view(np.int64)
     run = np.cumsum(starts) - 1
     leader = np.flatnonzero(starts)[run]
@@ -112,6 +121,19 @@ def _clash(
     pairs = np.sort([order[clashes], order[other[clashes]]], axis=0)
     first, second = pairs[:, pairs[1].argmin()]
     return int(first), int(second)
+
+
+def _without_safe_atomics(events: np.ndarray, starts: np.ndarray, who: np.ndarray) -> np.ndarray:
+    """Keeps the plain accesses. Beside them, one atomic write by someone else shows a race."""
+    run, plain = np.cumsum(starts) - 1, np.flatnonzero(~events["atomic"])[::-1]
+    first_plain = np.full(len(run), -1)
+    first_plain[run[plain]] = who[plain]
+    is_rival = (first_plain[run] >= 0) & (who != first_plain[run])
+    rivals = np.flatnonzero(events["atomic"] & events["write"] & is_rival)
+    own = np.flatnonzero(events["atomic"] & events["write"] & (who == first_plain[run]))
+    own = own[~np.isin(run[own], run[rivals])]
+    firsts = [x[np.unique(run[x], return_index=True)[1]] for x in (rivals, own)]
+    return np.sort(np.concatenate([plain, *firsts]))
 
 
 def _cells(trace: Trace, events: np.ndarray) -> np.ndarray:

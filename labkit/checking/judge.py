@@ -83,7 +83,7 @@ class Judge:
             return outcome
         # Recording arrays and Numba's types differ from Python's in details, so the real kernel
         # has the last word on what those details can change.
-        in_doubt = self.trial.kernel.backend == "cpu" and fault.problem in _DOUBTFUL
+        in_doubt = self.trial.kernel.is_python and fault.problem in _DOUBTFUL
         real = self.by_values(case, outcome) if in_doubt else outcome
         if not real.fault:
             self.untraced = "under the tracer it does not behave as it really does"
@@ -147,6 +147,6 @@ class Judge:
             case, Fault("timeout", said, *(busiest[0][0] if busiest else ())), None, trace
         )
         is_small = case.many_accesses < 1_000_000
-        if self.trial.kernel.backend == "opencl" and is_small and not self.traced:
+        if not self.trial.kernel.is_python and is_small and not self.traced:
             return endless  # it has never been seen to end, and a device cannot be stopped
         return self.by_values(case, endless)

@@ -1,5 +1,5 @@
-"""Which keywords a failing OpenCL or CUDA kernel may only lack: `order`, `square`, `multiple`,
-`grid`, or the meaning of its sizes. A few guarded runs suggest them."""
+"""Which keywords a failing kernel in OpenCL, CUDA or C may only lack: `order`, `square`,
+`multiple`, `accumulate`, `grid`, or the meaning of its sizes. A few guarded runs suggest them."""
 
 import itertools
 import math
@@ -14,7 +14,6 @@ from labkit.core.kernel import Kernel, Size
 from labkit.core.machine import Order
 from labkit.learner import OneLaunch
 from labkit.opencl.binding import SIZES, size_types
-from labkit.opencl.source import CUDA, OPENCL
 
 _LARGEST_TILE = 256
 
@@ -54,7 +53,8 @@ def suggest(trial: Trial, sizes: Sizes) -> Variant | None:
     ordered = next(
         (
             x
-            for each in _grid_units(trial.kernel)
+            for start in _starts(trial.kernel)
+            for each in _grid_units(start)
             for x in _orders(each)
             if is_right(x, (whole,) * 3)
         ),
@@ -94,13 +94,21 @@ def whole_tile(sizes: Sizes) -> int:
     return max(whole, 2)
 
 
-def _grid_units(kernel: Kernel) -> Iterator[Variant]:
-    """As it is, and then as if its grid counted groups, as CUDA's does."""
+def _starts(kernel: Kernel) -> Iterator[Variant]:
+    """As it is, and then with a result that starts as zeros."""
     yield Variant(kernel)
-    launch = kernel.launch
-    if isinstance(launch, OneLaunch) and launch.grid:
-        words = CUDA if launch.is_cuda else OPENCL
-        yield Variant(kernel).changed(
+    if not kernel.accumulates:
+        adding = replace(kernel, accumulates=True)
+        yield Variant(kernel).changed(adding, "accumulate=True", "C starts as zeros")
+
+
+def _grid_units(variant: Variant) -> Iterator[Variant]:
+    """As it is, and then as if its grid counted groups, as CUDA's does."""
+    yield variant
+    kernel, launch = variant.kernel, variant.kernel.launch
+    if isinstance(launch, OneLaunch) and launch.grid and kernel.backend != "cpu":
+        words = launch.program.source.words
+        yield variant.changed(
             replace(kernel, launch=replace(launch, counts_groups=True)),
             f"a `grid` that is multiplied by `local`, since it counts {words.item}s",
             f"its grid counts {words.group}s",

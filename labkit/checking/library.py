@@ -24,7 +24,7 @@ class NoLibrary(Rule):
     allows_lists: bool = False
 
     def needs_trace(self, kernel: Kernel) -> bool:
-        return kernel.backend == "cpu" and not self.allows_lists
+        return kernel.is_python and not self.allows_lists
 
     def failure(self, judge: Judge, case: Case) -> Outcome | None:
         for kind, outcome in judge.unseen.items():
@@ -39,7 +39,7 @@ class NoLibrary(Rule):
 def _unseen_products(judge: Judge) -> Iterator[str]:
     """A sentence for each library product that no trace could show."""
     kernel = judge.trial.kernel
-    if kernel.by_learner and kernel.backend == "opencl":
+    if kernel.by_learner and not kernel.is_python:
         return
     if not _is_own(plain_function(kernel.function)):
         yield "It is a kernel of labkit's or of another library."

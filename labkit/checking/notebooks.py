@@ -15,20 +15,20 @@ from labkit.checking.cells import from_cell
 
 #: Under these cell magics, the rest of the cell is Python that defines its names as usual.
 _TRANSPARENT = re.compile(r"\A\s*%%(?:time|capture|prun)\b.*\n|(?m:^([ \t]*)%time +)")
-_KERNEL_CELL = re.compile(r"\s*%%(opencl|cuda)\b[ \t]*(.*)\n?")
+_KERNEL_CELL = re.compile(r"\s*%%(opencl|cuda|c)\b[ \t]*(.*)\n?")
 #: Functions of NumPy's and Python's that change their first argument.
 _IN_PLACE = ("copyto", "fill_diagonal", "put", "putmask", "place", "shuffle", "setattr")
 
 
 class KernelCell(NamedTuple):
     language: str
-    line: str  #: what follows %%opencl or %%cuda
+    line: str  #: what follows %%opencl, %%cuda or %%c
     body: str
 
 
 @dataclass(eq=False)
 class Piece:
-    """A statement, a whole %%opencl or %%cuda cell, or a cell that is not valid Python."""
+    """A statement, a whole %%opencl, %%cuda or %%c cell, or a cell that is not valid Python."""
 
     cell: str  #: as a message names it
     text: str  #: of the whole cell

@@ -19,7 +19,7 @@ from labkit.tracing.record import Fault, Trace
 _STRING = r"""(?s:\"{3}.*?\"{3})|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
 _TOKEN = r"(\w+|//|\S)"
 _PYTHON = re.compile(rf"#.*|{_STRING}|{_TOKEN}")
-_OPENCL = re.compile(rf"//.*|(?s:/\*.*?\*/)|{_STRING}|{_TOKEN}")
+_C = re.compile(rf"//.*|(?s:/\*.*?\*/)|{_STRING}|{_TOKEN}")
 
 
 class _AnySize(Rule):
@@ -113,7 +113,7 @@ def widths(trace: Trace) -> np.ndarray:
 
 def tokens(trace: Trace) -> list[str]:
     """The words, numbers and signs of the kernel and its helpers."""
-    pattern = _OPENCL if trace.on_device else _PYTHON
+    pattern = _PYTHON if trace.language == "python" else _C
     return [token for source in trace.sources for token in pattern.findall(source.text) if token]
 
 

@@ -26,9 +26,9 @@ _LARGE = ((64, 64, 64), (70, 131, 67), (133, 66, 259))
 # Effort is counted in accesses and multiply-adds, and never in seconds, so that it is the same on
 # every machine.
 #: Accesses to trace in search of what the constants give no reason to expect, and in one trace.
-_SEARCH = {"cpu": 60_000, "opencl": 400_000}
-_LONGEST_TRACE = {"cpu": 300_000, "opencl": 2_000_000}
-_PHASE = 400  # a barrier costs the tracer as much as this many accesses
+#: The first of each is for compiled code, and the second for Python.
+_SEARCH = (400_000, 60_000)
+_LONGEST_TRACE = (2_000_000, 300_000)
 #: Multiply-adds of one run, for interpreted and for compiled kernels.
 _MOST_WORK = {False: 900_000, True: 20_000_000}
 _MOST_ELEMENTS = 1 << 21  # of one matrix
@@ -43,12 +43,11 @@ class Sizes:
     def note(self, outcome: Outcome) -> Outcome:
         trace, size = outcome.trace, outcome.case.size
         if trace is None:
-            self.costs[size] = _LONGEST_TRACE[self.backend]
+            self.costs[size] = _LONGEST_TRACE[self.is_python]
             return outcome
         self.coverage.add(trace.coverage)
         self.sources = trace.sources
-        barriers = int(trace.events["phase"].max(initial=0)) * (self.backend == "opencl")
-        self.costs[size] = len(trace) + _PHASE * barriers
+        self.costs[size] = len(trace)
         return outcome
 
     def small(self) -> list[Size]:
@@ -64,7 +63,7 @@ class Sizes:
         yield from self.cases(self._several_groups(axis) for axis in (_M, _N))
         longest, spent = 0, sum(self.costs.values())
         for length in LENGTHS:
-            is_spent = sum(self.costs.values()) - spent > _SEARCH[self.backend]
+            is_spent = sum(self.costs.values()) - spent > _SEARCH[self.is_python]
             if longest and (self._is_covered() or (is_spent and longest > 2 * self.largest)):
                 break
             for axes in ((_K,), (_M,), (_N,), (_M, _N), (_M, _K), (_N, _K), (_M, _N, _K)):
@@ -92,7 +91,7 @@ class Sizes:
     @cached_property
     def constants(self) -> set[int]:
         plan = self._plan(self.small()[0])
-        if self.backend == "opencl" and not launches(plan):  # its grid rounds down to nothing
+        if not self.is_python and not launches(plan):  # its grid rounds down to nothing
             with suppress(Exception):
                 plan = self._plan(self.trial.kernel.fit((256, 256, 1)))
         return constants(plan)
@@ -102,8 +101,8 @@ class Sizes:
         return max(self.constants, default=2)
 
     @property
-    def backend(self) -> str:
-        return self.trial.kernel.backend
+    def is_python(self) -> bool:
+        return self.trial.kernel.is_python
 
     def cases(self, sizes: Iterable[Size]) -> Iterator[Case]:
         """Those that the kernel takes and that are not too large. A spec may ignore an axis."""
@@ -136,7 +135,7 @@ class Sizes:
         if self.along(length, *axes) in self.costs:
             return False
         if self.trial.kernel.restriction:
-            return self._whole_cost(self.along(length, *axes)) <= _SEARCH[self.backend]
+            return self._whole_cost(self.along(length, *axes)) <= _SEARCH[self.is_python]
         least, cost = max(1, self.costs.get(SMALL[2], 1)), 1.0
         for axis in axes:
             known = [x for x in LENGTHS if x <= length and self.along(x, axis) in self.costs]
@@ -145,7 +144,7 @@ class Sizes:
             )
             cost *= max(1, growth / least)
         most = _LONGEST_TRACE if len(axes) == 1 else _SEARCH
-        return cost * least <= most[self.backend]
+        return cost * least <= most[self.is_python]
 
     def _whole_cost(self, size: Size) -> float:
         """Tiles that are whole have no padding, so the cost follows the work."""
@@ -156,7 +155,7 @@ class Sizes:
         return self.trial.plan(self.trial.case(size), for_trace=True)
 
     def _groups(self, length: int, axis: int) -> tuple[int, ...]:
-        if self.backend == "cpu":
+        if self.trial.kernel.backend == "cpu":
             return ()
         steps = self.trial.kernel.multiple  # not made square, which would take long for nothing
         m, n, k = (round_up(length if x == axis else _SHORT[x], steps[x]) for x in range(3))
@@ -171,7 +170,7 @@ class Sizes:
         period = self.period(axis)
         three, two = self.along(_past(2 * period), axis), self.along(period + 1, axis)
         is_long = (
-            self.trial.kernel.restriction and self._whole_cost(three) > 2 * _SEARCH[self.backend]
+            self.trial.kernel.restriction and self._whole_cost(three) > 2 * _SEARCH[self.is_python]
         )
         return two if is_long else three
 

@@ -86,7 +86,7 @@ class Trial:
         return plan_for(
             kernel, tuple(map(layout_of, case.inputs)), layout_of(self._poisoned(case)),
             self.spec.semiring or PLUS_TIMES,
-            device=self.device, params=self.params, for_trace=for_trace,
+            device=None if for_trace else self.device, params=self.params, for_trace=for_trace,
         )  # fmt: skip
 
     def run(self, case: Case) -> np.ndarray:
@@ -97,7 +97,7 @@ class Trial:
 
     def trace(self, case: Case, detail: Detail = Detail.COVERAGE, poison_sign: int = 0) -> Trace:
         # Interpreting is slow, so a loop without end is left long before a trace is full.
-        most = case.many_accesses if self.kernel.backend == "cpu" else _LONGEST
+        most = case.many_accesses if self.kernel.is_python else _LONGEST
         trace = Trace(self.kernel.name, 2 * math.prod(case.size), poison_sign=poison_sign)
         return record(
             self.plan(case, for_trace=True), case.inputs, trace, min(most, _LONGEST), detail

@@ -19,6 +19,8 @@ from labkit.checking.sizes import Sizes
 from labkit.checking.summary import summary
 from labkit.checking.trial import Trial
 from labkit.core.kernel import Size
+from labkit.core.semiring import PLUS_TIMES
+from labkit.machines.choice import SIMULATOR
 from labkit.tracing.record import WATCHED, Detail, Fault, Trace
 
 #: These may be only the effect of a cause that another size will show. The first is most telling.
@@ -36,6 +38,7 @@ class Verdict:
     rules: Sequence[Rule]
     budget: Budget | None
     any_type: bool  #: the spec was given by name, and so holds for every type of element
+    any_device: bool  #: the caller named none
 
     def reach(self) -> Report:
         self.judge, self.sizes = Judge(self.trial), Sizes(self.trial)
@@ -63,7 +66,7 @@ class Verdict:
         """The verdict. Then, if it would pass with other keywords, the same with that advice."""
         yield (report := self.reach())
         is_curable = report.problem in _CURABLE and report.size and not self.chosen
-        is_own = self.trial.kernel.backend == "opencl"
+        is_own = not self.trial.kernel.is_python
         if is_curable and is_own and (variant := suggest(self.trial, self.sizes)):
             declared = replace(self, trial=replace(self.trial, kernel=variant.kernel))
             if declared.reach().ok:
@@ -73,12 +76,16 @@ class Verdict:
         trial, ring = self.trial, self.trial.spec.ring
         own = element_types(trial.kernel)
         given = np.dtype(trial.spec.dtype)
+        if self.any_device and trial.kernel.language == "cuda":
+            trial.device = SIMULATOR
         if own and given.name not in own:
-            if not self.any_type or (ring and own[0] not in ring.dtypes):
+            if not self.any_type or (ring and own[0] not in ring.dtypes and ring is not PLUS_TIMES):
                 name = trial.kernel.name
                 said = f"{name} takes arrays of {own[0]}, but this check gives it {given}."
                 return Report(name, "compile", said)
             trial.spec = replace(trial.spec, dtype=own[0])
+        if trial.kernel.result_type and self.any_type:
+            trial.spec = replace(trial.spec, result_type=trial.kernel.result_type)
         return build(trial, trial.case(self.small[0]))
 
     # Each of these gives the failures that it finds, the most telling first.
@@ -168,7 +175,7 @@ class Verdict:
         assert fault
         if fault.problem == "wrong_value" and got is not None:
             fault = explain(self.trial, case, got, trace)
-        if trace is not None and 0 < len(trace) <= 4 * WATCHED and not trace.variables:
+        if trace is not None and 0 < len(trace) <= 4 * WATCHED and not trace.watched:
             self.trial.begin(case.size)
             trace = self.trial.trace(case, Detail.VARIABLES)  # for the stepper
         report = Report(self.trial.kernel.name, size=case.size, got=got, expected=case.expected)

@@ -11,8 +11,7 @@ from labkit.bench.load import busy_warning
 from labkit.checking.checker import check
 from labkit.core.kernel import Kernel
 from labkit.ladder import KernelLike, find_kernel
-from labkit.opencl.discovery import find_device
-from labkit.opencl.driver import is_gpu
+from labkit.machines.choice import gpu_for
 
 #: While a hand-in is marked, whose it is.
 STUDENT = "LABKIT_STUDENT"
@@ -51,7 +50,8 @@ def own(kernel: KernelLike) -> Kernel:
 
 
 def runs_on_gpu(kernel: KernelLike) -> bool:
-    return find_kernel(kernel).backend == "opencl" and is_gpu(find_device())
+    found = find_kernel(kernel)
+    return not found.is_python and gpu_for(found, None).is_gpu
 
 
 def speed_marks(kernel: KernelLike, rungs: Mapping[str, float], size: int) -> float:
@@ -60,6 +60,8 @@ def speed_marks(kernel: KernelLike, rungs: Mapping[str, float], size: int) -> fl
     All are timed in turn in one run, so a mark depends little on how fast the machine is.
     """
     mine = own(kernel)
+    if mine.language == "cuda" and not runs_on_gpu(mine):
+        raise CannotMark("CUDA is timed only on an NVIDIA GPU, with labkit[cuda].")
     for _ in range(_TRIES):
         results = benchmark([mine, *rungs], size, dtype="float32", budget=10)
         if not results.busy:

@@ -45,13 +45,13 @@ def configure(c: Config) -> None:
 
 
 class ClearSolutions(preprocessors.ClearSolutions):
-    """In an %%opencl or %%cuda cell, the stub is C."""
+    """In an %%opencl, %%cuda or %%c cell, the stub is C."""
 
     def preprocess_cell(
         self, cell: NotebookNode, resources: dict, cell_index: int
     ) -> tuple[NotebookNode, dict]:
         self.code_stub.setdefault("c", "// TODO: write your code here")
-        is_c = cell.source.startswith(("%%opencl", "%%cuda"))
+        is_c = cell.source.startswith(("%%opencl", "%%cuda", "%%c "))
         super().preprocess_cell(
             cell, resources | {"language": "c"} if is_c else resources, cell_index
         )

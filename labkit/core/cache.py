@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import platformdirs
@@ -36,9 +37,14 @@ def read(name: str) -> bytes | None:
 
 def write(name: str, content: bytes) -> None:
     with suppress(OSError):
-        prune((folder() / "kernels").iterdir())
+        _prune_once(folder() / "kernels")
     with suppress(OSError):
         write_atomically(folder() / "kernels" / name, hashlib.sha256(content).digest() + content)
+
+
+@cache
+def _prune_once(kernels: Path) -> None:
+    prune(kernels.iterdir())
 
 
 def prune(entries: Iterable[Path], damaged: Callable[[Path], bool] = lambda file: False) -> None:

@@ -23,11 +23,11 @@ class Interrupted(Exception):
 
 
 class CompileError(ValueError):
-    """A source did not build. `line` is the first one at fault, where known."""
+    """A source did not build. `line` is the first one at fault, and `cause` what is wrong there."""
 
-    def __init__(self, message: str, line: int | None = None) -> None:
+    def __init__(self, message: str, line: int | None = None, cause: str = "") -> None:
         super().__init__(message)
-        self.line = line
+        self.line, self.cause = line, cause or message
 
 
 class SeveralKernels(CompileError):
@@ -35,11 +35,12 @@ class SeveralKernels(CompileError):
 
 
 class Untraceable(Unsupported):
-    """Source that the tracer cannot instrument. `what` is the construct."""
+    """OpenCL that a driver builds, but labkit's compiler does not."""
 
-    def __init__(self, what: str, line: int | None = None) -> None:
-        super().__init__(what)
+    def __init__(self, cause: str, line: int | None = None) -> None:
+        super().__init__(cause)
         self.line = line
 
     def __str__(self) -> str:
-        return f"line {self.line}: the tracer cannot follow {self.args[0]}"
+        where = f"line {self.line}" if self.line else "it"
+        return f"the tracer cannot follow {where}: {self.args[0]}"

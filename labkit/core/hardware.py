@@ -117,6 +117,13 @@ def cpu_name() -> str:
     return platform.processor() or platform.machine()
 
 
+@cache
+def cpu_flags() -> str:
+    """The instructions that Linux lists for it. Virtual machines of one name may differ in them."""
+    lines = _read(Path("/proc/cpuinfo")).splitlines()
+    return next((line for line in lines if line.startswith(("flags", "Features"))), "")
+
+
 def usable_cores() -> set[int]:
     """Those that this process may run on: a class may share one server."""
     return os.sched_getaffinity(0) if sys.platform == "linux" else set(range(os.cpu_count() or 1))

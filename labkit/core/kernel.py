@@ -15,7 +15,9 @@ from labkit.core.errors import Unsupported
 from labkit.core.machine import Array, Order, Shape
 from labkit.core.semiring import PLUS_TIMES, SEMIRINGS, Semiring
 
+#: Which rungs a kernel stands beside. CUDA's are OpenCL's, and plain C's are the CPU's.
 Backend = Literal["cpu", "opencl"]
+CLanguage = Literal["opencl", "cuda", "c"]
 Size = tuple[int, int, int]  #: M, N and K
 Params = dict[str, int | str]
 LARGEST_PARAM = 1 << 16
@@ -48,7 +50,7 @@ class Kernel:
     """A rung of the ladder, another built-in operation, or a learner's kernel.
 
     `launch(machine, *inputs, result, **settings)` does all its work through `machine`, which is a
-    `Host` or a `Device`. A plan records that work once, and then runs it or traces it.
+    `Host` or a `Gpu`. A plan records that work once, and then runs it or traces it.
     """
 
     name: str
@@ -57,6 +59,7 @@ class Kernel:
     launch: Callable[..., None] | None
     read_source: Callable[[], str]
     files: tuple[str, ...] = ()  #: in its back end's `kernels/`, which make up the source
+    read_language: Callable[[], CLanguage] | None = None  #: unless it is its back end's own
     operation: Operation = PRODUCT
     #: On the main path, each rung adds one idea to the one before and is faster. This is off it.
     side_path: bool = False
@@ -82,6 +85,8 @@ class Kernel:
     #: It pads K with the identity, which is harmless in the built-in semirings. It takes those.
     padded_semirings: bool = False
     dtypes: tuple[str, ...] = ("float32", "float64")
+    result_type: str = ""  #: of a learner's kernel, where NumPy's rules would give another
+    accumulates: bool = False  #: it adds to its result, which therefore starts as zeros
     #: Raises Unsupported for an (m, n, k, semiring) that it will not take.
     limit: Callable[[int, int, int, Semiring], None] = lambda m, n, k, semiring: None
     any_shape: bool = True  #: false where `limit` refuses most shapes
@@ -95,6 +100,7 @@ class Kernel:
     threaded: bool = False
     tensor_cores: bool = False
     repeatable: bool = True  #: its launch does the same for the same layouts, so plans can be kept
+    caveat: str = ""  #: what a reader of its verdict or its times must know
     untraceable: str = ""  #: why it cannot be traced, if it cannot
     #: It may be wrong. So it gets copies of its inputs, and is examined in another process.
     by_learner: bool = False
@@ -105,6 +111,16 @@ class Kernel:
     @property
     def source(self) -> str:
         return self.read_source()
+
+    @property
+    def language(self) -> CLanguage | Literal["python"]:
+        if self.read_language:
+            return self.read_language()
+        return "python" if self.backend == "cpu" else "opencl"
+
+    @property
+    def is_python(self) -> bool:
+        return self.backend == "cpu" and not self.read_language
 
     @property
     def params(self) -> dict[str, None]:
@@ -122,7 +138,7 @@ class Kernel:
         """The settings that the caller really made, once known to be valid."""
         asked: dict = {}
         for name, value in params.items():
-            if name in self.options:
+            if name in self.options or (name == "accumulate" and self.by_learner):
                 asked[name] = value
             elif name not in self.choices:
                 takes = ", ".join([*self.choices, *self.options]) or "none"
@@ -179,6 +195,7 @@ class Kernel:
         """`dtype` is the working type, and `given` those of the operands."""
         takes = list(SEMIRINGS.values()) if self.padded_semirings else [PLUS_TIMES]
         has_type = dtype.name in self.dtypes or (self.reads(given) and not self.by_learner)
+        has_type = self.reads(given) if self.result_type else has_type
         if self.semirings or (semiring in takes and has_type):
             return
         other = "cpu.packed" if self.backend == "cpu" else "cl.register"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from operator import itemgetter
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -13,6 +13,12 @@ from labkit.core.machine import Array, Buffer, Local, Machine
 
 Program = TypeVar("Program", bound=Hashable)
 Argument = Array | Local | int | np.generic
+
+
+class Clear(NamedTuple):
+    """The program that fills an array with zeros."""
+
+    nbytes: int
 
 
 class Call(NamedTuple, Generic[Program]):
@@ -80,3 +86,8 @@ class Recorder(Generic[Program]):
         recorder.recording = Recording(operands)
         launch(recorder, *operands)
         return recorder.recording
+
+    def clear(self, array: Array) -> None:
+        """Fill an array with zeros."""
+        assert self.recording
+        self.recording.add_call(cast(Program, Clear(array.nbytes)), array)

@@ -25,6 +25,7 @@ class Spec:
     dtype: str = "float32"
     #: The built-in semiring that it multiplies in, which lets a report speak of terms.
     semiring: str | None = None
+    result_type: str = ""  #: where it is wider than `dtype`
 
     def inputs(self, size: Size) -> list[np.ndarray]:
         """Random, of both signs, and far enough from 0 that any missing term shows."""
@@ -41,14 +42,21 @@ class Spec:
         return [draw(shape) for shape in self.shapes(*size)]
 
     def expected(self, inputs: list[np.ndarray]) -> np.ndarray:
-        wide = [x.astype(np.float64) if x.dtype.kind == "f" else x.copy() for x in inputs]
+        wide = [
+            x.astype(np.float64 if x.dtype.kind == "f" else self.result_type or x.dtype)
+            for x in inputs
+        ]
         result = np.asarray(self.reference(*wide))
-        return result.astype(self.dtype) if result.dtype == np.float64 else result
+        is_rounded = result.dtype == np.float64 or self.result_type
+        return result.astype(self.result_type or self.dtype) if is_rounded else result
 
     def allowed_error(self, size: Size, inputs: list[np.ndarray], expected: np.ndarray) -> float:
         """How far a right result may be from `expected`."""
         sums_along_k = self.shapes(*size) != self.shapes(*size[:2], size[2] + 1)
-        allowed = tolerance(expected, size[2] if sums_along_k else max(size[:2]))
+        # With a wider result, the products may still be rounded to the inputs' type.
+        is_narrow = self.result_type and inputs[0].dtype.kind == "f"
+        epsilon = float(np.finfo(inputs[0].dtype).eps) if is_narrow else None
+        allowed = tolerance(expected, size[2] if sums_along_k else max(size[:2]), epsilon)
         # Small whole numbers are added with no rounding, so one term shows in a sum of any length.
         is_exact = all((abs(x) == 1).all() for x in inputs) and expected.dtype.kind == "f"
         if is_exact and ((expected == np.rint(expected)) & (abs(expected) < 1024)).all():

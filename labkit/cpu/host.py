@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from labkit.core import hardware
 from labkit.core.machine import Array, Order, Shape
-from labkit.core.recording import Argument, Recorder
+from labkit.core.recording import Argument, Clear, Recorder
 from labkit.core.semiring import PLUS_TIMES, Semiring
 from labkit.cpu import running
 from labkit.cpu.program import ArrayType, Program, Variant
@@ -119,7 +119,9 @@ class Host(Recorder[Program]):
     def transpose(self, array: np.ndarray) -> np.ndarray:
         return array.mT
 
-    def bind(self, program: Program, work: float = 0) -> Callable[..., object]:
+    def bind(self, program: Program | Clear, work: float = 0) -> Callable[..., object]:
+        if isinstance(program, Clear):
+            return lambda array: array.fill(0)
         if isinstance(program, Variant):
             return running.built_in(program, work)
         return running.by_learner(program)

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from labkit.compiler.signature import Parameter
 from labkit.opencl.program import Entry
-from labkit.opencl.signature import Parameter
 
 SIZES = ("M", "N", "K")
 #: The sizes of each matrix.
@@ -25,15 +25,15 @@ def by_name(entry: Entry, arrays: int, order: str, given: Mapping[str, object]) 
 
     Parameters in local memory are left out, unless they are given.
     """
-    pointers = [x for x in entry.parameters if x.is_array]
+    pointers = [x for x in entry.parameters if x.kind == "array"]
     if len(pointers) != arrays:
         wanted = "A, B and C" if arrays == 3 else f"{arrays}, the result last"
         raise entry.error(
             f"{entry.function} takes {len(pointers)} arrays, and labkit gives it {wanted}. "
             "For other arrays, use lk.from_launch"
         )
-    roles: Roles = {x.name: position for position, x in enumerate(_in_order(pointers))}
-    numbers = [x for x in entry.parameters if not x.kind.levels]
+    roles: Roles = {x.name: position for position, x in enumerate(in_order(pointers))}
+    numbers = [x for x in entry.parameters if x.kind == "number"]
     for x in numbers:
         if (role := given.get(x.name, _role(x.name, order))) is not None:
             roles[x.name] = role
@@ -41,21 +41,21 @@ def by_name(entry: Entry, arrays: int, order: str, given: Mapping[str, object]) 
     for x in numbers:
         if x.name not in roles:
             if not free or x.dtype is None or x.dtype.kind == "f":
-                raise entry.source.error(
-                    x.line,
+                raise entry.error(
                     f"labkit does not know what to pass for `{x.name}`. Give it as a keyword: a "
                     f'size, as in {x.name}="K", or a number',
+                    x.line,
                 )
             roles[x.name] = free.pop(0)
     return roles | {
-        x.name: given[x.name] for x in entry.parameters if x.is_local and x.name in given
+        x.name: given[x.name] for x in entry.parameters if x.kind == "local" and x.name in given
     }
 
 
 def by_position(entry: Entry) -> Roles | None:
     """If it has the plainest form, which is two or three sizes and then the arrays."""
-    sizes = [x.name for x in entry.parameters if not x.kind.levels]
-    arrays = [x.name for x in entry.parameters if x.is_array]
+    sizes = [x.name for x in entry.parameters if x.kind == "number"]
+    arrays = [x.name for x in entry.parameters if x.kind == "array"]
     if [x.name for x in entry.parameters] != sizes + arrays or len(sizes) != (
         3 if len(arrays) == 3 else 2
     ):
@@ -68,7 +68,7 @@ def size_types(entry: Entry) -> dict[str, np.dtype]:
     return {
         x.name: x.dtype
         for x in entry.parameters
-        if not x.kind.levels and x.dtype is not None and x.dtype.kind in "iu"
+        if x.kind == "number" and x.dtype is not None and x.dtype.kind in "iu"
         if x.name.lower() not in _FIXED and not x.name.lower().startswith("ld")
     }
 
@@ -80,11 +80,11 @@ def largest_size(entry: Entry) -> float:
 
 def is_square(entry: Entry, given: Mapping[str, object]) -> bool:
     """Whether one size stands for all three. Beside a lone K, the grid may give M and N."""
-    sizes, arrays = list(size_types(entry)), sum(x.is_array for x in entry.parameters)
+    sizes, arrays = list(size_types(entry)), sum(x.kind == "array" for x in entry.parameters)
     return arrays == 3 and len(sizes) == 1 and sizes[0] not in given and sizes[0].upper() != "K"
 
 
-def _in_order(pointers: Sequence[Parameter]) -> Sequence[Parameter]:
+def in_order(pointers: Sequence[Parameter]) -> Sequence[Parameter]:
     """As A, B and C. Without such names, the only one that is not const is the result."""
     letters = {letter: x for x in pointers for letter in _words(x.name) if letter in _SHAPES}
     if len(pointers) == len(set(letters.values())) == 3:

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from labkit.compiler.front import about_unknown_name
+from labkit.compiler.unit import INCLUDE_MARK, MAIN
 from labkit.core import interrupts, isolation
 from labkit.core.errors import CompileError, Unsupported
 from labkit.opencl.source import Source
@@ -31,7 +33,6 @@ class Built(NamedTuple):
     kernel: cl.Kernel
     most_items: int  #: in a work-group
     local_bytes: int
-    required_group: tuple[int, ...]  #: zeros, unless the source has reqd_work_group_size
 
 
 @lru_cache(maxsize=512)
@@ -49,7 +50,6 @@ def build(
         kernel,
         kernel.get_work_group_info(about.WORK_GROUP_SIZE, device),
         kernel.get_work_group_info(about.LOCAL_MEM_SIZE, device),
-        tuple(kernel.get_work_group_info(about.COMPILE_WORK_GROUP_SIZE, device)),
     )
 
 
@@ -62,7 +62,8 @@ def compile_source(context: cl.Context, device: cl.Device, source: Source) -> cl
     if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
     prelude = source.prelude(doubles=bool(device.double_fp_config))
-    program = cl.Program(context, f"{prelude}{source.body()}\n")
+    body = source.unit.flattened(mark="// ", first_line=prelude.count("\n") + 1)
+    program = cl.Program(context, f"{prelude}{body}\n")
     try:
         quiet = warnings.catch_warnings(action="ignore", category=cl.CompilerWarning)
         with _one_build, quiet, isolation.compiling():
@@ -79,32 +80,17 @@ def compile_source(context: cl.Context, device: cl.Device, source: Source) -> cl
 
 
 def _compile_error(source: Source, log: str) -> CompileError:
-    """The compiler's errors, each under the line that it is about."""
-    before = source.prelude().count("\n")
+    """The compiler's first error, under the line that it is about."""
     # Drivers write either "file:3:7: error: text" or "error: file:3:7: text".
-    pattern = r"^(?=.*error)[^\n]*?:(\d+):\d+(?: <[^>]*>)?: (?:(?:fatal )?error: )?(.*)$"
-    errors = re.findall(pattern, log, re.MULTILINE)
-    found: dict[str, int] = {}  # one mistake gives the same error wherever it has an effect
-    for n, text in errors:
-        found.setdefault(text, source.origin(int(n) - before))
-    if not found:
+    pattern = r"^(?=.*error)([^\n]*?):(\d+):\d+(?: <[^>]*>)?: (?:(?:fatal )?error: )?(.*)$"
+    if not (error := re.search(pattern, log, re.MULTILINE)):
         # A linker's complaint has no line. pyopencl's own words round it are left out.
         said = [x for x in log.splitlines() if x.strip() and not _FRAME.search(x)]
         text = re.sub("0x[0-9a-f]+", lambda x: f"{int(x[0], 16):,}", "\n".join(said[:8]))
         return CompileError(f"{source.name} did not compile:\n{text}")
-    said = [source.quote(n, _in_words_of(source, text)) for text, n in found.items()][:5]
-    if name := re.search(r"(?:undeclared identifier|unknown type name) '([A-Z][A-Z\d_]*)'", log):
-        said.append(
-            f"If {name[1]} is a macro, define it in the source, or as a keyword: {name[1]}=... "
-            "In labkit's listings, T stands for float and ZERO for 0."
-        )
-    return CompileError("\n".join([f"{source.name} did not compile:", *said]), min(found.values()))
-
-
-def _in_words_of(source: Source, message: str) -> str:
-    """The compiler speaks of OpenCL, and names its memories in each type."""
-    if not source.translation:
-        return message
-    return re.sub(r"__(global|private) ?| in OpenCL|_cl_", "", message).replace(
-        "__local", "__shared__"
-    )
+    file = next((name for name, _ in source.headers if error[1].endswith(name)), MAIN)
+    line = int(error[2])
+    if file == MAIN:
+        line = max(1, min(line - source.prelude().count("\n"), source.text.count("\n") + 1))
+    missing = re.findall(f"{INCLUDE_MARK}(\\S+)", source.unit.flattened())
+    return source.unit.error(line, error[3], file, about_unknown_name(error[3], missing))

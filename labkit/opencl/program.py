@@ -1,22 +1,28 @@
 """A source of kernels, and the arguments that a launch gives them."""
 
 import copy
+import operator
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from numbers import Integral, Real
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
+from tree_sitter import Node
 
+from labkit.compiler import declarations, front
+from labkit.compiler.instrument import LOCAL, instrument
+from labkit.compiler.opencl_library import DTYPES
+from labkit.compiler.signature import Parameter, signature
+from labkit.compiler.unit import plain_text, read_headers
 from labkit.core.errors import CompileError, Unsupported
-from labkit.core.machine import Array, Local
-from labkit.opencl import cuda
-from labkit.opencl.c_types import constant
-from labkit.opencl.signature import Parameter, entry_point, signatures, with_size_t
-from labkit.opencl.source import Source, parse, part, text_of, walk
+from labkit.core.machine import Array, Local, Shape
+from labkit.opencl.source import Source, parse, part, text_of
 
-LONGEST_SOURCE = 200_000
+_FOLDS = {"*": operator.mul, "/": operator.floordiv, "<<": operator.lshift}
 #: A macro with no parameters. Its value ends before a comment that ends its line or goes past it.
 _DEFINE = re.compile(
     r"(?m)(?P<head>^[ \t]*#[ \t]*define[ \t]+(?P<name>\w+))(?![\w(])"
@@ -25,14 +31,18 @@ _DEFINE = re.compile(
 
 
 class Entry(NamedTuple):
-    """One kernel of a program, as OpenCL C."""
+    """One kernel of a program."""
 
     source: Source
     function: str
-    parameters: list[Parameter]
+    parameters: tuple[Parameter, ...]
+    most_threads: int = 0  #: from __launch_bounds__
+    required_group: Shape = ()  #: from reqd_work_group_size
+    static_bytes: int = 0  #: of CUDA's shared memory
 
-    def error(self, complaint: str) -> CompileError:
-        return self.source.error(self.parameters[0].line if self.parameters else 1, complaint)
+    def error(self, complaint: str, line: int | None = None) -> CompileError:
+        first = self.parameters[0].line if self.parameters else 1
+        return self.source.unit.error(line or first, complaint)
 
     def converted(self, arguments: tuple[object, ...]) -> list[object]:
         """Each number in its parameter's type. Raises TypeError if any does not suit."""
@@ -46,17 +56,17 @@ class Entry(NamedTuple):
 
     def _converted(self, parameter: Parameter, value: object) -> object:
         dtype, what = parameter.dtype, f"`{parameter.name}` of {self.function}"
-        if parameter.is_local:
+        if parameter.kind == "local":
             suits, wanted = isinstance(value, Local), "lk.Local(bytes)"
-        elif parameter.is_array:
+        elif parameter.kind == "array":
             suits = not isinstance(value, Real | Local | np.ndarray | list | tuple | str | None)
             wanted = "one of the launch's arrays, or what gpu.empty returns"
             if isinstance(value, Array) and dtype is not None and not self.source.built_in:
                 suits = _can_point_to(dtype, value.dtype)
                 wanted, value = f"an array of {dtype}", value if suits else f"one of {value.dtype}"
-        elif dtype is None or parameter.kind.base[-1].isdigit():
-            said = f"labkit can pass numbers and arrays, but not a {parameter.kind.base}"
-            raise self.source.error(parameter.line, said)
+        elif dtype is None:
+            said = f"labkit can pass numbers and arrays, but not a {parameter.type_name}"
+            raise self.error(said, parameter.line)
         elif isinstance(value, np.generic) and self.source.built_in:
             return value.astype(dtype)  # these add signed numbers as unsigned ones
         elif isinstance(value, Real if dtype.kind == "f" else Integral):
@@ -76,31 +86,35 @@ class Program:
     """OpenCL C or CUDA C, with any number of kernels, for `gpu.call`.
 
     `defines` become macros or, in CUDA, the template parameters of the same names. Each replaces
-    any `#define` of its name in the source.
+    any `#define` of its name in the source. The source's own headers are read from `folder`.
     """
 
     def __init__(
-        self, source: str | Source, *, name: str = "your program", **defines: object
+        self,
+        source: str | Source,
+        *,
+        name: str = "your program",
+        folder: str | Path = ".",
+        **defines: object,
     ) -> None:
         if isinstance(source, Source):
             self.source = source
             return
         if not isinstance(source, str):
             raise TypeError(f"source is OpenCL C or CUDA C as text, not {type(source).__name__}")
-        if len(source) > LONGEST_SOURCE:
-            raise ValueError(
-                f"the source has {len(source):,} characters; the limit is {LONGEST_SOURCE:,}"
-            )
-        text = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        text = plain_text(source)
         macros = {key: int(x) if isinstance(x, Integral) else str(x) for key, x in defines.items()}
-        self.source = Source(name, _redefined(text, macros), tuple(macros.items()))
+        is_opencl = not declarations.words(text).isdisjoint(("kernel", "__kernel"))
+        is_cuda = "__global__" in declarations.words(text) or (
+            not is_opencl and "__global__" in "".join(declarations.directives(text))
+        )
+        self.source = Source(
+            name, _redefined(text, macros), tuple(macros.items()),
+            language="cuda" if is_cuda else "opencl", headers=read_headers(text, Path(folder)),
+        )  # fmt: skip
 
     def __repr__(self) -> str:
         return f"<Program: {self.source.name}>"
-
-    @property
-    def is_cuda(self) -> bool:
-        return cuda.is_cuda(self.source)
 
     def entry(self, function: str | None) -> Entry:
         return _entry(self.source, function)
@@ -124,13 +138,26 @@ class Program:
 
 @lru_cache(maxsize=512)
 def _entry(source: Source, function: str | None) -> Entry:
-    if not source.built_in and cuda.is_cuda(source):
-        source, function = cuda.translate(source, function)
-        if function not in signatures(source):
-            raise CompileError(f"labkit cannot read the parameters of {function}")
-    source = with_size_t(source)
-    function = entry_point(source, list(signatures(source)), function, "kernel")
-    return Entry(source, function, signatures(source)[function])
+    if source.built_in:
+        return _built_in_entry(source, function or "matmul")
+    if source.language == "opencl":  # the rest is for a driver to judge, which may have more
+        unit = source.unit._replace(
+            text=re.sub(r"(?m)^[ \t]*#[ \t]*error\b", "//", source.unit.text)
+        )
+        return Entry(source, *signature(front.prepare(unit, function)))
+    kernel = front.prepare(source.unit, function)
+    shared = (x.type.nbytes for x in instrument(kernel, True).globals if x.space == LOCAL)
+    return Entry(source, *signature(kernel), static_bytes=sum(shared))
+
+
+def _built_in_entry(source: Source, function: str) -> Entry:
+    """Their parameters are plainly written, so a product needs no compiler but the driver's."""
+    macros, parameters = dict(source.macros), []
+    for text in re.findall(rf"\bvoid {function}\((.*?)\)", source.text, re.DOTALL)[0].split(","):
+        *_, kind, name = re.findall(r"\w+", text)
+        dtype = DTYPES.get(str(macros.get(kind, kind)))
+        parameters.append(Parameter(name, "array" if "*" in text else "number", dtype))
+    return Entry(source, function, tuple(parameters))
 
 
 def _redefined(text: str, macros: Mapping[str, object]) -> str:
@@ -148,18 +175,28 @@ def _redefined(text: str, macros: Mapping[str, object]) -> str:
 @lru_cache(maxsize=64)
 def _own_numbers(text: str) -> dict[str, int]:
     """Each `#define NAME 16` that is the only one of its name."""
-    nodes = [x for x in walk(parse(text.encode(), cuda=True)) if x.type == "preproc_def"]
-    names, found = [text_of(part(x, "name")) for x in nodes], {}
-    for name, node in zip(names, nodes, strict=True):
-        value = node.child_by_field_name("value")
-        expression = value and parse(f"{text_of(value)}\n;".encode()).children[0].named_children
-        if (
-            expression
-            and names.count(name) == 1
-            and (number := constant(expression[0])) is not None
-        ):
-            found[name] = number
+    defined = [x for x in map(_DEFINE.match, declarations.directives(text)) if x]
+    names, found = [x["name"] for x in defined], {}
+    for macro in defined:
+        expression = parse(f"{macro['value']}\n;".encode()).children[0].named_children
+        number = _constant(expression[0]) if expression else None
+        if number is not None and names.count(macro["name"]) == 1:
+            found[macro["name"]] = number
     return found
+
+
+def _constant(node: Node) -> int | None:
+    """The value of an expression of whole numbers alone, such as `4 * 64`."""
+    if node.type == "number_literal":
+        with suppress(ValueError):
+            return int(text_of(node).rstrip("uUlL"), 0)
+    elif node.type in ("parenthesized_expression", "cast_expression"):
+        return _constant(node.named_children[-1])
+    elif node.type == "binary_expression" and (fold := _FOLDS.get(node.children[1].type)):
+        left, right = _constant(part(node, "left")), _constant(part(node, "right"))
+        if left and right and 0 < right < 1 << 16:
+            return int(fold(left, right))
+    return None
 
 
 def _can_point_to(declared: np.dtype, actual: np.dtype) -> bool:

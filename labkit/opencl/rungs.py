@@ -12,8 +12,7 @@ from labkit.core.errors import DoesNotFit
 from labkit.core.kernel import Params, pieces, round_up
 from labkit.core.machine import Array
 from labkit.core.semiring import PLUS_TIMES
-from labkit.opencl.device import Device
-from labkit.opencl.driver import is_gpu
+from labkit.opencl.gpu import Gpu
 from labkit.opencl.program import Program
 from labkit.opencl.source import C_TYPES, vector_type
 
@@ -25,33 +24,33 @@ def sizes(a: Array, b: Array) -> tuple[int, int, int]:
     return a.shape[0], b.shape[1], a.shape[1]
 
 
-def naive(gpu: Device, a: Array, b: Array, c: Array, group_x: int, group_y: int) -> None:
+def naive(gpu: Gpu, a: Array, b: Array, c: Array, group_x: int, group_y: int) -> None:
     program = gpu.program("naive", c.dtype)
     gpu.call(program, "matmul", c.shape, (group_x, group_y), *sizes(a, b), a, b, c)
 
 
-def coalesced(gpu: Device, a: Array, b: Array, c: Array, group_x: int, group_y: int) -> None:
+def coalesced(gpu: Gpu, a: Array, b: Array, c: Array, group_x: int, group_y: int) -> None:
     program = gpu.program("coalesced", c.dtype)
     gpu.call(program, "matmul", c.shape[::-1], (group_x, group_y), *sizes(a, b), a, b, c)
 
 
-def group_defaults(gpu: Device, a: Array, b: Array) -> list[Params]:
+def group_defaults(gpu: Gpu, a: Array, b: Array) -> list[Params]:
     shapes = ((32, 8), (32, 4), (32, 2), (32, 1), (8, 1), (1, 1))
     return [{"group_x": x, "group_y": y} for x, y in shapes]
 
 
-def tiled(gpu: Device, a: Array, b: Array, c: Array, tile: int) -> None:
+def tiled(gpu: Gpu, a: Array, b: Array, c: Array, tile: int) -> None:
     gpu.check_group((tile, tile))
     gpu.check_local_memory(2 * tile * tile * c.itemsize)
     program = gpu.program("tiled", c.dtype, TILE=tile)
     gpu.call(program, "matmul", c.shape[::-1], (tile, tile), *sizes(a, b), a, b, c)
 
 
-def tiled_defaults(gpu: Device, a: Array, b: Array) -> list[Params]:
+def tiled_defaults(gpu: Gpu, a: Array, b: Array) -> list[Params]:
     return [{"tile": tile} for tile in (16, 8, 4, 2, 1)]
 
 
-def transposed(gpu: Device, a: Array, b: Array, c: Array, tile: int, pad: int) -> None:
+def transposed(gpu: Gpu, a: Array, b: Array, c: Array, tile: int, pad: int) -> None:
     m, n, k = sizes(a, b)
     gpu.check_group((tile, tile))
     gpu.check_local_memory(tile * (2 * tile + pad) * c.itemsize)
@@ -61,21 +60,21 @@ def transposed(gpu: Device, a: Array, b: Array, c: Array, tile: int, pad: int) -
     gpu.call(program, "matmul", (n, m), (tile, tile), m, n, k, a, bt, c)
 
 
-def transposed_defaults(gpu: Device, a: Array, b: Array) -> list[Params]:
+def transposed_defaults(gpu: Gpu, a: Array, b: Array) -> list[Params]:
     return [{"tile": tile, "pad": 1} for tile in (16, 8, 4, 2, 1)]
 
 
-def interleave_4x4(gpu: Device, a: Array, out: Array) -> None:
+def interleave_4x4(gpu: Gpu, a: Array, out: Array) -> None:
     (m, k), program = a.shape, gpu.program("reshape", f"u{a.itemsize}")
     gpu.call(program, "interleave_4x4", (k, out.shape[0]), None, m, k, a, out)
 
 
-def transpose_1xw(gpu: Device, b: Array, out: Array) -> None:
+def transpose_1xw(gpu: Gpu, b: Array, out: Array) -> None:
     (k, n), program = b.shape, gpu.program("reshape", f"u{b.itemsize}")
     gpu.call(program, "transpose_1xw", (out.shape[0], k), None, k, n, b, out)
 
 
-def reshaped(gpu: Device, a: Array, b: Array, c: Array) -> None:
+def reshaped(gpu: Gpu, a: Array, b: Array, c: Array) -> None:
     (m, n, k), w, scalar = sizes(a, b), 16 // a.itemsize, C_TYPES[c.dtype.name]
     program = gpu.program(
         "reshaped", c.dtype, W=w, ROW=f"{scalar}{w}", COLUMN=f"{scalar}4",
@@ -96,7 +95,7 @@ def private_block(m: int, n: int, k: int) -> tuple[int, int]:
     return math.gcd(m, 16), math.gcd(n, k, 8)
 
 
-def private(gpu: Device, a: Array, b: Array, c: Array, group_x: int, group_y: int) -> None:
+def private(gpu: Gpu, a: Array, b: Array, c: Array, group_x: int, group_y: int) -> None:
     m, n, k = sizes(a, b)
     height, width = private_block(m, n, k)
     grid = (m // height, n // width)
@@ -108,11 +107,11 @@ def private(gpu: Device, a: Array, b: Array, c: Array, group_x: int, group_y: in
     gpu.call(program, "matmul", grid, group, m, n, k, a, b, c)
 
 
-def private_defaults(gpu: Device, a: Array, b: Array) -> list[Params]:
-    return group_defaults(gpu, a, b) if is_gpu(gpu.info) else [{"group_x": 1, "group_y": 1}]
+def private_defaults(gpu: Gpu, a: Array, b: Array) -> list[Params]:
+    return group_defaults(gpu, a, b) if gpu.is_gpu else [{"group_x": 1, "group_y": 1}]
 
 
-def column(gpu: Device, a: Array, b: Array, c: Array, tile: int, per_item: int) -> None:
+def column(gpu: Gpu, a: Array, b: Array, c: Array, tile: int, per_item: int) -> None:
     _check_per_item(tile, per_item)
     check_sums(per_item)
     m, n, k = sizes(a, b)
@@ -122,13 +121,11 @@ def column(gpu: Device, a: Array, b: Array, c: Array, tile: int, per_item: int) 
     gpu.call(program, "matmul", (n, pieces(m, per_item)), group, m, n, k, a, b, c)
 
 
-def column_defaults(gpu: Device, a: Array, b: Array) -> list[Params]:
+def column_defaults(gpu: Gpu, a: Array, b: Array) -> list[Params]:
     return [{"tile": tile, "per_item": min(tile, 8)} for tile in (32, 16, 8, 4, 1)]
 
 
-def register(
-    gpu: Device, a: Array, b: Array, c: Array, tile: int, per_item: int, depth: int
-) -> None:
+def register(gpu: Gpu, a: Array, b: Array, c: Array, tile: int, per_item: int, depth: int) -> None:
     _check_per_item(tile, per_item)
     check_sums(per_item**2)
     m, n, k = sizes(a, b)
@@ -138,17 +135,17 @@ def register(
     gpu.call(program, "matmul", grid, (tile // per_item,) * 2, m, n, k, a, b, c)
 
 
-def register_defaults(gpu: Device, a: Array, b: Array) -> list[Params]:
+def register_defaults(gpu: Gpu, a: Array, b: Array) -> list[Params]:
     names = ("tile", "per_item", "depth")
     shapes = [(64, 4, 16), (32, 4, 8), (16, 4, 8), (8, 4, 4), (4, 2, 4), (1, 1, 1)]
-    if not is_gpu(gpu.info):
+    if not gpu.is_gpu:
         shapes.insert(0, (64, 8, 64))
-    elif a.itemsize <= 4 and _groups(a, b, 128, 128) >= gpu.info.max_compute_units:
+    elif a.itemsize <= 4 and _groups(a, b, 128, 128) >= gpu.capacity.units:
         shapes.insert(0, (128, 8, 32))
     return [dict(zip(names, shape, strict=True)) for shape in shapes]
 
 
-def vector(gpu: Device, a: Array, b: Array, c: Array, tile: int, per_item: int, depth: int) -> None:
+def vector(gpu: Gpu, a: Array, b: Array, c: Array, tile: int, per_item: int, depth: int) -> None:
     if per_item % 4 or depth % 4:
         raise DoesNotFit(f"per_item and depth ({per_item}, {depth}) must be multiples of 4")
     _check_per_item(tile, per_item)
@@ -164,13 +161,13 @@ def vector(gpu: Device, a: Array, b: Array, c: Array, tile: int, per_item: int, 
     gpu.call(program, "matmul", grid, (items, items), m, n, *b.shape, a, b, c)
 
 
-def vector_defaults(gpu: Device, a: Array, b: Array) -> list[Params]:
+def vector_defaults(gpu: Gpu, a: Array, b: Array) -> list[Params]:
     fours = [x for x in register_defaults(gpu, a, b) if x["per_item"] in (4, 8)]
-    return [x | {"depth": min(int(x["depth"]), 16)} if is_gpu(gpu.info) else x for x in fours]
+    return [x | {"depth": min(int(x["depth"]), 16)} if gpu.is_gpu else x for x in fours]
 
 
 def pipelined(
-    gpu: Device, a: Array, b: Array, c: Array,
+    gpu: Gpu, a: Array, b: Array, c: Array,
     tile_m: int, tile_n: int, item_m: int, item_n: int, depth: int,
 ) -> None:  # fmt: skip
     if item_m % 4 or item_n % 4 or depth % 4 or tile_m % (4 * item_m) or tile_n % (8 * item_n):
@@ -199,14 +196,14 @@ def pipelined(
     gpu.call(program, "matmul", grid, (items, 1), m, n, *b.shape, a, b, c)
 
 
-def pipelined_defaults(gpu: Device, a: Array, b: Array) -> list[Params]:
+def pipelined_defaults(gpu: Gpu, a: Array, b: Array) -> list[Params]:
     names = ("tile_m", "tile_n", "item_m", "item_n", "depth")
     shapes = [(64, 64, 4, 4, 16), (32, 64, 4, 8, 8), (16, 32, 4, 4, 8)]
-    if not is_gpu(gpu.info):
+    if not gpu.is_gpu:
         shapes.insert(0, (64, 128, 4, 16, 32))
     elif a.itemsize == 4:
         # The largest tile is fastest, as long as its last wave of groups leaves few units idle.
-        waves = _groups(a, b, 128, 128) / (2 * gpu.info.max_compute_units)
+        waves = _groups(a, b, 128, 128) / (2 * gpu.capacity.units)
         # Other semirings take two instructions a step, and do better with fewer sums per item.
         full = waves / math.ceil(waves) > 0.9 and gpu.semiring is PLUS_TIMES
         shapes[:0] = [(128, 128, 8, 16, 16)] if full else [(64, 128, 8, 8, 16)] if waves > 1 else []
@@ -214,7 +211,7 @@ def pipelined_defaults(gpu: Device, a: Array, b: Array) -> list[Params]:
     return [dict(zip(names, shape, strict=True)) for shape in shapes]
 
 
-def _padded(gpu: Device, program: Program, name: str, x: Array, *tile: int) -> Array:
+def _padded(gpu: Gpu, program: Program, name: str, x: Array, *tile: int) -> Array:
     """`x`, or a copy that is a whole number of tiles."""
     rows, cols = map(round_up, x.shape, tile)
     if x.shape == (rows, cols):

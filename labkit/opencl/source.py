@@ -1,4 +1,4 @@
-"""The text of an OpenCL kernel: its file, the macros set before it, and its semiring."""
+"""The text of a kernel in OpenCL C, CUDA or C: its file, its macros and its semiring."""
 
 import math
 import re
@@ -9,18 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 import tree_sitter_c
-import tree_sitter_cuda
 from tree_sitter import Language as Grammar
 from tree_sitter import Node, Parser
 
-from labkit.core.errors import CompileError
+from labkit.compiler.opencl_library import C_TYPES
+from labkit.compiler.unit import Headers, Unit
+from labkit.core.kernel import CLanguage
+from labkit.core.machine import Shape
 from labkit.core.semiring import PLUS_TIMES, Language, Semiring
 
-C_TYPES = {
-    "float16": "half", "float32": "float", "float64": "double", "bool": "uchar",
-    "int8": "char", "int16": "short", "int32": "int", "int64": "long",
-    "uint8": "uchar", "uint16": "ushort", "uint32": "uint", "uint64": "ulong",
-}  # fmt: skip
 Macros = tuple[tuple[str, object], ...]
 #: Of the binary that the driver has made.
 Edit = Callable[[bytes], bytes]
@@ -35,7 +32,8 @@ _SLICED = (
     "(get_group_id(d) + (uint)get_global_offset(d) / (uint)get_local_size(d))\n"
 )
 _INCLUDE = re.compile(r'^#include "(vectors\.h|shift\.h)"', re.MULTILINE)
-_NO_ASSERTS = "#define lk_assert(condition)\n"  # only the tracer tests them
+#: OpenCL forbids a kernel's parameter of this type, because its width is the device's.
+_SIZE_T = "#define size_t ulong\n"
 
 
 class Words(NamedTuple):
@@ -45,6 +43,13 @@ class Words(NamedTuple):
     group: str
     local: str
     keyword: str  #: for that memory
+
+    def who(self, grid: Shape, group: Shape, group_number: int, worker: int) -> str:
+        """Such as: work-item (0, 1) of group (2, 0)."""
+        groups = [size // part for size, part in zip(grid, group, strict=True)]
+        places = np.unravel_index(worker, group, "F"), np.unravel_index(group_number, groups, "F")
+        item, within = (", ".join(map(str, position)) for position in places)
+        return f"{self.item} ({item}) of {self.group.removeprefix('work-')} ({within})"
 
 
 OPENCL = Words("work-item", "work-group", "local", "local")
@@ -56,39 +61,30 @@ class Source(NamedTuple):
     text: str
     macros: Macros = ()
     built_in: bool = False  #: so it may run in slices
-    #: If `text` is CUDA C: each line of its OpenCL C, with the line that it came from.
-    translation: tuple[tuple[int, str], ...] = ()
+    language: CLanguage = "opencl"
+    headers: Headers = ()
     edit: Edit | None = None
 
     @property
     def words(self) -> Words:
-        return CUDA if self.translation else OPENCL
+        return CUDA if self.language == "cuda" else OPENCL
 
     def definitions(self) -> list[str]:
         """The macros, and the headers in `kernels/`, that `text` relies on."""
         macros = (f"#define {name} {value}\n" for name, value in self.macros)
         return [*macros, *map(read, _INCLUDE.findall(self.text))]
 
-    def body(self) -> str:
-        """The OpenCL C, without what `definitions` has put first."""
-        return "\n".join(code for _, code in self.translation) or _INCLUDE.sub("", self.text)
+    @property
+    def unit(self) -> Unit:
+        """As clang gets it. The headers in `kernels/` come before the text."""
+        before = "".join(map(read, _INCLUDE.findall(self.text)))
+        text = _INCLUDE.sub("", self.text)
+        return Unit(self.language, self.name, text, self.macros, self.headers, before)
 
     def prelude(self, doubles: bool = True) -> str:
-        """What the compiler gets before the body. Some ignore #line, so messages count it too."""
-        extras = _SLICED * self.built_in + _NO_ASSERTS * bool(self.translation)
+        """What a driver gets before the text. Some ignore #line, so messages count it too."""
+        extras = _SLICED if self.built_in else _SIZE_T if "size_t" in self.text else ""
         return (_DOUBLES if doubles else _NO_DOUBLES) + extras + "".join(self.definitions())
-
-    def origin(self, line: int) -> int:
-        """The line of `text` that this line of `body` came from."""
-        line = max(1, min(line, self.body().count("\n") + 1))
-        return self.translation[line - 1][0] if self.translation else line
-
-    def quote(self, line: int, complaint: str) -> str:
-        code = "".join(self.text.split("\n")[line - 1 : line]).strip()
-        return f"line {line}: {complaint}\n    {code}"
-
-    def error(self, line: int, complaint: str) -> CompileError:
-        return CompileError(f"{self.name} did not compile:\n{self.quote(line, complaint)}", line)
 
 
 @cache
@@ -131,10 +127,9 @@ def c_number(value: np.generic, c_type: str = "T") -> str:
     return f"(({c_type}){text})"
 
 
-def parse(text: bytes, cuda: bool = False) -> Node:
+def parse(text: bytes) -> Node:
     """The root of the syntax tree."""
-    grammar = tree_sitter_cuda if cuda else tree_sitter_c
-    return Parser(Grammar(grammar.language())).parse(text).root_node
+    return Parser(Grammar(tree_sitter_c.language())).parse(text).root_node
 
 
 def walk(node: Node) -> Iterator[Node]:
@@ -152,10 +147,6 @@ def part(node: Node, name: str) -> Node:
 
 def text_of(node: Node) -> str:
     return (node.text or b"").decode()
-
-
-def line_of(node: Node) -> int:
-    return int(node.start_point[0]) + 1
 
 
 def _rewrite_sums(text: str, name: str) -> str:

@@ -6,7 +6,7 @@ from labkit.core.errors import DoesNotFit, Unsupported
 from labkit.core.kernel import Params, pieces, round_up
 from labkit.core.machine import Array
 from labkit.opencl import hopper
-from labkit.opencl.device import Device
+from labkit.opencl.gpu import Gpu
 from labkit.opencl.program import Program
 from labkit.opencl.rungs import check_sums, sizes
 
@@ -16,18 +16,16 @@ SHARE = 64  # elements of a column that one item measures
 STAGES, STAGE_DEPTH = 3, 64  # in cl.warpgroup. As many and as deep as local memory has room for
 
 
-def capability(gpu: Device) -> tuple[int, int]:
+def capability(gpu: Gpu) -> tuple[int, int]:
     """NVIDIA's number for the GPU's generation. Zeros for any other device."""
-    if "cl_nv_device_attribute_query" not in gpu.info.extensions:
-        return 0, 0
-    return gpu.info.compute_capability_major_nv, gpu.info.compute_capability_minor_nv
+    return gpu.generation
 
 
-def available(gpu: Device) -> bool:
+def available(gpu: Gpu) -> bool:
     return capability(gpu) >= (8, 0)
 
 
-def mma(gpu: Device, a: Array, b: Array, c: Array, tile: int, warps: int, model: int) -> None:
+def mma(gpu: Gpu, a: Array, b: Array, c: Array, tile: int, warps: int, model: int) -> None:
     """A group is `warps` × `warps` warps."""
     _check_cores(gpu, "cl.mma", model)
     if tile % 16:
@@ -39,14 +37,14 @@ def mma(gpu: Device, a: Array, b: Array, c: Array, tile: int, warps: int, model:
     gpu.call(program, "matmul", (pieces(n, tile) * 32, pieces(m, tile)), group, m, n, k, a, b, c)
 
 
-def mma_defaults(gpu: Device, a: Array, b: Array) -> list[Params]:
+def mma_defaults(gpu: Gpu, a: Array, b: Array) -> list[Params]:
     if not available(gpu):
         return [{"tile": 16, "warps": 1, "model": 1}]
-    is_large = a.shape[0] * b.shape[1] >= GROUP**2 * gpu.info.max_compute_units
+    is_large = a.shape[0] * b.shape[1] >= GROUP**2 * gpu.capacity.units
     return [{"tile": 64 if is_large else 32, "warps": 2, "model": 0}]
 
 
-def tensor(gpu: Device, a: Array, b: Array, c: Array, model: int) -> None:
+def tensor(gpu: Gpu, a: Array, b: Array, c: Array, model: int) -> None:
     _check_cores(gpu, "cl.tensor", model)
     m, n, k = sizes(a, b)
     a_largest, a_packed = split(gpu, "A", a, m, k, line_stride=k, k_stride=1)
@@ -58,7 +56,7 @@ def tensor(gpu: Device, a: Array, b: Array, c: Array, model: int) -> None:
     )  # fmt: skip
 
 
-def warpgroup(gpu: Device, a: Array, b: Array, c: Array) -> None:
+def warpgroup(gpu: Gpu, a: Array, b: Array, c: Array) -> None:
     if capability(gpu) != (9, 0):
         raise Unsupported(
             "cl.warpgroup needs an NVIDIA GPU of compute capability 9.0, such as an H100, and this "
@@ -80,7 +78,7 @@ def warpgroup(gpu: Device, a: Array, b: Array, c: Array) -> None:
 
 
 def split(
-    gpu: Device, name: str, x: Array, lines: int, k: int, line_stride: int, k_stride: int
+    gpu: Gpu, name: str, x: Array, lines: int, k: int, line_stride: int, k_stride: int
 ) -> tuple[Array, Array]:
     """Each line's largest size, and the fragments: [warp, step, fragment, half, lane, 8]."""
     fragments, steps = round_up(lines, GROUP) // 16, pieces(k, 16)
@@ -94,7 +92,7 @@ def split(
 
 
 def split_stages(
-    gpu: Device, name: str, x: Array, lines: int, k: int, line_stride: int, k_stride: int
+    gpu: Gpu, name: str, x: Array, lines: int, k: int, line_stride: int, k_stride: int
 ) -> tuple[Array, Array]:
     """Each line's largest size, and the stages: [group, step, half, K / 8, line, 8]."""
     steps = pieces(k, STAGE_DEPTH)
@@ -109,7 +107,7 @@ def split_stages(
 
 
 def _measure(
-    gpu: Device, name: str, x: Array, lines: int, k: int, k_stride: int
+    gpu: Gpu, name: str, x: Array, lines: int, k: int, k_stride: int
 ) -> tuple[Program, Array]:
     largest = gpu.empty(f"sizes of {name}", (lines,), np.float32)
     program = gpu.program("split", np.float32, ITEMS=ITEMS, SHARE=SHARE)
@@ -121,7 +119,7 @@ def _measure(
     return program, largest
 
 
-def _check_cores(gpu: Device, name: str, model: int) -> None:
+def _check_cores(gpu: Gpu, name: str, model: int) -> None:
     if not (model or available(gpu)):
         raise Unsupported(
             f"{name} needs an NVIDIA GPU of compute capability 8.0 or more, and this is "

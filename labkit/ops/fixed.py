@@ -8,8 +8,8 @@ from labkit.core.machine import Array
 from labkit.cpu.host import Host
 from labkit.cpu.partition import STEPS_PER_THREAD
 from labkit.opencl import rungs
-from labkit.opencl.device import Device
 from labkit.opencl.discovery import DeviceName
+from labkit.opencl.gpu import Gpu
 from labkit.ops import reshape
 from labkit.ops.backends import on_both
 from labkit.ops.operands import on_host
@@ -68,7 +68,7 @@ def _on_cpu(host: Host, a: Array, b: Array, old: Array, c: Array, **options: int
     host.run("fixed", interleaved, strips, old, c, *_numbers(**options), workers, parallel=True)
 
 
-def _on_device(device: Device, a: Array, b: Array, old: Array, c: Array, **options: int) -> None:
+def _on_device(device: Gpu, a: Array, b: Array, old: Array, c: Array, **options: int) -> None:
     interleaved, strips = _reshaped(device, a, b)
     rungs.interleave_4x4(device, a, interleaved)
     rungs.transpose_1xw(device, b, strips)
@@ -78,7 +78,7 @@ def _on_device(device: Device, a: Array, b: Array, old: Array, c: Array, **optio
     )  # fmt: skip
 
 
-def _reshaped(machine: Host | Device, a: Array, b: Array) -> tuple[Array, Array]:
+def _reshaped(machine: Host | Gpu, a: Array, b: Array) -> tuple[Array, Array]:
     if a.dtype != np.int8:
         raise TypeError(f"fixed_gemm works on int8, not {a.dtype}")
     m, n, k = rungs.sizes(a, b)

@@ -11,8 +11,8 @@ from labkit.core.kernel import Kernel, Operation, pieces, whole_number
 from labkit.core.machine import Array, Shape
 from labkit.core.recording import Argument
 from labkit.cpu.host import Host
-from labkit.opencl.device import Device
 from labkit.opencl.discovery import DeviceName
+from labkit.opencl.gpu import Gpu
 from labkit.opencl.source import C_TYPES, vector_type
 from labkit.ops.backends import on_both
 from labkit.ops.operands import check_out, on_host, writable
@@ -134,7 +134,7 @@ def _plain_on_cpu(
 
 
 def _plain_on_device(
-    device: Device, a: Array, b: Array, c: Array, shift: int = 0, overflow: str = "saturate"
+    device: Gpu, a: Array, b: Array, c: Array, shift: int = 0, overflow: str = "saturate"
 ) -> None:
     _check_plain(c.dtype, shift, overflow)
     lanes = vector_lanes(c.shape[1], c.itemsize)
@@ -155,7 +155,7 @@ def _quantized_on_cpu(
 
 
 def _quantized_on_device(
-    device: Device,
+    device: Gpu,
     a: Array,
     b: Array,
     c: Array,
@@ -174,7 +174,7 @@ def _quantized_on_device(
 
 
 def _launch(
-    device: Device, function: str, a: Array, b: Array, c: Array, *numbers: Argument, **macros: str
+    device: Gpu, function: str, a: Array, b: Array, c: Array, *numbers: Argument, **macros: str
 ) -> None:
     rows, width = c.shape
     lanes = vector_lanes(width, c.itemsize)

@@ -23,7 +23,10 @@ from labkit.core.semiring import OR_AND, Semiring, find_semiring
 from labkit.cpu.host import Host, IdealHost
 from labkit.cpu.threads import MOST_THREADS
 from labkit.ladder import KernelLike
+from labkit.machines.choice import gpu_for
+from labkit.machines.simulator import Simulator
 from labkit.opencl.device import Device, Place
+from labkit.opencl.gpu import Gpu
 from labkit.ops import operands
 from labkit.ops.operands import Task
 
@@ -83,7 +86,10 @@ def _plan(
             f"{named.name} runs on the CPU, and takes neither device= nor device arrays. "
             'The cl.* rungs and "auto" do'
         )
-    gpu = Device(device) if device is not None or (named and named.backend == "opencl") else None
+    auto_device = Device(device) if auto and device is not None else None
+    gpu: Gpu | None = auto_device
+    if named and not named.is_python:
+        gpu = Simulator() if for_trace else gpu_for(named, device)
     inputs = tuple(Array("", *layout[:3]) for layout in layouts)
     target = out and Array("", *out[:3])
 
@@ -94,11 +100,14 @@ def _plan(
         asked = rung.check_params(params)
     else:
         task = operands.describe(inputs[0], inputs[1], find_semiring(semiring))
+        if named and named.result_type:
+            own = np.dtype(named.result_type)
+            task = task._replace(work=own, result=own)
         if target:
             operands.check_out(target, task.shape, task.result, "same_kind")
             target = task.with_both_axes(target)
         rung = named or ladder.fastest(
-            task.sizes, task.batch, task.work, task.given, task.semiring, gpu
+            task.sizes, task.batch, task.work, task.given, task.semiring, auto_device
         )
         asked, order = rung.check_params(params), operands.order_of(*task.inputs, target)
         rung = _rung_for(rung, task, order)
@@ -125,7 +134,7 @@ class Plan:
 
     def __init__(
         self, kernel: Kernel, task: Task, aligned: Sequence[bool], out: Array | None,
-        order: Order, machine: Host | Device, asked: Params,
+        order: Order, machine: Host | Gpu, asked: Params,
     ) -> None:  # fmt: skip
         self.kernel, self.task, self.machine = kernel, task, machine
         #: The order that the kernel gets its operands in. A learner's gets what it was promised.
@@ -199,7 +208,7 @@ class Plan:
 
     def compile(self) -> Callable[..., object]:
         launch = self.recording.replay(cast(Machine, self.machine), self.work)
-        if self.kernel.guard and isinstance(self.machine, Device):
+        if self.kernel.guard and isinstance(self.machine, Gpu) and not self.machine.checks_bounds:
             self.kernel.guard(self.recording, self.kernel.name)
         return launch
 
@@ -219,7 +228,8 @@ class Plan:
         if kernel.operation.is_product and not kernel.reads(task.given):
             dtype = task.work
         usable = aligned and x.dtype == dtype and self._can_use(x, kernel.strided)
-        if usable and not kernel.by_learner and task.semiring is not OR_AND:
+        is_exposed = kernel.by_learner and isinstance(self.machine, Host)  # others get uploads
+        if usable and not is_exposed and task.semiring is not OR_AND:
             return None
         return Array.dense(x.name, x.shape, dtype, self.order)
 
@@ -245,13 +255,16 @@ class Plan:
         self.settings, self.work = asked, 0.0
         if self.is_empty:
             return
-        if isinstance(machine, Device):
+        if isinstance(machine, Gpu):
             for x in arrays:
                 machine.check_room(x)
 
-        def launch(machine: Host | Device, *arrays: Array) -> None:
+        def launch(machine: Host | Gpu, *arrays: Array) -> None:
             assert kernel.launch
-            kernel.launch(machine, *self._as_launched(arrays), **self.settings)
+            settings = dict(self.settings)
+            if settings.pop("accumulate", kernel.accumulates):
+                machine.clear(arrays[-1])
+            kernel.launch(machine, *self._as_launched(arrays), **settings)
 
         candidates = [
             x | asked for x in kernel.candidates(machine, *self._as_launched(arrays)[:-1])
@@ -263,7 +276,7 @@ class Plan:
                 self.work = self._estimate_work(arrays)
                 if self.settings != candidates[-1]:  # only the compiled kernel shows if it fits
                     self.launch = self.compile()
-                    if isinstance(machine, Device):
+                    if isinstance(machine, Gpu):
                         machine.try_groups(cast(Recording, self.recording))
                 return
             except DoesNotFit as refusal:

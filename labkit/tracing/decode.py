@@ -1,239 +1,184 @@
-"""Turns the device's log into a trace's events, in the order that warps would issue them."""
+"""Turns the log of a run into a trace's events, in the order that warps would issue them."""
 
-import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from labkit.opencl.c_types import lane_type
-from labkit.tracing.analysis import WARP, run_starts
-from labkit.tracing.instrument import Instrumented
+from labkit.compiler.instrument import LOCAL, Site
+from labkit.compiler.running import ATOMIC, LEAVE, OUTSIDE, SET, WRITE, Run
+from labkit.core.machine import Array
+from labkit.machines.arrays import Layout
+from labkit.machines.faults import findings
+from labkit.opencl import gpu
 from labkit.tracing.record import (
     ASSIGNMENT,
     EVENT,
+    MANY_ROUNDS,
     WATCHED,
     Cell,
     Coverage,
-    Detail,
     Fault,
+    Memory,
     Place,
     Trace,
-    Variables,
+    unlike_an_operand,
 )
-
-# These mirror recorder.cl.
-READ, WRITE, BARRIER, SET, UNSET, ROUND, RETURN, PRIVATE_OUTSIDE, MISALIGNED, ASSERT = range(10)
-OUTSIDE = 16
-_FIELDS = ("item", "site", "kind", "array", "size", "value", "next", "phase", "epoch", "unused")
-RECORD = np.dtype([("offset", "i8"), *((name, "i4") for name in _FIELDS)])
-STATUS = np.dtype([(name, "i4") for name in ("records", "bytes", "waiting", "endless", "full")])
+from labkit.tracing.watch import Watch
 
 
 class Reader:
-    """For the trace's latest launch, which comes after `before` events."""
+    """For the trace's latest launch, which comes after `before` events.
 
-    def __init__(self, trace: Trace, program: Instrumented, source: int, before: int) -> None:
-        self.trace, self.program, self.source, self.before = trace, program, source, before
-        self.launch = trace.launches[-1]
-        self.group_size = math.prod(self.launch.group)
+    For each argument, `arrays` has its layout and `numbers` its position in the trace's arrays.
+    """
 
-    def read(
-        self, log: np.ndarray, values: np.ndarray, numbers: np.ndarray, detail: Detail
-    ) -> np.ndarray:
-        log, request = self._in_lockstep(log)
-        stray = (log["kind"] & OUTSIDE > 0) & (log["array"] < 0)
-        sizes = np.array([memory.dtype.itemsize for memory in self.trace.arrays])
-        array = numbers[log["array"]]
-        is_access = (log["kind"] & ~OUTSIDE <= WRITE) & ~stray
-        lanes = np.where(is_access, -(-log["size"] // sizes[array]), 0)
-        self.steps = np.cumsum(lanes) - lanes + self.before  # events before each record
+    def __init__(
+        self, trace: Trace, run: Run, launch: gpu.Launch, arrays: Sequence[Array | None],
+        numbers: Sequence[int | None], before: int, limit: int,
+    ) -> None:  # fmt: skip
+        self.trace, self.launch, self.before = trace, launch, before
+        # Of a run that did not finish, the start is enough to show an overrun.
+        log = run.log[:WATCHED] if run.is_full else run.log
+        self.order = np.argsort(log["run"].astype(np.int64) << 32 | log["turn"], kind="stable")
+        self.run = run._replace(log=log[self.order] if np.any(np.diff(self.order) < 0) else log)
+        self.layout, self.arrays = Layout(self.run, launch, arrays), arrays
+        self.numbers = np.array([*self._add_arrays(numbers), 0])
+        self.places = np.array([*map(self._place, run.code.sites), (0, 0)])
+        self.unit, self.counts = self._pieces()
+        self.is_too_long = run.is_full or before + self.counts.sum() > limit
+        if self.is_too_long:
+            self.counts[np.cumsum(self.counts) > WATCHED] = 0
 
-        # A vector is one record, and an event for each of its elements.
-        of = np.repeat(np.arange(len(log)), lanes)
-        lane = np.arange(len(of)) + self.before - self.steps[of]
-        events, size = np.zeros(len(of), EVENT), sizes[array[of]]
-        events["array"], events["request"] = array[of], request[of] + self.before
-        events["write"], events["outside"] = log["kind"][of] & WRITE, log["kind"][of] & OUTSIDE
-        events["index"] = log["offset"][of] // size + lane
-        events["source"], events["launch"] = self.source, len(self.trace.launches) - 1
-        events["line"] = np.array([0, *(site.line for site in self.program.sites)])[
-            log["site"][of] + 1
-        ]
-        events["group"], events["worker"] = np.divmod(log["item"][of], self.group_size)
-        events["phase"], events["epoch"] = log["phase"][of], log["epoch"][of]
-        starts = log["value"][of] + lane * size
-        for dtype in {self.trace.arrays[number].dtype for number in numbers}:
-            same = np.array([memory.dtype == dtype for memory in self.trace.arrays])[
-                events["array"]
-            ]
-            with np.errstate(invalid="ignore"):
-                events["value"][same] = values.view(dtype)[starts[same] // dtype.itemsize]
+    def events(self) -> np.ndarray:
+        """It also adds the faults to the trace."""
+        log, fields = self.run.log, [x.field for x in self.layout.parts]
+        starts, sizes = np.array([(x.offset, x.dtype.itemsize) for x in fields] or [(0, 1)]).T
+        lengths = np.array([x.size for x in self.layout.parts], int)
 
-        self._find_faults(log, values, stray, array)
-        if detail & Detail.COVERAGE:
-            self.trace.coverage.add(self._coverage(log))
-        if detail & Detail.VARIABLES:
-            self._keep_sums(log, values, lanes)
-        if detail & Detail.ASSIGNMENTS:
-            self._keep_assignments(log, values)
+        # A vector or a struct is one record, and an event for each of its elements.
+        of = np.repeat(np.arange(len(log)), self.counts)
+        within = (np.arange(len(of)) - (np.cumsum(self.counts) - self.counts)[of]) * self.unit[of]
+        offset, kind = log["offset"][of] + within, log["kind"][of]
+        anchor = np.where(log["other"][of] >= 0, log["other"][of], offset)
+        part = self.layout.find(log["region"][of], anchor)
+        index, rest = np.divmod(offset - starts[part], sizes[part])
+        is_element = (rest < self.unit[of]) & ((index < lengths[part]) | (kind & OUTSIDE > 0))
+        if not is_element.all():  # a struct's padding, or the second half of a wider member
+            of, within, kind, part, index = (x[is_element] for x in (of, within, kind, part, index))
+        self.counts = np.bincount(of, minlength=len(log))
+        self.steps = np.cumsum(self.counts) - self.counts + self.before  # events before a record
+
+        events = np.zeros(len(of), EVENT)
+        events["array"], events["index"] = self.numbers[part], index
+        for name, bit in (("write", WRITE), ("outside", OUTSIDE), ("atomic", ATOMIC)):
+            events[name] = kind & bit
+        events["source"], events["line"] = self.places[log["site"][of]].T
+        events["launch"], events["worker"] = len(self.trace.launches) - 1, log["thread"][of]
+        for name in ("group", "phase", "epoch", "warp_epoch"):
+            events[name] = log[name][of]
+        # The nth time that a warp's threads reach one instruction, they go together.
+        run, site, visit = (log[name][of].astype(np.int64) for name in ("run", "site", "visit"))
+        key = (run * len(self.places) + site) * (visit.max(initial=0) + 1) + visit
+        events["request"] = np.unique(key, return_inverse=True)[1] + self.before
+        at = log["value"][of] + within
+        for dtype in {x.dtype for x in fields}:
+            same = np.array([x.dtype == dtype for x in fields])[part]
+            events["value"][same] = self._values(at[same], dtype)
+
+        for found in findings(self.run, self.launch, self.arrays):
+            cells = [Cell(int(self.numbers[x[0]]), x[1]) for x in [found.cell] if x]
+            place, step = self._place(found.site), int(self.steps[found.record])
+            self.trace.faults.append(Fault(found.problem, found.message, *place, step, (*cells,)))
         return events
 
-    def _in_lockstep(self, log: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The records by group, phase and warp, with its items taking turns. And their requests:
-        the nth time that a warp's items reach one instruction in a phase, they go together."""
-        log = log[np.argsort(log["item"], kind="stable")]
-        group, within = np.divmod(log["item"], self.group_size)
-        warp, position = within // WARP, np.arange(len(log))
-        is_access = log["kind"] & ~OUTSIDE <= WRITE
-        done: np.ndarray = np.cumsum(is_access) - is_access
-        turn: np.ndarray = done - done[_run_firsts(log["item"], log["phase"])]
-
-        by_site = np.argsort(log["site"], kind="stable")
-        visit = np.empty(len(log), np.int64)
-        visit[by_site] = position - _run_firsts(
-            *(log[key][by_site] for key in ("site", "item", "phase"))
-        )
-        keys = (visit, log["site"], warp, log["phase"], group)
-        by_request = np.lexsort(keys)
-        request = np.empty(len(log), np.int64)
-        request[by_request] = np.cumsum(
-            run_starts(*(k[by_request] for k in keys)) & is_access[by_request]
-        )
-
-        order = np.lexsort((turn, warp, log["phase"], group))
-        return log[order], request[order] - 1
-
-    def _find_faults(
-        self, log: np.ndarray, values: np.ndarray, stray: np.ndarray, array: np.ndarray
-    ) -> None:
-        words = self.launch.words
-
-        def add(problem: str, at: int, what: str, *cells: Cell) -> None:
-            record = log[at]
-            who = self.launch.who(*divmod(int(record["item"]), self.group_size))
-            line = self.program.sites[record["site"]].line
-            message = f"{who[0].upper()}{who[1:]} {what}"
-            self.trace.faults.append(
-                Fault(problem, message, self.source, line, int(self.steps[at]), cells)
-            )
-
-        for at in np.flatnonzero((log["kind"] & OUTSIDE > 0) | (log["kind"] == PRIVATE_OUTSIDE))[
-            :1
-        ]:
-            record, memory = log[at], self.trace.arrays[array[at]]
-            verb, cells = "writes" if record["kind"] & WRITE else "reads", []
-            if record["kind"] == PRIVATE_OUTSIDE:
-                name = self.program.sites[record["site"]].name
-                length = values[record["value"] :][:8].view(np.int64)[0]
-                what = f"uses index {record['offset']} of {name}, whose length is {length}."
-            elif stray[at]:
-                what = f"{verb} through a pointer that leads to none of the arrays."
-            else:
-                first, size = record["offset"] // memory.dtype.itemsize, memory.size
-                last = first + max(record["size"] // memory.dtype.itemsize, 1) - 1
-                shape = " × ".join(map(str, memory.shape))
-                span = f"element {first}" if first == last else f"elements {first} to {last}"
-                what = f"{verb} {span} of {memory.label}, which is {shape} and ends at {size - 1}."
-                if first >= 0 and last < size:
-                    what = f"{verb} {memory.label}, which is {shape}, with an index beyond its row."
-                if memory.label in self.program.passed_locals:
-                    what += f" Its size comes from the launch: {memory.label}=lk.Local(bytes)."
-                cells = [Cell(int(array[at]), int(first))]
-            add("out_of_bounds", at, what, *cells)
-        for at in np.flatnonzero(log["kind"] == MISALIGNED)[:1]:
-            size = log["offset"][at]
-            add(
-                "misaligned",
-                at,
-                f"moves {size} bytes at once, from an address that is no multiple of that.",
-            )
-        for at in np.flatnonzero(log["kind"] == ASSERT)[:1]:
-            add("exception", at, "fails this assert.")
-        for at in np.flatnonzero(log["kind"] == UNSET)[:1]:
-            site = self.program.sites[log["site"][at]]
-            what = f"uses `{site.name}`, which nothing has set."
-            if site.role == "array":
-                what = (
-                    f"uses an element of `{site.name}` that it has not set. Each {words.item} "
-                    f"has its own `{site.name}`, since it is not declared `{words.keyword}`."
-                )
-            add("uninitialized", at, what)
-
-        barriers = np.flatnonzero(log["kind"] == BARRIER)
-        where = (
-            log["item"][barriers] // self.group_size,
-            log["phase"][barriers],
-            log["site"][barriers],
-        )
-        order = np.lexsort(where[::-1])
-        firsts = np.flatnonzero(run_starts(*(key[order] for key in where)))
-        counts = np.diff(firsts, append=len(order))
-        for first, count in list(
-            zip(firsts[counts < self.group_size], counts[counts < self.group_size], strict=True)
-        )[:1]:
-            present = log["item"][barriers[order[first : first + count]]]
-            group = int(present[0]) // self.group_size
-            absent = np.setdiff1d(np.arange(self.group_size), present % self.group_size)[0]
-            last = log[log["item"] == group * self.group_size + absent][-1:]
-            returns = [self.program.sites[x["site"]].line for x in last if x["kind"] == RETURN]
-            why = f"has left at the `return` on line {returns[0]}" if returns else "does not come"
-            add(
-                "barrier",
-                barriers[order[first]],
-                f"waits at this barrier, but {self.launch.who(group, absent)} {why}. Only "
-                f"{count} of the {words.group}'s {self.group_size} {words.item}s reach it, and "
-                "all must.",
-            )
-
-    def _coverage(self, log: np.ndarray) -> Coverage:
-        rounds, loops = np.full(len(self.program.sites), -1), log[log["kind"] == ROUND]
-        np.maximum.at(rounds, loops["site"], loops["offset"])
-        reached, found = np.bincount(log["site"], minlength=len(rounds)) > 0, Coverage()
-        for number, site in enumerate(self.program.sites):
-            place = Place(self.source, site.line)
+    def coverage(self) -> Coverage:
+        found = Coverage()
+        for site, reached in zip(self.run.code.sites, self.run.reached.tolist(), strict=True):
             if site.role == "access":
-                found.add(Coverage(lines={place: bool(reached[number])}))
-            elif site.role == "loop":
-                found.add(Coverage(rounds={place: int(rounds[number])}))
+                found.add(Coverage(lines={self._place(site): bool(reached)}))
+            elif site.role in ("loop", "do"):
+                rounds = reached - (site.role == "loop" or not reached)
+                found.add(Coverage(rounds={self._place(site): min(rounds, MANY_ROUNDS)}))
         return found
 
-    def _keep_sums(self, log: np.ndarray, values: np.ndarray, lanes: np.ndarray) -> None:
-        """Give each of the first events the running sums of its work-item."""
-        sums: dict[int, Variables] = {}
-        sites = self.program.sites
-        names = {site.name for site in sites if site.role == "sum"}
-        for record, count in zip(log[self.steps < WATCHED].tolist(), lanes.tolist(), strict=False):
-            index, item, site, kind, _, size, start = record[:7]
-            if kind == SET and sites[site].name in names:  # also where a sum starts again
-                name, base = sites[site].name, sites[site].base
-                value = values[start : start + size].view(lane_type(base)).tolist()
-                label = name if index < 0 else f"{name}[{index}]"
-                sums[item] = sums.get(item, {}) | {label: value if len(value) > 1 else value[0]}
-            self.trace.variables += [sums.get(item, {})] * count
+    def watch(self) -> Watch:
+        """The variables of the first events."""
+        log = self.run.log
+        is_late = (self.order >= self.run.watched_records) | (self.steps >= WATCHED)
+        end = int(np.argmax(is_late)) if is_late.any() else len(log)
+        kept = (self.counts[:end] > 0) | ((log["kind"][:end] >= SET) & (log["kind"][:end] <= LEAVE))
+        values = self.run.values[: int((log["value"][:end] + log["size"][:end]).max(initial=0))]
+        arrays = [
+            (part.region, part.field.offset, self.trace.arrays[number])
+            for part, number in zip(self.layout.parts, self.numbers, strict=False)
+        ]
+        code, regions = self.run.code, self.run.regions[["tag", "variable"]].tolist()
+        return Watch(
+            log[:end][kept], self.counts[:end][kept], values.tobytes(), code.variables,
+            [site.visible for site in code.sites], regions, arrays,
+        )  # fmt: skip
 
-    def _keep_assignments(self, log: np.ndarray, values: np.ndarray) -> None:
-        found, positions = [], []
-        for number in np.unique(log["site"][log["kind"] == SET]):
-            site, at = self.program.sites[number], np.flatnonzero(log["site"] == number)
-            dtype = lane_type(site.base)
-            lanes = max(1, log["size"][at[0]] // dtype.itemsize)
-            at, lane = np.repeat(at, lanes), np.tile(np.arange(lanes), len(at))
-            if site.name not in self.trace.names:
-                self.trace.names.append(site.name)
-            rows = np.zeros(len(at), ASSIGNMENT)
-            rows["step"], rows["variable"] = self.steps[at], self.trace.names.index(site.name)
-            rows["index"] = np.maximum(log["offset"][at], 0) * lanes + lane
-            with np.errstate(invalid="ignore"):
-                rows["value"] = values.view(dtype)[log["value"][at] // dtype.itemsize + lane]
-            rows["source"], rows["line"] = self.source, site.line
+    def keep_assignments(self, holds_data: Sequence[bool]) -> None:
+        log, code, found, positions = self.run.log, self.run.code, [], []
+        is_own = np.array([site.role != "argument" for site in code.sites], bool)
+        sets = np.flatnonzero((log["kind"] == SET) & is_own[log["site"]])
+        for number in np.unique(log["other"][sets]).tolist():
+            name, kind, *_ = code.variables[number]
+            if not holds_data[number]:
+                continue
+            dtype, at = next(kind.arrays(name)).dtype, sets[log["other"][sets] == number]
+            lanes = log["size"][at] // dtype.itemsize
+            lane = np.arange(lanes.sum()) - np.repeat(np.cumsum(lanes) - lanes, lanes)
+            at, rows = np.repeat(at, lanes), np.zeros(len(lane), ASSIGNMENT)
+            if name not in self.trace.names:
+                self.trace.names.append(name)
+            rows["step"], rows["variable"] = self.steps[at], self.trace.names.index(name)
+            rows["index"] = log["offset"][at] // dtype.itemsize + lane
+            rows["value"] = self._values(log["value"][at] + lane * dtype.itemsize, dtype)
+            rows["source"], rows["line"] = self.places[log["site"][at]].T
             rows["launch"] = len(self.trace.launches) - 1
-            rows["group"], rows["worker"] = np.divmod(log["item"][at], self.group_size)
+            rows["group"], rows["worker"] = log["group"][at], log["thread"][at]
             found.append(rows)
             positions.append(at)
         if found:
             in_order = np.concatenate(found)[np.argsort(np.concatenate(positions), kind="stable")]
             self.trace.assignments = np.concatenate([self.trace.assignments, in_order])
 
+    def _pieces(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each record, the smallest element in its region and how many such it moves."""
+        log, units = self.run.log, np.full(len(self.run.regions) + 1, 8)
+        for region, field, _ in self.layout.parts:
+            units[region] = min(units[region], field.dtype.itemsize)
+        unit = units[log["region"]]
+        is_access = (log["kind"] & (OUTSIDE - 1) <= WRITE) & (log["region"] >= 0)
+        return unit, np.where(is_access, -(-log["size"] // unit), 0)
 
-def _run_firsts(*keys: np.ndarray) -> np.ndarray:
-    """For each sorted row, the position at which its run of equal keys began."""
-    return np.maximum.accumulate(np.where(run_starts(*keys), np.arange(len(keys[0])), 0))
+    def _values(self, starts: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        pool = np.concatenate([self.run.values, np.zeros(8, np.uint8)])
+        at_every_byte = np.ndarray(len(pool) - 7, dtype, pool, strides=(1,))
+        with np.errstate(invalid="ignore"):
+            return at_every_byte[starts].astype(np.float64)
+
+    def _place(self, site: Site) -> Place:
+        source = self.launch.source
+        file = dict(source.headers).get(site.file)
+        name, text = (source.name, source.text) if file is None else (site.file, file)
+        return Place(self.trace.add_source(name, text), site.line)
+
+    def _add_arrays(self, of_arguments: Sequence[int | None]) -> list[int]:
+        """The position in the trace's arrays of each part of the layout."""
+        numbers = []
+        for region, field, _ in self.layout.parts:
+            position = self.layout.argument(region)
+            if position is not None and (number := of_arguments[position]) is not None:
+                numbers.append(number)
+                continue
+            memory = Memory(unlike_an_operand(field.name), field.shape, field.dtype)
+            origins = self.run.origins[region : region + 1]
+            if self.run.regions["space"][region] == LOCAL:
+                memory.space = "local"
+            elif origins and isinstance(origins[0], np.ndarray):  # a static array of C's
+                memory.initial = np.ndarray(memory.size, field.dtype, origins[0], field.offset)
+            numbers.append(len(self.trace.arrays))
+            self.trace.arrays.append(memory)
+        return numbers

@@ -12,6 +12,7 @@ import numpy as np
 
 from labkit.core import isolation
 from labkit.core.machine import Array, Order, Shape
+from labkit.core.recording import Clear
 from labkit.cpu.learner import parameters_of, plain_function, returns_result, store, taken
 from labkit.cpu.program import Program, Variant
 from labkit.cpu.running import interpret
@@ -30,11 +31,13 @@ from labkit.tracing.record import (
     Trace,
     Variables,
     poison,
+    unlike_an_operand,
 )
 from labkit.tracing.twins import Function, Twins
 
 #: As many numbers as registers could hold. A larger list is memory, whose reads are not seen.
 _REGISTERS = 64
+_NOT_SHARED = ("index", "value", "atomic", "warp_epoch")
 _NUMPY = (np.generic, np.ndarray)
 
 
@@ -60,6 +63,8 @@ class TracingHost:
         self.follower = Follower(self.places, self._look_for_lists, assigned)
         by_lines = detail & (Detail.COVERAGE | Detail.ASSIGNMENTS)
         self.following = self.follower.following if by_lines else nullcontext
+        self.variables: list[Variables] = []
+        trace.watches.append(self.variables)
         trace.launches.append(Launch(trace.kernel))
 
     # What a plan calls
@@ -83,7 +88,9 @@ class TracingHost:
     def transpose(self, array: Recorded) -> Recorded:
         return array.T
 
-    def bind(self, program: Program, work: float = 0) -> Function:
+    def bind(self, program: Program | Clear, work: float = 0) -> Function:
+        if isinstance(program, Clear):
+            return self._clear
         if not isinstance(program, Variant):
             return partial(self._run_learners, program)
         kernel = partial(interpret, self.twins.of(program.load()), program.for_each)
@@ -104,7 +111,7 @@ class TracingHost:
         return run
 
     def finish(self) -> None:
-        shared = [name for name in EVENT.names or () if name not in ("index", "value")]
+        shared = [name for name in EVENT.names or () if name not in _NOT_SHARED]
         requests = np.array(self.requests, [(name, EVENT[name]) for name in shared])
         lengths = np.diff(requests["request"], append=self.count)
         events = self.trace.events = np.zeros(self.count, EVENT)
@@ -174,7 +181,7 @@ class TracingHost:
 
     def new_array(self, name: str, array: np.ndarray, is_set: bool) -> Recorded:
         self.trace.types.add(array.dtype.name)
-        name = _unlike_an_operand(name)
+        name = unlike_an_operand(name)
         if is_set:
             return self.upload(name, array)
         return self.allocate(Array.dense(name, array.shape, array.dtype))
@@ -195,6 +202,12 @@ class TracingHost:
             self.phase = self.epoch = self.phase + 1
 
     # Keeping the record
+
+    def _clear(self, array: Recorded) -> None:
+        storage = array._storage
+        assert storage.number is not None
+        storage.contents.fill(0)
+        self.trace.arrays[storage.number].initial = storage.contents.copy()
 
     def _run_learners(self, function: Function, *arrays: Recorded) -> None:
         for memory, name in zip(
@@ -246,7 +259,7 @@ class TracingHost:
         if not len(self.requests) % 4096:  # tracing is far slower than the kernel, but has a limit
             isolation.progress()
         if first < self.watched:
-            self.trace.variables += [self._variables(frame)] * len(indices)
+            self.variables += [self._variables(frame)] * len(indices)
         self.requests.append((write, outside, array.number, *origin, first))
         if isinstance(indices, np.ndarray):
             self.indices += indices.tolist()
@@ -260,7 +273,7 @@ class TracingHost:
         frame = self._frame()
         variables = frame.f_locals.items() if frame else ()
         names = (name for name, x in variables if type(x) is Recorded and x._storage is array)
-        name = _unlike_an_operand(next(names, "temporary"))
+        name = unlike_an_operand(next(names, "temporary"))
         array.number = len(self.trace.arrays)
         self.trace.arrays.append(Memory(name, array.shape, array.contents.dtype))
         if array.contents.size:
@@ -315,11 +328,6 @@ class TracingHost:
             elif isinstance(value, _NUMPY) and value.size <= _REGISTERS:
                 found[name] = value.tolist()
         return found | self._variables(frame.f_back) | found  # the inner ones come first
-
-
-def _unlike_an_operand(name: str) -> str:
-    """A, B and C name the operands in every trace, whatever the kernel calls them."""
-    return name + "′" * (name in ("A", "B", "C"))
 
 
 def _is_number(value: object) -> bool:

@@ -3,27 +3,30 @@
 import math
 from dataclasses import dataclass, field
 from enum import Flag
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
+from labkit.core.errors import Unsupported
 from labkit.core.machine import Array, Order
 from labkit.opencl.source import OPENCL, Words
 from labkit.tracing import analysis
 
 #: The most accesses that one trace holds.
 LIMIT = 4_000_000
-#: Variables and running sums are kept for this many accesses, which is all that the stepper shows.
+#: Variables are kept for this many accesses, which is all that the stepper shows.
 WATCHED = 100_000
 #: A loop has then had a first round, a last one, and one between.
 MANY_ROUNDS = 3
-#: Numbers and vectors, by name.
-Variables = dict[str, float | list[float]]
+#: A number, a pointer such as "&A[1, 0]", an array or a struct. A part that is unset is None.
+Value: TypeAlias = "float | str | list[Value] | dict[str, Value] | None"
+Variables = dict[str, Value]
 
 EVENT = np.dtype(
     [
         ("write", "?"),
         ("outside", "?"),  # out of bounds, and so not carried out
+        ("atomic", "?"),
         ("array", "i4"),  # position in Trace.arrays
         ("index", "i8"),  # of the element, in memory order
         ("value", "f8"),
@@ -34,6 +37,7 @@ EVENT = np.dtype(
         ("worker", "i4"),  # a thread, a prange iteration, or a work-item within its group
         ("phase", "i4"),  # barriers passed
         ("epoch", "i4"),  # barriers passed that fence this kind of memory. Below 0: a reduction
+        ("warp_epoch", "i4"),  # it changes at each __syncwarp
         ("request", "i8"),  # shared by what one instruction moves: a vector, or a warp's accesses
     ]
 )
@@ -137,12 +141,15 @@ class Launch(NamedTuple):
     def who(self, group: int, worker: int) -> str:
         if not self.grid:
             return f"worker {worker}"
-        groups = [size // part for size, part in zip(self.grid, self.group, strict=True)]
-        place = [
-            np.unravel_index(n, shape, "F") for n, shape in ((worker, self.group), (group, groups))
-        ]
-        item, within = (", ".join(map(str, position)) for position in place)
-        return f"{self.words.item} ({item}) of {self.words.group.removeprefix('work-')} ({within})"
+        return self.words.who(self.grid, self.group, group, worker)
+
+
+class Watched(Protocol):
+    """For each of some accesses in a row, the variables of the worker that made it."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, event: int, /) -> Variables: ...
 
 
 class Cell(NamedTuple):
@@ -169,8 +176,8 @@ class Trace:
     sources: list[Text] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
     events: np.ndarray = field(default_factory=lambda: np.empty(0, EVENT))
-    #: For each of the first accesses, the variables of the worker that made it.
-    variables: list[Variables] = field(default_factory=list)
+    watches: list[Watched] = field(default_factory=list)  #: of the first accesses, in order
+    language: str = "python"
     faults: list[Fault] = field(default_factory=list)
     result: np.ndarray = field(default_factory=lambda: np.empty(0))  #: empty if it did not finish
     remark: str = ""
@@ -203,6 +210,23 @@ class Trace:
     @property
     def words(self) -> Words:
         return self.launches[0].words if self.launches else OPENCL
+
+    @property
+    def watched(self) -> int:
+        """How many of the first accesses have their variables."""
+        return min(sum(map(len, self.watches)), len(self))
+
+    def variables(self, event: int) -> Variables:
+        """What was in scope for the worker that made `events[event]`, the innermost first.
+
+        A variable that has no value yet is left out.
+        """
+        position = range(len(self))[event]
+        for watch in self.watches:
+            if position < len(watch):
+                return dict(watch[position])
+            position -= len(watch)
+        raise Unsupported(f"this trace has variables for its first {self.watched:,} accesses only")
 
     def code(self, source: int, line: int | None) -> str:
         """The text of a line, where it is known."""
@@ -304,6 +328,11 @@ class Trace:
 
 class TooLong(Exception):
     """Ends a run that has made as many accesses as it may."""
+
+
+def unlike_an_operand(name: str) -> str:
+    """A, B and C name the operands in every trace, whatever the kernel calls them."""
+    return f"{name}′" if name in ("A", "B", "C") else name
 
 
 def poison(size: int, dtype: np.dtype, sign: int = 0) -> np.ndarray:

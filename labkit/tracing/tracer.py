@@ -16,12 +16,11 @@ from labkit.core.machine import Order, Shape
 from labkit.core.semiring import OR_AND, Semiring, find_semiring
 from labkit.core.spec import Spec, find_spec, for_any_spec
 from labkit.ladder import KernelLike
-from labkit.opencl.device import Device
-from labkit.opencl.discovery import DeviceName, portable
+from labkit.opencl.discovery import DeviceName
+from labkit.opencl.gpu import Gpu
 from labkit.ops import catalogue, operands
 from labkit.ops.plan import Plan, layout_of, plan_for
-from labkit.tracing.devices import check_traces, tracing_device
-from labkit.tracing.opencl import TracingDevice, capacity
+from labkit.tracing.compiled import TracingGpu
 from labkit.tracing.python import TracingHost
 from labkit.tracing.record import LIMIT, Detail, Fault, TooLong, Trace
 
@@ -50,15 +49,13 @@ def trace(
     are left out take small values that are the same on every machine. `dtype` is float32 unless
     the semiring or the rung needs another. `kernel` may also be a reshape or an element-wise
     multiply, on M×N arrays, or `fixed_gemm`. `params` are then that function's own, `backend` among
-    them. With a `spec`, as in `check`, a kernel of your own gets that spec's arrays. OpenCL runs on
-    a CPU device if there is one, unless `device` is given.
+    them. With a `spec`, as in `check`, a kernel of your own gets that spec's arrays. Every trace
+    is made on the CPU with no OpenCL driver, so `device` changes nothing.
     """
     m, n, k = (whole_number(*size, 1) for size in (("m", m), ("n", n), ("k", k)))
     if threads is not None:
         whole_number("threads", threads, 1, 64)
     found_kernel = catalogue.find(kernel, params, device)
-    chosen = tracing_device(device) if found_kernel.backend == "opencl" else None
-    device, limit = portable(chosen), capacity(chosen, LIMIT) if chosen else LIMIT
     found_kernel.check_size((m, n, k))
     if spec is None:
         operands_for = partial(_operands, found_kernel, check_order(order), dtype, semiring)
@@ -68,8 +65,8 @@ def trace(
         )
     else:
         raise Unsupported(f"spec= is for a kernel of your own. {found_kernel.name} has its own")
-    at_size = partial(_trace, operands_for, semiring, threads, device, params)
-    job = (at_size, found_kernel, (m, n, k), limit)
+    at_size = partial(_trace, operands_for, semiring, threads, params)
+    job = (at_size, found_kernel, (m, n, k), LIMIT)
     if found_kernel.by_learner:
         found = isolation.call(_if_it_fits, *job, limits=_LIMITS)
     else:
@@ -78,7 +75,7 @@ def trace(
     for fault in found.faults:
         where = f"line {fault.line}: " if fault.line else ""
         if fault.problem == "too_long":
-            raise _too_long((m, n, k), 4 * limit, limit)
+            raise _too_long((m, n, k), 4 * LIMIT, LIMIT)
         if fault.problem == "compile":
             raise CompileError(fault.message, fault.line)
         if fault.problem == "untraceable":
@@ -96,10 +93,9 @@ def record(
     detail: Detail = Detail.VARIABLES,
 ) -> Trace:
     """Fill `found` by running `plan`. What the kernel gets wrong goes into its faults."""
-    machine: TracingHost | TracingDevice
-    if isinstance(plan.machine, Device):
-        check_traces(plan.machine)
-        machine = TracingDevice(found, plan.machine, limit, detail, plan.recording)
+    machine: TracingHost | TracingGpu
+    if isinstance(plan.machine, Gpu):
+        machine = TracingGpu(found, limit, detail, plan.recording)
     else:
         machine = TracingHost(found, limit, detail)
     try:
@@ -181,14 +177,14 @@ def _whole_numbers(shapes: Sequence[Shape], low: int, high: int) -> list[np.ndar
 
 def _trace(
     operands_for: Callable[[Size], _Operands], semiring: str | Semiring, threads: int | None,
-    device: DeviceName, params: dict[str, object], size: Size, detail: Detail,
+    params: dict[str, object], size: Size, detail: Detail,
 ) -> Trace:  # fmt: skip
     kernel, inputs, out = operands_for(size)
     if kernel.untraceable:
         raise Unsupported(f"{kernel.name} cannot be traced: {kernel.untraceable}")
     layouts = tuple(map(layout_of, inputs))
     plan = plan_for(
-        kernel, layouts, layout_of(out), semiring, threads, device, params, for_trace=True
+        kernel, layouts, layout_of(out), semiring, threads, None, params, for_trace=True
     )
     found = Trace(kernel.name, kernel.operation.flops(*size))
     if plan.swapped:

@@ -193,7 +193,7 @@ def _where(results: Results) -> str:
 def _add_notes(plot: Plot, results: Sequence[Results]) -> None:
     notes = [each.caveat for each in results if each.caveat]
     if any(t.transfer for each in results for t in each.timings):
-        notes.insert(0, "OpenCL rates leave out the copies to and from the device.")
+        notes.insert(0, "A device's rates leave out the copies to and from the device.")
     if any(_is_side_path(label) for each in results for label in each.kernels):
         notes.insert(0, "Names in grey italics are side paths.")
     if notes:

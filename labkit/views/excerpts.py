@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from labkit.compiler.declarations import declarations, directives
 from labkit.core.errors import Unsupported
 from labkit.core.kernel import Kernel
 from labkit.cpu.program import Variant
 from labkit.ladder import read_file
 from labkit.opencl import source as opencl
-from labkit.opencl.device import Launch
+from labkit.opencl.gpu import Launch
 from labkit.ops.plan import dense_layout, plan_for
 
 #: Values are those for a square product and, in files that it does not use, for a vector.
 SIZE = 512
-_KEYWORDS = re.compile(rb"\b(?:__)?(?:kernel|global|local|constant|private)\b")
 
 
 class Part(NamedTuple):
@@ -77,7 +77,7 @@ def _files(kernel: Kernel) -> Iterator[tuple[str, list[Part]]]:
             yield variants[file].text() if file in variants else read_file(file), []
         else:
             source = sources.get(file) or opencl.Source(file, read_file(file), built_in=True)
-            text = re.sub(r"\n{3,}", "\n\n", source.body())  # where an #include was
+            text = re.sub(r"\n{3,}", "\n\n", source.unit.text)  # where an #include was
             yield text, [_definition(x.rstrip()) for x in source.definitions()]
 
 
@@ -98,20 +98,14 @@ def _python_parts(text: str) -> Iterator[Part]:
 
 
 def _c_parts(text: str) -> Iterator[Part]:
-    """Each with the comment above it. Without its keywords, OpenCL C parses as C."""
-    lines = text.split("\n")
-    plain = _KEYWORDS.sub(lambda word: b" " * len(word[0]), text.encode())
-    root = opencl.parse(plain, cuda="__global__" in text)
-    for node in opencl.walk(root):
-        inside = [x for x in opencl.walk(node) if x.type == "function_declarator"]
-        is_function = node.type == "function_definition" and inside
-        if is_function or (node.parent == root and node.type.startswith("preproc") and not inside):
-            first, (last, column) = node.start_point[0], node.end_point
-            while first and lines[first - 1].startswith(("//", "kernel", "__kernel", "template")):
+    """The functions, each with the comment above it, and the macros outside them."""
+    lines, outside = text.split("\n"), text
+    for x in reversed(declarations(text)):
+        outside = outside[: x.start] + outside[x.end :] if x.body else outside
+    yield from map(_definition, (x.strip() for x in directives(outside) if "define" in x))
+    for x in declarations(text):
+        if x.function and x.body:
+            first, last = (text.count("\n", 0, at) for at in (x.start, x.end))
+            while first and lines[first - 1].startswith("//"):
                 first -= 1
-            code = "\n".join(lines[first : last + (column > 0)])
-            yield (
-                Part((opencl.text_of(inside[0].children[0]),), code, True)
-                if inside
-                else _definition(code)
-            )
+            yield Part((x.function,), "\n".join(lines[first : last + 1]), True)

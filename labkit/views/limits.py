@@ -90,7 +90,7 @@ def landscape(found: Landscape) -> Plot:
     )
     key = "× does not fit, is wrong or is far too slow. · was not reached in time."
     plot.supxlabel(textwrap.fill(f"{found.verdict} {key}", 125), size=8.5)
-    warn(plot, found.warning)
+    warn(plot, found.warning, found.caveat)
     return plot
 
 

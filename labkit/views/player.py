@@ -18,6 +18,7 @@ from labkit.views.sketch import Sketch, array_names, initial_values
 #: Size, line and ways. So small that a problem one can follow by eye already overflows it.
 CACHE = (256, 32, 8)
 _MOST_CELLS = 1 << 16
+_NOT_SHOWN = ("epoch", "warp_epoch", "atomic")  # fields of an event
 
 
 class Player(Canvas):
@@ -107,7 +108,7 @@ def _scene(trace: Trace, step: int, cache: tuple[int, int, int]) -> dict[str, ob
         ):
             costs[requests] = cost
 
-    columns = {name: events[name] for name in events.dtype.names or () if name != "epoch"}
+    columns = {name: events[name] for name in events.dtype.names or () if name not in _NOT_SHOWN}
     columns |= {
         "hit": hit[order],
         "cost": costs[events["request"]] * (np.diff(events["request"], prepend=-1) != 0),
@@ -147,9 +148,11 @@ def _variables(trace: Trace) -> tuple[dict[str, np.ndarray], list[str]]:
     """Each distinct "name = value" once, and for each access a run of positions in that list."""
     texts: dict[tuple[str, object], int] = {}
     scope, starts, entries, previous = np.zeros(len(trace), int), [0, 0], [], None
-    for step, variables in enumerate(trace.variables[: len(trace)]):
-        if variables is not previous:
-            pairs = ((name, str(x) if isinstance(x, list) else x) for name, x in variables.items())
+    for step, variables in enumerate(map(trace.variables, range(trace.watched))):
+        if variables != previous:
+            pairs = (
+                (name, str(x) if isinstance(x, list | dict) else x) for name, x in variables.items()
+            )
             entries += [texts.setdefault(pair, len(texts)) for pair in pairs]
             starts.append(len(entries))
         scope[step], previous = len(starts) - 2, variables

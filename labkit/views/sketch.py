@@ -43,7 +43,7 @@ class Sketch(NamedTuple):
                 self._strips(figure.add_subplot(cells[2, column]), memory, flat, line)
 
     def variables(self) -> str:
-        known = self.trace.variables[self.access : self.access + 1]
+        known = [self.trace.variables(self.access)] if self.access < self.trace.watched else []
         # A whole number says where the kernel is. Any other value may be an answer.
         shown = (x for each in known for x in each.items() if self.answers or type(x[1]) is int)
         return ", ".join(f"{name} = {value}" for name, value in shown)

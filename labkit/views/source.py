@@ -45,7 +45,7 @@ def source(kernel: KernelLike, *functions: str) -> Listing:
     The files that are no rung go by name: "reshape", "fixed" or "pixelwise", with .py or .cl.
     """
     found = next((x for x in OTHERS if kernel in x.files), None) or find_kernel(kernel)
-    is_c = found.backend == "opencl" and not found.dispatch
+    is_c = not found.is_python and not found.dispatch
     return Listing(excerpt(found, is_c, functions).rstrip(), "c" if is_c else "python")
 
 

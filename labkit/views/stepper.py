@@ -11,7 +11,6 @@ from labkit.bench.harness import Choice
 from labkit.core.kernel import PRODUCT, Kernel, Size, round_up
 from labkit.core.spec import Spec, find_spec
 from labkit.ladder import LADDER, KernelLike, find_kernel
-from labkit.opencl.discovery import devices
 from labkit.ops import catalogue
 from labkit.tracing.record import Trace
 from labkit.tracing.tracer import trace
@@ -56,8 +55,7 @@ def stepper(
         )
 
     if kernels is None:
-        backends = ("cpu", "opencl") if devices() else ("cpu",)
-        kernels = [x.name for x in LADDER if x.backend in backends and not x.untraceable]
+        kernels = [x.name for x in LADDER if not x.untraceable]
     menu = {rung.name: rung for rung in map(find_kernel, kernels)}
     menu[first.name] = first
     settings = {name for rung in menu.values() for name in rung.choices}

@@ -51,9 +51,9 @@ print(results.find("cl.tiled").seconds > 0, results)
 
 
 def test_doctor_says_what_each_device_can_do(on_apple):
-    said = on_apple("main(['doctor'])", MOCK_REFUSES="lk_traced", **WITH_A_CPU)
-    assert "Apple M1 (GPU" in said and "It cannot trace" in said and "clock counts 0.02" in said
-    assert "traces and checks on device 1" in said
+    said = on_apple("main(['doctor'])", **WITH_A_CPU)
+    assert "Apple M1 (GPU" in said and "clock counts 0.02" in said
+    assert "checks on device 1" in said
 
 
 def test_a_device_that_fails_is_passed_over(on_apple):
@@ -85,41 +85,14 @@ def test_a_kernel_that_only_the_gpu_builds_is_checked_there(on_apple):
     assert on_apple(code, **WITH_A_CPU) == "True"
 
 
-def test_where_nothing_traces_a_check_goes_by_values(on_apple):
-    code = """
-print(lk.check(naive()), lk.check(naive("t += 1;")).problem)
-print((lk.matmul(x, x, kernel=naive()) == x @ x).all())
-try: lk.trace("cl.naive", 2, 2, 2)
-except lk.Unsupported as error: print("Refused:", error)
-"""
-    said = on_apple(code, MOCK_REFUSES="lk_traced")
-    assert " passes." in said and "wrong_value True Refused: the tracer does not work" in said
-
-
 def test_a_small_gpu_alone(on_apple):
     code = """
-from labkit.tracing import opencl
-print(lk.trace("cl.tiled", 16, 16, 16).reads())
-try: lk.trace("cl.naive", 110, 110, 110)
-except lk.Unsupported as error: print(error)
 print(lk.check(naive("for (int n = 0; n < 100000; n++) t += 0;"), sizes=[(1, 2, 1)]).ok)
 print(lk.check(naive("while (t == t) {}")).problem)
 print([p.reason for p in lk.roofline("opencl", 64, budget=1).points if p.kernel == "cl.pipelined"])
 """
     said = on_apple(code)
-    assert said.startswith("2048 a trace holds at most 1,330,801 accesses")
     assert "True timeout" in said and "tile_m = 64" in said
-
-
-def test_a_slow_gpu_is_not_given_a_long_loop(on_apple):
-    code = """
-from labkit.tracing import opencl, tracer
-opencl.BRIEF = 0
-tracer.isolation.call = lambda f, *args, limits: f(*args) if f is tracer._if_it_fits else ""
-try: lk.trace(naive("for (int n = 0; n < 100000; n++) t += 0;"), 1, 1, 1)
-except RuntimeError as error: print(error)
-"""
-    assert "never ends" in on_apple(code)
 
 
 def test_a_driver_that_crashes_does_not_end_the_doctor(tmp_path):

@@ -1,4 +1,5 @@
-"""The kernels in `kernels/`: one for each way that tutorials and homework write them."""
+"""The kernels in `kernels/`, one for each way that tutorials and homework write them, and those
+in `features/`, one for each part of CUDA and of plain C."""
 
 import re
 from pathlib import Path
@@ -7,21 +8,25 @@ import numpy as np
 
 import labkit as lk
 
-FILES = {path.name: path for path in sorted((Path(__file__).parent / "kernels").iterdir())}
+FILES, FEATURES = (
+    {path.name: path for path in sorted((Path(__file__).parent / folder).iterdir())}
+    for folder in ("kernels", "features")
+)
+MAKERS = {".cu": lk.from_cuda, ".cl": lk.from_opencl, ".c": lk.from_c}
 
 
 def settings_of(name):
-    lines = re.findall(r"// labkit:(.*)", FILES[name].read_text("utf-8"))
+    lines = re.findall(r"// labkit:(.*)", (FILES | FEATURES)[name].read_text("utf-8"))
     return eval(f"dict({','.join(lines)})", {"lk": lk})
 
 
 def load(name, old="", new="", without=(), **settings):
     """With one edit of its text, and other keywords."""
-    text = FILES[name].read_text("utf-8")
+    text = (path := (FILES | FEATURES)[name]).read_text("utf-8")
     assert old in text
     kept = {key: x for key, x in settings_of(name).items() if key not in without}
-    make = lk.from_cuda if name.endswith(".cu") else lk.from_opencl
-    return make(text.replace(old, new) if old else text, name=name, **kept | settings)
+    text = text.replace(old, new) if old else text
+    return MAKERS[path.suffix](text, name=name, **kept | settings)
 
 
 def line_with(kernel, words):

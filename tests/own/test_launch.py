@@ -54,7 +54,7 @@ def test_two_launches(source):
     assert [x.name for x in trace.launches] == ["turn", "dots"]
     assert (trace.writes("Bt"), trace.reads("Bt")) == (20, 60)
     assert kernel.source == source
-    with pytest.raises(lk.Unsupported, match="of Bt, which is 13 × 5"):
+    with pytest.raises(lk.Unsupported, match="of y, which is 13 × 5"):
         lk.matmul(a, b, kernel=two_launches(source, spare_rows=-1))
 
 

@@ -167,7 +167,7 @@ def test_sizes_that_go_by_position_against_their_names():
          {}, "(2, 2, 1), but `local` is (8, 4)"),
         ("blas.cl", ("sum += a", "sum += missing(p) * a"), {}, "missing"),
         ("shared_column.cl", (), {"column": lk.Local(1 << 30)}, "bytes of local memory, beyond"),
-        ("naive.cu", (), {"local": (256, 256)}, "a block of 65536 threads is beyond"),
+        ("naive.cu", (), {"local": (256, 256)}, "65,536 threads in a block"),
     ],
 )  # fmt: skip
 def test_what_cannot_be_launched_says_why(name, edit, settings, says):

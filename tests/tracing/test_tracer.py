@@ -41,8 +41,8 @@ def test_the_triple_loop_on_paper():
     assert (t.reads("A"), t.reads("B"), t.reads("C"), t.writes("C")) == (24, 24, 0, 6)
     names = [t.arrays[e["array"]].element(e["index"]) for e in t.events[:9]]
     assert names[:4] == ["A[0, 0]", "B[0, 0]", "A[0, 1]", "B[1, 0]"] and names[8] == "C[0, 0]"
-    assert t.variables[7]["k"] == 3
-    assert t.variables[8] == {"i": 0, "j": 0, "total": t.result[0, 0]}  # the loop over k has ended
+    assert t.variables(7)["k"] == 3
+    assert t.variables(8) == {"i": 0, "j": 0, "total": t.result[0, 0]}  # the loop over k has ended
     assert (t.bytes_moved(), t.intensity()) == (54 * 4, 48 / 216)
 
 
@@ -100,8 +100,8 @@ def test_an_overrun_is_recorded_and_not_carried_out(device):
 
 
 def test_what_cannot_be_followed_is_an_error_with_its_line(device):
-    kernel = lk.from_opencl(HEAD + "{\n\n atomic_inc((global int *)C); }", local=1)
-    with pytest.raises(lk.Unsupported, match="line 3.*atomic_inc"):
+    kernel = lk.from_opencl(HEAD + "{\n\n C[0] = sinpi(A[0]); }", local=1)
+    with pytest.raises(lk.Unsupported, match="line 3.*sinpi"):
         lk.trace(kernel, 1, 1, 1)
     with pytest.raises(lk.CompileError, match="line 2"):
         lk.trace(lk.from_opencl(HEAD + "{\n C[0] = ; }", local=1), 1, 1, 1)

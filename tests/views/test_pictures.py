@@ -180,7 +180,7 @@ def test_no_variable_is_shown_from_the_element_before():
             done += i + 1
 
     shown = lk.trace(kernel, 2, 1, 1).variables
-    assert shown[3] == {"done": 1, "i": 1} and set(shown[5]) == {"done", "i", "term"}
+    assert shown(3) == {"done": 1, "i": 1} and set(shown(5)) == {"done", "i", "term"}
 
 
 def test_a_sum_that_starts_again_is_shown_so(device):
@@ -193,7 +193,7 @@ def test_a_sum_that_starts_again_is_shown_so(device):
         }
     }"""
     shown = lk.trace(lk.from_opencl(source, local=1, grid=lambda m, n: (1,)), 2, 1, 1).variables
-    assert shown[2]["sum"] > 0 and shown[3] == {"sum": 0}
+    assert shown(2)["sum"] > 0 and shown(3)["sum"] == 0
 
 
 def test_a_listing_has_both_forms_of_a_function_under_an_if():

@@ -1,0 +1,57 @@
+"""Putting clang's machine code into this process, with the linker that Numba's LLVM has."""
+
+import ctypes
+import itertools
+import sys
+import threading
+from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING, cast
+
+from labkit.compiler import clang
+from labkit.core import interrupts
+
+if TYPE_CHECKING:
+    from llvmlite.binding import LLJIT
+
+#: The address of each symbol. The code is unloaded when this is no longer used.
+Library = Mapping[str, int]
+_numbers, _lock = itertools.count(), threading.RLock()
+
+
+def load(code: bytes, *symbols: str) -> Library:
+    """It may call the runtime and C's library."""
+    with _lock:
+        runtime()
+        return _link(code, f"kernel {next(_numbers)}", symbols)
+
+
+@cache
+def runtime() -> Library:
+    text = (clang.FOLDER / "runtime.c").read_text("utf-8")
+    code = clang.run(text, "-x", "c", "-O2", "-ffreestanding", *clang.HOST, *clang.OBJECT)
+    return _link(code, "runtime", ("lk_launch", "lk_release"))
+
+
+def _link(code: bytes, name: str, symbols: tuple[str, ...]) -> Library:
+    linker = _linker()
+    from llvmlite.binding import JITLibraryBuilder
+
+    builder = JITLibraryBuilder().add_object_img(code).add_current_process()
+    if name != "runtime":
+        builder.add_jit_library("runtime")
+    for symbol in symbols:
+        builder.export_symbol(symbol)
+    return cast(Library, builder.link(linker, name))
+
+
+@cache
+def _linker() -> "LLJIT":
+    with interrupts.deferred():
+        from llvmlite import binding
+
+    if sys.platform == "win32":
+        ctypes.CDLL("msvcrt")  # the newer C library has no vprintf to link to
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.create_lljit_compiler()

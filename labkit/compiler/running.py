@@ -1,0 +1,166 @@
+"""One launch of instrumented code, on the CPU. The structs and numbers mirror runtime.c."""
+
+import ctypes
+import math
+import threading
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from labkit.compiler import clang, loading
+from labkit.compiler.front import Prepared
+from labkit.compiler.instrument import GLOBAL, LOCAL, Instrumented, instrument, tag_of
+from labkit.core import interrupts
+from labkit.core.machine import Local, Shape
+
+(
+    READ, WRITE, SET, DECLARE, ENTER, LEAVE, PRIVATE_OUTSIDE, MISALIGNED, UNSET, ASSERT, BARRIER,
+    WARP_BARRIER, ENDLESS, TOO_DEEP, NO_MEMORY, BAD_FREE,
+) = range(16)  # fmt: skip
+OUTSIDE, ATOMIC = 32, 64
+REGION = np.dtype([(x, "i8") for x in "tag size start room space variable site".split()])  # noqa: SIM905
+_RECORD = "kind site region size value group thread phase epoch warp_epoch run turn visit other"
+RECORD = np.dtype([("offset", "i8"), *((name, "i4") for name in _RECORD.split())])
+_LAUNCH = (
+    "rank groups_to_run is_cuda is_traced prints fill most_accesses most_watched most_sets "
+    "most_rounds sites slots given start resume arguments is_watched reached regions log values "
+    "region_count records bytes watched_records is_full stop"
+)
+LAUNCH = np.dtype([("local", "i8", 3), ("groups", "i8", 3), *((x, "i8") for x in _LAUNCH.split())])
+NO_LIMIT = 1 << 62
+#: A byte for memory that nothing has written: NaN, or a great number of either sign.
+_FILLS = {0: 0xFF, 1: 0x5F, -1: 0xDF}
+_one_launch = threading.Lock()  # the runtime has one set of variables
+Argument = np.ndarray | Local | np.generic
+
+
+class Options(NamedTuple):
+    most_accesses: int = 0  #: to record. With none, accesses are only checked
+    most_watched: int = 0  #: accesses, after which variables are no longer recorded
+    most_sets: int = 0  #: values of variables to record
+    is_watched: Sequence[bool] = ()  #: for each variable
+    most_rounds: int = NO_LIMIT  #: of loops, before a thread ends or a traced access is made
+    most_groups: int = NO_LIMIT
+    poison_sign: int = 0
+    prints: bool = True
+
+
+class Run(NamedTuple):
+    """What a launch left behind."""
+
+    code: Instrumented
+    log: np.ndarray
+    values: np.ndarray  #: the bytes that the records refer to
+    regions: np.ndarray  #: the globals, the arrays among the arguments, and what the kernel made
+    #: For each of the first regions, the position of its argument or else its first contents.
+    origins: list[int | np.ndarray]
+    reached: np.ndarray  #: as in runtime.c
+    watched_records: int
+    is_full: bool
+
+
+class Compiled(NamedTuple):
+    code: Instrumented
+    library: loading.Library
+    is_cuda: bool
+    is_traced: bool
+
+    def run(
+        self, groups: Shape, group: Shape, arguments: Sequence[Argument], options: Options
+    ) -> Run:
+        """The arrays among the arguments have no gaps."""
+        regions, origins, slots, _memory = self._lay_out(arguments)
+        reached = np.zeros(len(self.code.sites) + 1, np.int32)
+        is_watched = np.array([*options.is_watched, False])
+        launch = np.zeros((), LAUNCH)
+        launch["local"], launch["groups"] = (*group, 1, 1)[:3], (*groups, 1, 1)[:3]
+        given = options._asdict() | {
+            "rank": len(group), "groups_to_run": min(math.prod(groups), options.most_groups),
+            "is_cuda": self.is_cuda, "is_traced": self.is_traced,
+            "fill": _FILLS[options.poison_sign], "sites": len(self.code.sites),
+            "slots": self.code.slots, "given": len(regions), "start": self.library["lk_main"],
+            "resume": self.library["lk_resume"], "arguments": slots.ctypes.data,
+            "is_watched": is_watched.ctypes.data, "reached": reached.ctypes.data,
+            "regions": regions.ctypes.data,
+        }  # fmt: skip
+        for name in given.keys() & set(_LAUNCH.split()):
+            launch[name] = given[name]
+
+        def read(start: str, count: str, dtype: np.dtype) -> np.ndarray:
+            return _view(int(launch[start]), int(launch[count]) * dtype.itemsize).view(dtype).copy()
+
+        def work() -> Run:
+            with _one_launch:
+                call(loading.runtime()["lk_launch"], launch)
+                try:
+                    return Run(
+                        self.code, read("log", "records", RECORD),
+                        read("values", "bytes", np.dtype("u1")),
+                        read("regions", "region_count", REGION), origins, reached[:-1],
+                        int(launch["watched_records"]), bool(launch["is_full"]),
+                    )  # fmt: skip
+                finally:
+                    call(loading.runtime()["lk_release"], launch)
+
+        return interrupts.in_background(work, partial(_stop, launch))
+
+    def _lay_out(
+        self, arguments: Sequence[Argument]
+    ) -> tuple[np.ndarray, list[int | np.ndarray], np.ndarray, list[np.ndarray]]:
+        """The regions, their origins, the arguments as lk_main takes them, and the memory."""
+        table = _view(self.library["lk_globals"], 16 * len(self.code.globals)).view(np.int64)
+        memory: list[np.ndarray] = []
+        origins: list[int | np.ndarray] = []
+        rows: list[tuple[int, ...]] = []
+
+        def add(contents: np.ndarray, origin: int | np.ndarray, space: int, skew: int = 0) -> int:
+            tag, size = tag_of(len(rows)) + skew, contents.nbytes
+            rows.append((tag, size, contents.ctypes.data, size, space, -1, -1))
+            memory.append(contents)
+            origins.append(origin)
+            return tag
+
+        for variable, (start, size) in zip(self.code.globals, table.reshape(-1, 2), strict=True):
+            if variable.is_dynamic and isinstance(last := arguments[-1], Local):
+                size, arguments = last.nbytes, arguments[:-1]
+            initial = _view(start, size).copy() if start else np.zeros(size, np.uint8)
+            contents = initial.copy() if start else np.zeros(size, np.uint8)
+            add(contents, initial, variable.space, variable.skew)
+
+        slots, tags = np.zeros(len(arguments) + 1, np.int64), dict[int, int]()
+        for position, x in enumerate(arguments):
+            if isinstance(x, Local):
+                slots[position] = add(np.zeros(x.nbytes, np.uint8), position, LOCAL)
+            elif isinstance(x, np.ndarray):
+                slots[position] = tags[id(x)] = tags.get(id(x)) or add(x, position, GLOBAL)
+            else:
+                slots[position : position + 1].view(x.dtype)[0] = x
+        regions = np.array(rows, REGION) if rows else np.zeros(1, REGION)
+        return regions, origins, slots, memory
+
+
+@lru_cache(maxsize=64)
+def compile_checked(kernel: Prepared, is_traced: bool) -> Compiled:
+    """A trace spends its time in the runtime, so its code is compiled quickly."""
+    code = instrument(kernel, is_traced)
+    flags = ("-x", "ir", "-O0" if is_traced else "-O2", *clang.HOST, *clang.OBJECT)
+    library = loading.load(clang.run(code.text, *flags), "lk_main", "lk_resume", "lk_globals")
+    return Compiled(code, library, kernel.unit.language == "cuda", is_traced)
+
+
+def call(function: int, argument: np.ndarray) -> None:
+    """A C function that takes a pointer."""
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(function)(argument.ctypes.data)
+
+
+def _stop(launch: np.ndarray, wait: Callable[[], object]) -> None:
+    launch["stop"] = 1
+    wait()
+
+
+def _view(address: int, size: int) -> np.ndarray:
+    if not size:
+        return np.empty(0, np.uint8)
+    return np.ctypeslib.as_array((ctypes.c_uint8 * int(size)).from_address(int(address)))

@@ -1,0 +1,1 @@
+"""Where CUDA and plain C run, and OpenCL without a driver."""

@@ -1,0 +1,38 @@
+"""Which machine runs a kernel."""
+
+from labkit.core.errors import Unsupported
+from labkit.core.kernel import Kernel
+from labkit.machines import nvidia
+from labkit.machines.native import Native
+from labkit.machines.simulator import Simulator
+from labkit.opencl import discovery
+from labkit.opencl.device import Device, Place
+from labkit.opencl.gpu import Gpu
+
+#: As a `device`, it runs OpenCL and CUDA on the CPU with their bounds checked.
+SIMULATOR = "simulator"
+
+
+def gpu_for(kernel: Kernel, device: Place) -> Gpu:
+    """For a kernel that is not in Python."""
+    language = kernel.language
+    if language == "c":
+        return Native()
+    if isinstance(device, str) and device == SIMULATOR:
+        return Simulator()
+    if language != "cuda":
+        return Device(device)
+    if device is None:
+        return nvidia.NvidiaGpu() if nvidia.gpu_count() else Simulator()
+    if hasattr(device, "context"):  # the queue of pyopencl arrays
+        raise Unsupported(f"{kernel.name} is CUDA, which takes NumPy's arrays and not pyopencl's")
+    chosen = discovery.find_device(device)  # type: ignore[arg-type]
+    nvidias = [x for x in discovery.devices() if "NVIDIA" in x.platform.name]
+    if chosen in nvidias[: nvidia.gpu_count()]:
+        return nvidia.NvidiaGpu(nvidias.index(chosen))
+    return Simulator()
+
+
+def caveat_of(kernel: Kernel, device: Place) -> str:
+    """What a reader of its times must know, as a sentence without its subject."""
+    return gpu_for(kernel, device).caveat if kernel.language == "cuda" else kernel.caveat

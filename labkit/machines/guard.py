@@ -1,0 +1,62 @@
+"""A trial of a learner's launch on zeros, so that what would crash the process is an error.
+
+It runs at the real size with every access checked. In a large grid, a sample of the groups runs,
+the first and the last among them.
+"""
+
+import math
+from typing import cast
+
+import numpy as np
+
+from labkit.compiler import front
+from labkit.compiler.running import NO_LIMIT, Options, compile_checked
+from labkit.core import isolation
+from labkit.core.errors import CompileError
+from labkit.core.machine import Array
+from labkit.core.recording import Recording
+from labkit.machines.faults import Finding
+from labkit.machines.simulator import Argument, Buffer, checked, overrun
+from labkit.opencl.gpu import Launch
+
+#: A sample's work-items, times its longest size. It has at least eight groups, if the grid has.
+_WORK = 1 << 22
+#: Rounds of loops that one group may make. The trial then ends, and has shown nothing.
+_ROUNDS = 1 << 29
+#: A launch that reads a notebook's variables is recorded for every call, and is seldom new.
+_safe: set[tuple] = set()
+
+
+def guard(recording: Recording, name: str) -> None:
+    key = tuple(
+        (call.program, *((x.shape, x.dtype) if isinstance(x, Array) else x for x in call.arguments))
+        for call in recording.calls
+    )
+    if key in _safe:
+        return
+    arrays = (*recording.operands, *recording.temporaries)
+    buffers = {x: Buffer(x, np.zeros(x.size, x.dtype)) for x in arrays}
+    longest = max(length for x in arrays for length in (1, *x.shape))
+    for launch, given in recording.calls:
+        if isinstance(launch, Launch):
+            args = [buffers[x.transpose_of or x] if isinstance(x, Array) else x for x in given]
+            with isolation.compiling():  # it is no part of the kernel's own time
+                found = _try(launch, cast(list[Argument], args), longest)
+            for finding in (x for x in found if x.problem != "timeout"):
+                raise overrun(name, launch, recording.operands[:-1], finding)
+    if len(_safe) > 1000:
+        _safe.clear()
+    _safe.add(key)
+
+
+def _try(launch: Launch, args: list[Argument], longest: int) -> list[Finding]:
+    try:
+        compiled = compile_checked(front.prepare(launch.source.unit, launch.function), False)
+    except CompileError:  # OpenCL may use what only its driver has
+        return []
+    options = Options(
+        most_rounds=NO_LIMIT if launch.source.language == "c" else _ROUNDS,
+        most_groups=max(8, _WORK // longest // math.prod(launch.groups[0])),
+        prints=False,
+    )
+    return checked(compiled, launch, args, options)

@@ -1,0 +1,147 @@
+"""An NVIDIA GPU as a machine for CUDA. NVRTC compiles the source, through CuPy."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache, partial
+from importlib import util
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from labkit.compiler import clang, front
+from labkit.compiler.front import Prepared
+from labkit.compiler.unit import MAIN
+from labkit.core import interrupts, isolation
+from labkit.core.errors import CompileError, DoesNotFit, Unsupported
+from labkit.core.kernel import pieces
+from labkit.core.machine import Array, Local, Order
+from labkit.core.recording import Clear
+from labkit.opencl.gpu import Capacity, Gpu, Launch
+
+if TYPE_CHECKING:
+    from cupy import RawKernel, ndarray
+
+#: CUDA's own headers for what ours in compiler/headers stand for.
+_MORE_HEADERS = {"cooperative_groups.h": "cooperative_groups/reduce.h"}
+
+
+@cache
+def gpu_count() -> int:
+    """Zero without CuPy or without NVIDIA's driver."""
+    with suppress(ImportError, RuntimeError):
+        return int(_cupy().cuda.runtime.getDeviceCount()) if util.find_spec("cupy") else 0
+    return 0
+
+
+class NvidiaGpu(Gpu["ndarray"]):
+    is_gpu = True
+
+    def __init__(self, number: int = 0) -> None:
+        self.cupy, self.number, facts = _cupy(), number, _properties(number)
+        self.name = facts["name"].decode()
+        self.capacity = Capacity(
+            facts["maxThreadsPerBlock"], facts["maxThreadsDim"], facts["sharedMemPerBlockOptin"],
+            facts["totalGlobalMem"], units=facts["multiProcessorCount"],
+        )  # fmt: skip
+
+    def allocate(self, array: Array) -> ndarray:
+        with self._in_use():
+            return self.cupy.empty(array.size, array.dtype)
+
+    def upload(self, name: str, array: np.ndarray, order: Order = "C") -> ndarray:
+        with self._in_use():
+            return self.cupy.asarray(array.ravel(order))
+
+    def download(self, array: ndarray, out: np.ndarray) -> np.ndarray:
+        with self._in_use():
+            order: Order = "C" if out.flags.c_contiguous else "F"
+            out[...] = array.get().reshape(out.shape, order=order)
+        return out
+
+    def bind(self, program: Launch | Clear, work: float = 0) -> Callable[..., object]:
+        if isinstance(program, Clear):
+            return self._clear
+        if program.source.language != "cuda":
+            raise Unsupported("one launch cannot call both CUDA and OpenCL on a GPU")
+        with self._in_use():
+            kernel = _compile(front.prepare(program.source.unit, program.function), self.number)
+            self.check_local_memory(
+                kernel.shared_size_bytes + program.local_bytes, program.source.words
+            )
+            if program.local_bytes > kernel.max_dynamic_shared_size_bytes:
+                kernel.max_dynamic_shared_size_bytes = program.local_bytes
+            if np.prod(program.groups[0]) > kernel.max_threads_per_block:
+                raise DoesNotFit(
+                    f"with {kernel.num_regs} registers for each thread, a block on {self.name} "
+                    f"has at most {kernel.max_threads_per_block} threads"
+                )
+        return partial(self._launch, kernel, program)
+
+    def time(self, work: Callable[[], object]) -> float:
+        """By the GPU's own clock."""
+        with self._in_use():
+            start, end = self.cupy.cuda.Event(), self.cupy.cuda.Event()
+            start.record()
+            work()
+            end.record()
+            end.synchronize()
+            return float(self.cupy.cuda.get_elapsed_time(start, end)) / 1e3
+
+    def _clear(self, array: ndarray) -> None:
+        with self._in_use():
+            array.data.memset_async(0, array.nbytes)
+
+    def _launch(self, kernel: RawKernel, launch: Launch, *args: object) -> None:
+        block, values = launch.groups[0], tuple(x for x in args if not isinstance(x, Local))
+        with self._in_use():
+            blocks = tuple(map(pieces, launch.grid, block))
+            kernel(blocks, block, values, shared_mem=launch.local_bytes)
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        cuda = self.cupy.cuda
+        try:
+            with cuda.Device(self.number):
+                yield
+        except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError, MemoryError) as error:
+            raise Unsupported(f"{self.name} failed: {error}") from None
+
+
+@lru_cache(maxsize=256)
+def _compile(kernel: Prepared, gpu: int) -> RawKernel:
+    cupy, library = _cupy(), (clang.FOLDER / "headers" / "std.h").read_text("utf-8")
+    headers = [*kernel.cuda_headers, *filter(None, map(_MORE_HEADERS.get, kernel.cuda_headers))]
+    lines = [
+        *(f"#include <{name}>" for name in headers),
+        "#define LK_FUNCTION inline __device__",
+        library,
+        re.sub(r"(?m)^# (?=\d)", "#line ", kernel.text),
+    ]
+    options = ("-std=c++17", *(["-DNDEBUG"] if "NDEBUG" in kernel.includes else []))
+    module = cupy.RawModule(
+        code="\n".join(lines), options=options, name_expressions=[kernel.expression]
+    )
+    try:
+        with isolation.compiling():
+            return module.get_function(kernel.expression)
+    except cupy.cuda.compiler.CompileException as error:
+        errors = re.findall(r"(?m)^(.+)\((\d+)\): error: (.*)", error.get_message())
+    for file, line, complaint in errors[:1]:
+        is_own = kernel.unit.file(file)
+        raise kernel.unit.error(int(line) if is_own else 1, complaint, file if is_own else MAIN)
+    raise CompileError(f"NVRTC did not compile {kernel.unit.name}")
+
+
+@cache
+def _properties(number: int) -> dict:
+    return dict(_cupy().cuda.runtime.getDeviceProperties(number))
+
+
+def _cupy() -> ModuleType:
+    with interrupts.deferred():
+        return importlib.import_module("cupy")

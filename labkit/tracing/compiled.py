@@ -1,0 +1,127 @@
+"""Tracing OpenCL C, CUDA and C: the instrumented code runs on the CPU, and its log is read."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from labkit.compiler import front
+from labkit.compiler.running import NO_LIMIT, Compiled, Options, compile_checked
+from labkit.core import isolation
+from labkit.core.errors import CompileError, Unsupported, Untraceable
+from labkit.core.kernel import round_up
+from labkit.core.machine import Array, Order
+from labkit.core.recording import Recording
+from labkit.machines import simulator
+from labkit.machines.simulator import Argument, Buffer, Simulator
+from labkit.opencl import build, gpu
+from labkit.opencl.device import Device
+from labkit.opencl.discovery import devices
+from labkit.opencl.source import Source
+from labkit.tracing.decode import Reader
+from labkit.tracing.record import EVENT, WATCHED, Detail, Launch, Memory, TooLong, Trace, poison
+
+MOST_ITEMS = 1 << 20
+#: Rounds of loops with no access between them, after which a loop counts as endless.
+MOST_ROUNDS = 1 << 24
+_MOST_SETS = 20 * WATCHED  # values of variables, in one launch
+
+
+class TracingGpu(Simulator):
+    """A machine that logs every access of the kernels that it runs."""
+
+    def __init__(self, trace: Trace, limit: int, detail: Detail, recording: Recording) -> None:
+        self.trace, self.limit, self.detail = trace, limit, detail
+        #: Whether arrays go by their parameters' names. Several kernels may each have their own.
+        self.renames = sum(isinstance(x.program, gpu.Launch) for x in recording.calls) == 1
+        self.buffers: list[Buffer] = []  # so that no two have the same id
+        self.numbers: dict[int, int] = {}  # in the trace's arrays, by the id of a buffer
+        self.logs = [np.empty(0, EVENT)]
+
+    def allocate(self, array: Array) -> Buffer:
+        buffer = Buffer(array, poison(array.size, array.dtype, self.trace.poison_sign))
+        self.numbers[id(buffer)] = len(self.trace.arrays)
+        self.buffers.append(buffer)
+        self.trace.arrays.append(Memory.of(array))
+        return buffer
+
+    def upload(self, name: str, array: np.ndarray, order: Order = "C") -> Buffer:
+        buffer = super().upload(name, array, order)
+        self.trace.arrays[-1].order, self.trace.arrays[-1].initial = order, buffer.contents.copy()
+        return buffer
+
+    def finish(self) -> None:
+        self.trace.events = np.concatenate(self.logs)
+
+    def _clear(self, buffer: Buffer) -> None:
+        super()._clear(buffer)
+        if all(self.numbers[id(buffer)] not in log["array"] for log in self.logs):
+            self.trace.arrays[self.numbers[id(buffer)]].initial = buffer.contents.copy()
+
+    def _bind(self, launch: gpu.Launch) -> Callable[..., object]:
+        self.trace.add_source(launch.source.name, launch.source.text)
+        try:
+            compiled = compile_checked(front.prepare(launch.source.unit, launch.function), True)
+        except CompileError as error:
+            if launch.source.language == "opencl" and _a_driver_builds(launch.source):
+                raise Untraceable(error.cause, error.line) from None
+            raise
+        return partial(self._run, compiled, launch)
+
+    def _run(self, compiled: Compiled, launch: gpu.Launch, *args: Argument) -> None:
+        source, group = launch.source, launch.groups[0]
+        grid = tuple(map(round_up, launch.grid, group))
+        if math.prod(grid) > MOST_ITEMS:
+            raise Unsupported(
+                f"a grid of {grid} is beyond the tracer's {MOST_ITEMS:,} {source.words.item}s"
+            )
+        shapes = ((), ()) if source.language == "c" else (grid, group)
+        self.trace.launches.append(Launch(launch.function, *shapes, source.words))
+        self.trace.language, before = source.language, sum(map(len, self.logs))
+
+        # Whole numbers are most often indices, unless the elements are whole numbers too.
+        kinds = {"f", *("iu" if self.buffers[0].contents.dtype.kind != "f" else "")}
+        holds_data = [
+            any(x.dtype.kind in kinds for x in variable.type.arrays(""))
+            for variable in compiled.code.variables
+        ]
+        watches = bool(self.detail & Detail.VARIABLES) and before < WATCHED
+        follows = bool(self.detail & Detail.ASSIGNMENTS)
+        options = Options(
+            most_accesses=self.limit - before,
+            most_watched=NO_LIMIT if follows else WATCHED - before if watches else 0,
+            most_sets=_MOST_SETS,
+            is_watched=[watches or x for x in holds_data],
+            most_rounds=MOST_ROUNDS,
+            poison_sign=self.trace.poison_sign,
+            prints=not isolation.is_inside() or self.detail == Detail.VARIABLES,
+        )
+        run = simulator.run(compiled, launch, args, options)
+        isolation.progress()
+
+        numbers = [self.numbers.get(id(x)) for x in args]
+        arrays = [x.array if isinstance(x, Buffer) else None for x in args]
+        reader = Reader(self.trace, run, launch, arrays, numbers, before, self.limit)
+        for parameter, number in zip(reader.layout.parameters, numbers, strict=True):
+            if number is not None and self.renames and not source.built_in:
+                self.trace.arrays[number].parameter = parameter.name
+        self.logs.append(reader.events())
+        if self.detail & Detail.COVERAGE:
+            self.trace.coverage.add(reader.coverage())
+        if watches and self.trace.watched == before:
+            self.trace.watches.append(reader.watch())
+        if follows:
+            reader.keep_assignments(holds_data)
+        if reader.is_too_long:
+            raise TooLong
+
+
+def _a_driver_builds(source: Source) -> bool:
+    for device in map(Device, devices()):
+        try:
+            build.compile_source(device.queue.context, device.queue.device, source)
+            return True
+        except CompileError:
+            continue
+    return False
