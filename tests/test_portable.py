@@ -1,4 +1,4 @@
-"""The CPU rungs, the compiler and the checker, briefly enough for an emulator: see tools/platforms.py."""
+"""Tests that are brief enough for an emulator: see tools/platforms.py."""
 
 import re
 import threading

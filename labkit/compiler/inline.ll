@@ -1,10 +1,11 @@
 ; What a run with no trace calls in place of lk_access and lk_private, which it then needs only
 ; for a fault. `base` is the pointer that `pointer` was computed from. It seldom changes in a loop.
+; If it is the start of an array whose size the source gives, `known.room` is that size, or else 0.
 %lk.Region = type { i64, i64, ptr, i64, i64, i64, i64 }
 @lk_regions = external global ptr
 @lk_region_count = external global i64
 
-define internal ptr @lk_quick_access(i32 %site, i32 %kind, ptr %pointer, i64 %size, i32 %alignment, ptr %base) alwaysinline {
+define internal ptr @lk_quick_access(i32 %site, i32 %kind, ptr %pointer, i64 %size, i32 %alignment, ptr %base, i64 %known.room) alwaysinline {
   %base.bits = ptrtoint ptr %base to i64
   %high = lshr i64 %base.bits, 40
   %number = sub i64 %high, 4096
@@ -15,8 +16,11 @@ define internal ptr @lk_quick_access(i32 %site, i32 %kind, ptr %pointer, i64 %si
   %tag.at = getelementptr %lk.Region, ptr %regions, i64 %safe.number, i32 0
   %room.at = getelementptr %lk.Region, ptr %regions, i64 %safe.number, i32 1
   %start.at = getelementptr %lk.Region, ptr %regions, i64 %safe.number, i32 2
-  %tag = load i64, ptr %tag.at, !tbaa !0
-  %room = load i64, ptr %room.at, !tbaa !0
+  %found.tag = load i64, ptr %tag.at, !tbaa !0
+  %found.room = load i64, ptr %room.at, !tbaa !0
+  %is.fixed = icmp ne i64 %known.room, 0
+  %tag = select i1 %is.fixed, i64 %base.bits, i64 %found.tag
+  %room = select i1 %is.fixed, i64 %known.room, i64 %found.room
   %start = load ptr, ptr %start.at, !tbaa !0
   %bits = ptrtoint ptr %pointer to i64
   %offset = sub i64 %bits, %tag

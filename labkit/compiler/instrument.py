@@ -104,20 +104,21 @@ def instrument(kernel: Prepared, is_traced: bool) -> Instrumented:
         used += [x for x in dict.fromkeys(re.findall(f"@({NAME})", text)) if x not in used]
 
     parts, declared = re.findall(r"(?m)^%.* = type .*", ir), set[str]()
-    for name in (x for x in used if x in bodies):
-        rewriter = _Rewriter(kernel, made, debug, is_traced, set(bodies), declared)
-        parts.append(rewriter.function(name, *bodies[name]))  # type: ignore[arg-type]
-    tags, table = dict[str, int](), list[str]()
+    tags, table, rooms = dict[str, int](), list[str](), dict[str, str]()
     for name in (x for x in storage if x in used):
         variable, kind, initial = _global(kernel, debug, name, storage[name])
         aliases = [i for i, x in enumerate(made.globals) if x.is_dynamic and variable.is_dynamic]
         tags[name] = tag_of([*aliases, len(made.globals)][0]) + variable.skew
+        rooms[f"@{name}"] = "0" if variable.is_dynamic else _room(kind)
         if not aliases:
             start = f"@lk.initial.{len(table)}" if initial else "null"
             parts += [f"{start} = private constant {kind} {initial}"] if initial else []
             table.append(f"[2 x i64] [i64 ptrtoint (ptr {start} to i64), i64 {_room(kind)}]")
             made.globals.append(variable)
     parts.append(f"@lk_globals = constant [{len(table)} x [2 x i64]] [{', '.join(table)}]")
+    for name in (x for x in used if x in bodies):
+        rewriter = _Rewriter(kernel, made, debug, is_traced, set(bodies), declared, rooms)
+        parts.append(rewriter.function(name, *bodies[name]))  # type: ignore[arg-type]
 
     def tagged(found: re.Match[str]) -> str:
         return f"inttoptr (i64 {tags[found[1]]} to ptr)" if found[1] in tags else found[0]
@@ -208,10 +209,10 @@ class _Rewriter:
 
     def __init__(
         self, kernel: Prepared, made: Instrumented, debug: DebugInfo, is_traced: bool,
-        defined: set[str], declared: set[str],
+        defined: set[str], declared: set[str], rooms: dict[str, str],
     ) -> None:  # fmt: skip
         self.unit, self.made, self.debug, self.is_traced = kernel.unit, made, debug, is_traced
-        self.defined, self.declared = defined, declared
+        self.defined, self.declared, self.rooms = defined, declared, rooms
         self.out: list[str] = []
         self.allocas = ["  %lk.fuel = alloca i32", "  %lk.vector = alloca [64 x i8], align 64"]
         self.in_scope: dict[Scope, list[int]] = {}
@@ -379,7 +380,7 @@ class _Rewriter:
             )  # fmt: skip
         align = min(align, int(size) & -int(size) or 1) if size.isdigit() else align
         arguments = [f"i32 {how}", f"ptr {pointer}", f"i64 {size}", f"i32 {align}"]
-        arguments += [] if self.is_traced else [f"ptr {base}"]
+        arguments += [] if self.is_traced else [f"ptr {base}", f"i64 {self.rooms.get(base, 0)}"]
         role = "" if self._is_alloca(base) and base not in self.buffers else "access"
         return self.runtime(f"ptr {quick}access", *arguments, role=role, kind=kind)
 
@@ -438,7 +439,8 @@ class _Rewriter:
         self.emit(f"store {data}, ptr %lk.vector")
         self.runtime(
             "void masked", f"i32 {READ if line.result else WRITE}", f"ptr {pointer}",
-            f"i32 {size_of(kind) // lanes}", f"i64 {bits}", "ptr %lk.vector", role="access", kind=kind,
+            f"i32 {size_of(kind) // lanes}", f"i64 {bits}", "ptr %lk.vector",
+            role="access", kind=kind,
         )  # fmt: skip
         if line.result:
             self._keep(line, f"load {kind}, ptr %lk.vector")

@@ -309,6 +309,7 @@ static int release_lanes(Thread *warp, int count) {
 
 static void run_warp(Thread *warp, int count) {
     Launch *launch = now.launch;
+    int has_waited = 0;
     do {
         int64_t records = launch->records;
         if (now.accesses >= launch->most_watched) stop_watching();
@@ -319,9 +320,10 @@ static void run_warp(Thread *warp, int count) {
             if (thread->coroutine) launch->resume(thread->coroutine);
             else thread->coroutine = launch->start(launch->arguments);
             if (thread->state == DONE) now.rounds = 0;
+            has_waited |= thread->state == AT_WARP_BARRIER;
         }
         now.run += launch->records > records;
-    } while (!launch->stop && release_lanes(warp, count));
+    } while (!launch->stop && has_waited && release_lanes(warp, count));
 }
 
 // Lets the group pass its barrier. Returns 0 if all its threads have ended.
