@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from labkit.bench.results import ACCELERATE, ACCELERATE_CAVEAT, describe_blas
 from labkit.core import hardware, isolation, tuned
 from labkit.core.limits import Limits
+from labkit.machines import nvidia
 from labkit.opencl import discovery, driver, proof
 
 if TYPE_CHECKING:
     import pyopencl as cl
 
-_PACKAGES = ("numba", "jupyterlab", "ipywidgets", "anywidget", "matplotlib", "scipy", "sklearn")
+_PACKAGES = ("numba", "jupyterlab", "ipywidgets", "anywidget", "matplotlib", "scipy", "sklearn", "ziglang")
 
 
 class Hardware(NamedTuple):
@@ -55,6 +56,7 @@ def report(again: bool = False) -> str:
             ("Note", f"OPENBLAS_CORETYPE={core} may slow NumPy. Unset it for fair timings.")
         )
     rows += _opencl_apart() if again else _opencl(again)
+    rows.append(("CUDA", _cuda()))
     if not ctypes.util.find_library("clblast"):
         hint = "`conda install -c conda-forge clblast` or `apt install libclblast1`"
         rows.append(("CLBlast", f"Not found. Only `labkit bench clblast` uses it: {hint}."))
@@ -70,6 +72,12 @@ def report(again: bool = False) -> str:
         )
         for line in lines
     )
+
+
+def _cuda() -> str:
+    if nvidia.gpu_count():
+        return f"It is timed on {nvidia.NvidiaGpu().name}."
+    return "It runs on the CPU. To time it on an NVIDIA GPU, install labkit[cuda]."
 
 
 def _opencl_apart() -> list[tuple[str, str]]:

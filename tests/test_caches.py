@@ -81,8 +81,10 @@ def test_old_entries_go_first(tmp_path, monkeypatch):
     for name, days in {"unused": 40, "old": 9, "read": 20, "new": 1}.items():
         cache.write(name, bytes(1000))
         os.utime(folder / name, (time.time() - days * 86400,) * 2)
+    cache.prune(folder.iterdir())
     assert sorted(os.listdir(folder)) == ["new", "old", "read"]
     assert cache.read("read") == bytes(1000)
     monkeypatch.setattr(cache, "MOST_BYTES", 2500)
     cache.write("newest", b"")
+    cache.prune(folder.iterdir())
     assert sorted(os.listdir(folder)) == ["new", "newest", "read"]

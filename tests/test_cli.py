@@ -107,7 +107,7 @@ def test_doctor(device, capsys):
     assert main(["doctor"]) == 0
     said = " ".join(capsys.readouterr().out.split())
     assert all(word in said for word in ("Vectors", "L2", "BLAS", "OpenCL 0", "local memory"))
-    assert "It runs a kernel. It traces one. Its clock is right." in said
+    assert "It runs a kernel. Its clock is right." in said
 
 
 def test_doctor_without_a_driver(tmp_path):

@@ -114,12 +114,12 @@ class NvidiaGpu(Gpu["ndarray"]):
 
 @lru_cache(maxsize=256)
 def _compile(kernel: Prepared, gpu: int) -> RawKernel:
-    cupy, library = _cupy(), (clang.FOLDER / "headers" / "std.h").read_text("utf-8")
+    cupy = _cupy()
     headers = [*kernel.cuda_headers, *filter(None, map(_MORE_HEADERS.get, kernel.cuda_headers))]
     lines = [
         *(f"#include <{name}>" for name in headers),
         "#define LK_FUNCTION inline __device__",
-        library,
+        *((clang.FOLDER / "headers" / name).read_text("utf-8") for name in ("std.h", "nvrtc.h")),
         re.sub(r"(?m)^# (?=\d)", "#line ", kernel.text),
     ]
     options = ("-std=c++17", *(["-DNDEBUG"] if "NDEBUG" in kernel.includes else []))
@@ -130,11 +130,11 @@ def _compile(kernel: Prepared, gpu: int) -> RawKernel:
         with isolation.compiling():
             return module.get_function(kernel.expression)
     except cupy.cuda.compiler.CompileException as error:
-        errors = re.findall(r"(?m)^(.+)\((\d+)\): error: (.*)", error.get_message())
+        errors = re.findall(r"(?m)^(.+)\((\d+)\): [a-z ]*error: (.*)", said := error.get_message())
     for file, line, complaint in errors[:1]:
         is_own = kernel.unit.file(file)
         raise kernel.unit.error(int(line) if is_own else 1, complaint, file if is_own else MAIN)
-    raise CompileError(f"NVRTC did not compile {kernel.unit.name}")
+    raise CompileError(f"NVRTC did not compile {kernel.unit.name}:\n{said[:500]}")
 
 
 @cache

@@ -1,4 +1,5 @@
-"""The right kernels that mutants are made from: the built-in ones, and the solutions."""
+"""The right kernels that mutants are made from: the built-in ones, the solutions, and the CUDA and C
+in `kernels/`."""
 
 import ast
 import re
@@ -14,20 +15,21 @@ from labkit.cpu.learner import WHOLE_FILE
 PACKAGE = Path(lk.__file__).parent
 #: A release's, so that the study's kernels do not change with the lessons.
 NOTEBOOKS = Path(__file__).parents[1] / "released" / "7cb1614" / "notebooks.zip"
+MAKERS = {"OpenCL": lk.from_opencl, "CUDA": lk.from_cuda, "C": lk.from_c}
 
 
 class Kernel(NamedTuple):
     name: str
-    language: str  # Python, Numba or OpenCL
+    language: str  # Python, Numba or one of MAKERS
     text: str
-    entry: str  # the Python function's name, or else from_opencl's keywords
+    entry: str  # the Python function's name, or else its maker's keywords
     spec: str = '"plus_times"'  # as Python
     setup: str = ""  # Python that the spec needs
 
     def load(self, folder):
         """What lk.check takes. Lines count from the top of `text`."""
-        if self.language == "OpenCL":
-            return lk.from_opencl(self.text, **self.options())
+        if self.language in MAKERS:
+            return MAKERS[self.language](self.text, **self.options())
         path = Path(folder) / f"kernel_{abs(hash(self.text))}.py"
         path.write_text(self.text, encoding="utf-8")
         names = {"__name__": WHOLE_FILE}
@@ -152,5 +154,27 @@ def _solution(lesson, imports, source, check):
             )
 
 
+def _own(name, launch=""):
+    text = (Path(__file__).parent / "kernels" / name).read_text("utf-8")
+    label = " ".join([name, *re.findall(r"[A-Z]+=(\d+)", launch)])
+    return Kernel(label, "C" if name.endswith(".c") else "CUDA", text, launch)
+
+
+def cuda_and_c():
+    yield _own("naive.cu", "local=(32, 4)")
+    for tile in (4, 16, 32):
+        yield _own("tiled.cu", f"local=({tile}, {tile}), TILE={tile}")
+    for tile, rows, depth in ((8, 2, 4), (32, 8, 8)):
+        threads = tile * tile // rows
+        grid = f"grid=lambda m, n: (-(-n // {tile}) * {threads}, -(-m // {tile}))"
+        launch = f"local=({threads}, 1), {grid}, TILE={tile}, ROWS={rows}, DEPTH={depth}"
+        yield _own("strips.cu", launch)
+    yield _own("rows.c")
+    for tile in (4, 48):
+        yield _own("blocked.c", f"TILE={tile}")
+    for depth, width in ((24, 4), (128, 16)):
+        yield _own("panels.c", f"DEPTH={depth}, WIDTH={width}")
+
+
 def originals():
-    return [*built_in(), *solutions()]
+    return [*built_in(), *solutions(), *cuda_and_c()]

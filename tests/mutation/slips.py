@@ -4,7 +4,7 @@ import ast
 import re
 from typing import NamedTuple
 
-from originals import Kernel
+from originals import MAKERS, Kernel
 
 #: Names that are mistaken for one another.
 FAMILIES = [
@@ -25,6 +25,7 @@ SLIPS = [
     (r"(k0 < K)", "k0 + 4 <= K"), (r"\b(float|T) total", "int total"), (r"\blocal ", ""),
     (r"(?<=total) = \w+;", ";"), (r"\w+ < \w+ && ", ""), (r"barrier\(.*;", ";"),
     (r"c\[[:i, ]+\] = 0", "pass"), (r"\bint\((\w\[.*?\])\)", r"\1"),
+    (r"__syncthreads.*;", ";"), (r"__shared__ ", ""),
 ]  # fmt: skip
 for family in map(str.split, FAMILIES):
     SLIPS += [(rf"\b{old}\b", new) for old in family for new in family if new != old]
@@ -56,9 +57,9 @@ class Mutant(NamedTuple):
             plain = re.sub(r"\[[^=]*\]", "", code)
             names |= set(re.findall(r"(\w+)(?=(?:, \w+)* (?:[-+]?=(?!=)|in ))", plain))
             names |= set(re.findall(r"store\((\w+)", code))
-            if re.match(r"\s*((if|elif|while)\b|(local )?(T|float) \w+\[)", code):
+            if re.match(r"\s*((if|elif|while)\b|(local |__shared__ )?(T|float) \w+\[)", code):
                 names |= set(re.findall(r"[a-z_]\w*", code)) - {"if", "local", "float", "int"}
-        if "barrier" in before:
+        if re.search("barrier|__syncthreads", before):
             names |= set(re.findall(r"\w*tile\b", kernel.text))
         # A helper knows these under the names of its parameters.
         parameters = {x.name: x for x in _functions(kernel)}
@@ -86,17 +87,17 @@ def mutants(kernel):
 
 
 def _code(line, kernel):
-    return line.partition("//" if kernel.language == "OpenCL" else "#")[0].rstrip()
+    return line.partition("//" if kernel.language in MAKERS else "#")[0].rstrip()
 
 
 def _functions(kernel):
-    if kernel.language == "OpenCL":
+    if kernel.language in MAKERS:
         return []
     return [x for x in ast.parse(kernel.text).body if isinstance(x, ast.FunctionDef)]
 
 
 def _lines_that_run(kernel):
-    if kernel.language == "OpenCL":
+    if kernel.language in MAKERS:
         lines = kernel.text.split("\n")
         return [n + 1 for n in range(lines.index("{"), len(lines)) if "#" not in lines[n]]
     functions, used, numbers = {x.name: x for x in _functions(kernel)}, [kernel.entry], []

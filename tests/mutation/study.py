@@ -60,7 +60,7 @@ def main(each=8, seed=1):
             print(f"FAILS ONLY ITS CHECK {mutant}\n{report}\n")
 
     print("| Language | Really wrong | Caught | Blamed on the line | or on one that uses it |")
-    for language in ("Python", "Numba", "OpenCL", "all"):
+    for language in ("Python", "Numba", "OpenCL", "CUDA", "C", "all"):
         rows = [x for x in wrong if language in (x[0].original.language, "all")]
         caught = sum(not report.ok for _, report in rows)
         exact = sum(report.line == mutant.line for mutant, report in rows)

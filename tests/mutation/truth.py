@@ -1,11 +1,13 @@
 """Whether a kernel is really wrong, found without the checker or the tracer.
 
 It is run as it stands on large ragged sizes, between guard cells. OpenCL that passes is then run
-on Oclgrind, which finds races and overruns.
+on Oclgrind, which finds races and overruns. So is CUDA, which a few macros make OpenCL here.
 """
 
+import ctypes
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -19,6 +21,14 @@ SIZES += [(61, 1, 53), (1, 61, 53)]
 COMPILED_SIZES = [(523, 541, 7), (7, 541, 523), (269, 271, 277)]
 SIMULATED_SIZES = [(9, 11, 37), (35, 5, 3), (3, 35, 5)]
 GUARD, RIGHT, WRONG, BROKEN = 4096, 0, 10, 11
+CUDA_WORDS = """
+#define __global__ kernel
+#define __shared__ local
+#define __syncthreads() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define threadIdx (uint2)(get_local_id(0), get_local_id(1))
+#define blockIdx (uint2)(get_group_id(0), get_group_id(1))
+#define blockDim (uint2)(get_local_size(0), get_local_size(1))
+"""
 REFERENCES = {
     "plus_times": lambda a, b: a @ b,
     "min_plus": lambda a, b: np.stack([(row[:, None] + b).min(0) for row in a]),
@@ -31,7 +41,7 @@ REFERENCES = {
 def truth(kernel):
     """ "right", "wrong", or "broken" if it does not compile or uses a name that it lacks."""
     status = _in_a_process(kernel)
-    if status == RIGHT and kernel.language == "OpenCL":
+    if status == RIGHT and kernel.language in ("OpenCL", "CUDA"):
         with tempfile.TemporaryDirectory() as folder:
             log = Path(folder) / "log"
             simulator = [
@@ -70,8 +80,11 @@ def _opencl(kernel):
     options, context = kernel.options(), cl.create_some_context(False)
     local, grid = options.pop("local"), options.pop("grid", lambda m, n: (n, m))
     macros = "".join(f"#define {name} {value}\n" for name, value in options.items())
+    text = kernel.text
+    if kernel.language == "CUDA":
+        text = CUDA_WORDS + re.sub(r"float \*", "global float *", text)
     try:
-        (function,) = cl.Program(context, macros + kernel.text).build(["-w"]).all_kernels()
+        (function,) = cl.Program(context, macros + text).build(["-w"]).all_kernels()
     except cl.Error:
         sys.exit(BROKEN)
     queue = cl.CommandQueue(context)
@@ -91,6 +104,17 @@ def _opencl(kernel):
     return run
 
 
+def _c(kernel, folder):
+    macros = [f"-D{name}={value}" for name, value in kernel.options().items()]
+    (source := Path(folder, "kernel.c")).write_text(kernel.text)
+    library = source.with_suffix(".so")
+    compiler = [sys.executable, "-m", "ziglang", "cc", "-O1", "-shared", "-nostdlib", *macros]
+    if subprocess.run([*compiler, source, "-o", library]).returncode:
+        sys.exit(BROKEN)
+    function = ctypes.CDLL(str(library)).matmul
+    return lambda a, b, c: function(*c.shape, len(b), *(x.ctypes for x in (a, b, c)))
+
+
 def main(kernel, is_simulated, folder):
     import resource
 
@@ -106,7 +130,10 @@ def main(kernel, is_simulated, folder):
         shapes = others.get(spec, lambda m, n, k: [(m, k), (k, n)])
     else:
         reference, shapes, dtype = spec.reference, spec.shapes, np.dtype(spec.dtype)
-    run = _opencl(kernel) if kernel.language == "OpenCL" else kernel.load(folder)
+    if kernel.language in ("OpenCL", "CUDA"):
+        run = _opencl(kernel)
+    else:
+        run = _c(kernel, folder) if kernel.language == "C" else kernel.load(folder)
     sizes = SIZES + COMPILED_SIZES * (kernel.language != "Python")
     if is_simulated:  # past two tiles along K, where a missing barrier shows
         sizes = [*SIMULATED_SIZES, (3, 2, 2 * kernel.options().get("DEPTH", 1) + 1)]

@@ -27,6 +27,7 @@ def pretend(device, monkeypatch, fresh_plans):
         def init(self, *args, **kwargs):
             start(self, *args, **kwargs)
             self.info = Smaller()
+            self.capacity = module._facts(self.info)[1]
 
         monkeypatch.setattr(module.Device, "__init__", init)
 

@@ -43,6 +43,7 @@ MEANINGS = {
     "x = __any_sync(~0u, lane == 9) + 2 * __all_sync(~0u, lane)": lambda lane: 1,
     "__shared__ int s; if (!lane) s = 3; __syncwarp(); atomicMax(&s, lane % 7); __syncwarp();"
     "x = s": lambda lane: 6,
+    "x = ceil(lane / 8) + std::sqrt(16) + pow(2, lane % 2)": lambda lane: lane // 8 + 5 + lane % 2,
     "switch (lane % 3) { case 0: x = 1; case 1: x += 2; break; default: x = 7; }": (
         lambda lane: (3, 2, 7)[lane % 3]
     ),
@@ -164,11 +165,6 @@ def test_nvidias_limits_hold(old, new, settings):
     a = np.ones((4, 4), "f4")
     with pytest.raises(lk.Unsupported, match="limit|launch_bounds"):
         lk.matmul(a, a, kernel=load("atomics.cu", old, new, **settings), device="simulator")
-
-
-def test_ceil_takes_a_whole_number():
-    a, b = operands(kernel := load("dynamic.cu", "K / (float)side", "(K + 7) / 8"), (3, 4, 9))
-    np.testing.assert_array_equal(lk.matmul(a, b, kernel=kernel), a @ b)
 
 
 def test_blocks_of_1024_threads():
