@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import importlib
 import re
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache, partial
 from importlib import util
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -123,6 +125,7 @@ def _compile(kernel: Prepared, gpu: int) -> RawKernel:
         re.sub(r"(?m)^# (?=\d)", "#line ", kernel.text),
     ]
     options = ("-std=c++17", *(["-DNDEBUG"] if "NDEBUG" in kernel.includes else []))
+    options += _nvcc_headers() if "mma.h" in headers else ()
     module = cupy.RawModule(
         code="\n".join(lines), options=options, name_expressions=[kernel.expression]
     )
@@ -135,6 +138,15 @@ def _compile(kernel: Prepared, gpu: int) -> RawKernel:
         is_own = kernel.unit.file(file)
         raise kernel.unit.error(int(line) if is_own else 1, complaint, file if is_own else MAIN)
     raise CompileError(f"NVRTC did not compile {kernel.unit.name}:\n{said[:500]}")
+
+
+def _nvcc_headers() -> tuple[str, ...]:
+    """The option that finds crt/mma.h, which comes with nvcc and not with NVRTC."""
+    package, nvcc = util.find_spec("nvidia"), shutil.which("nvcc")
+    homes = package.submodule_search_locations if package else None
+    folders = [x for home in homes or () for x in Path(home).glob("*/include")]
+    folders += [Path(nvcc).resolve().parents[1] / "include"] if nvcc else []
+    return tuple(f"-I{x}" for x in folders if (x / "crt" / "mma.h").exists())[:1]
 
 
 @cache
