@@ -1,7 +1,6 @@
 """Judging a kernel on one case, by its trace or by its values."""
 
 import traceback
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -116,7 +115,12 @@ class Judge:
         faults = {fault.problem: fault for fault in trace.faults[::-1]}
         cause = next((faults[cause] for cause in _CAUSES if cause in faults), None)
         cause = cause or hazards.modified_input(trace) or hazards.race(trace)
-        unset = faults.get("uninitialized")
+        unset, loop = faults.get("uninitialized"), trace.coverage.longest_loop()
+        if cause and loop and (endless := faults.get("timeout") or faults.get("too_long")):
+            if cause.problem == "out_of_bounds":
+                said = f"{cause.message} That is on line {cause.line}.\nThe loop on this line never ends."
+                return cause._replace(message=said, source=loop.source, line=loop.line)
+            cause = cause._replace(source=loop.source, line=loop.line) if cause is endless else cause
         if cause:  # an index that nothing has set leads out of bounds
             is_first = unset and cause.problem == "out_of_bounds" and unset.step <= cause.step
             return unset if is_first else cause
@@ -141,11 +145,8 @@ class Judge:
     def _too_long(self, case: Case, fault: Fault, trace: Trace) -> Outcome:
         """Either a loop has no end, or tiles are large and mostly padding."""
         self.untraced, self.can_trace = "it makes too many accesses", bool(self.traced)
-        busiest = Counter(trace.events[["source", "line"]][-1000:].tolist()).most_common(1)
-        said = f"{fault.message} Is there a loop that never ends?"
-        endless = Outcome(
-            case, Fault("timeout", said, *(busiest[0][0] if busiest else ())), None, trace
-        )
+        said = f"{fault.message} Is this a loop that never ends?"
+        endless = Outcome(case, Fault("timeout", said, *trace.coverage.longest_loop() or ()), None, trace)
         is_small = case.many_accesses < 1_000_000
         if not self.trial.kernel.is_python and is_small and not self.traced:
             return endless  # it has never been seen to end, and a device cannot be stopped

@@ -14,8 +14,9 @@ from labkit.core.kernel import Size, pieces, round_up
 from labkit.ops.plan import Plan
 from labkit.tracing.record import MANY_ROUNDS, Coverage, Text
 
-#: Every kernel starts with these, smallest first: square and not, whole and ragged.
-SMALL = ((1, 1, 1), (2, 2, 2), (2, 3, 4), (5, 3, 2), (7, 9, 5), (16, 16, 16), (19, 13, 11))
+#: Every kernel starts with these: square and not, whole and ragged. Three different lengths come
+#: first, since they show best which index is wrong.
+SMALL = ((3, 4, 5), (5, 3, 4), (7, 9, 5), (1, 1, 1), (2, 2, 2), (16, 16, 16), (19, 13, 11))
 #: Primes, each just past a power of two. So no tile divides them, and one of half that power
 #: fits twice, with a piece left over.
 LENGTHS = (37, 67, 131, 263, 521, 1031, 2053, 4099, 8209, 16411)
@@ -136,7 +137,7 @@ class Sizes:
             return False
         if self.trial.kernel.restriction:
             return self._whole_cost(self.along(length, *axes)) <= _SEARCH[self.is_python]
-        least, cost = max(1, self.costs.get(SMALL[2], 1)), 1.0
+        least, cost = max(1, self.costs.get(SMALL[0], 1) // 2), 1.0
         for axis in axes:
             known = [x for x in LENGTHS if x <= length and self.along(x, axis) in self.costs]
             growth = (

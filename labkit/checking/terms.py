@@ -59,6 +59,7 @@ class Terms:
         self.runs_left = max(20, min(600, _EFFORT[self.trial.kernel.compiled] // self.case.work))
         self.outcome = cache(self._outcome)
         self.allowed = self.case.allowed
+        self._needed: list[Cell] | None = None
         self.ring = self.trial.spec.ring if self._is_plain_product() else None
         self.got, self.expected = self.outcome(())
         if not _same(self._outcome(())[0], self.got):
@@ -82,16 +83,26 @@ class Terms:
         got, expected = self.outcome(cells, change)
         return _difference(got, self.got), _difference(expected, self.expected)
 
-    def witness(self, missing: Cell) -> Cell | None:
-        """A neighbour that does count: the one that took its place, if there is one."""
+    def counts(self, cell: Cell) -> bool:
+        """Whether the kernel's value depends on it."""
+        return any(self.effect((cell,), change)[0] for change in ("up", "down"))
 
-        def distance(cell: Cell) -> int:
-            return abs(cell.element - missing.element)
+    def needed(self) -> list[Cell]:
+        """The elements that the reference's value depends on."""
+        if self._needed is None:
+            cells = [x for number in range(len(self.case.inputs)) for x in self._cells(number)]
+            self.runs_left = 5000  # the reference is quick
+            found = filter(self._term, cells) if self.ring else self._search(cells, self._matter)
+            self._needed = list(found)
+        return self._needed
 
-        foreign = sorted((x for x in self.foreign if x.array == missing.array), key=distance)
-        cells = sorted(self._cells(missing.array), key=distance)
-        counting = self._search(cells, lambda some: bool(self.effect(some)[0]))
-        return foreign[0] if foreign else next(counting, None)
+    def total(self, cells: list[Cell]) -> float | None:
+        """The sum of the terms that these elements make up. None unless they are whole terms."""
+        factors = {self._term(cell) for cell in cells}
+        if None in factors or 2 * len(factors) != len(set(cells)) or not cells:
+            return None
+        a, b = (x.flat[[pair[side].element for pair in factors if pair]] for side, x in enumerate(self.case.inputs))
+        return float(self.trial.spec.expected([a[None], b[:, None]]).item())
 
     def partner(self, cell: Cell) -> Cell | None:
         """The other factor of its term."""
@@ -171,6 +182,12 @@ class Terms:
         if not any(_close(self.got, term, self.allowed) for term in terms):
             return None
         return self._term(Cell(0, row * len(b) + int(np.argmax(self._selects() * np.array(terms)))))
+
+    def _matter(self, cells: tuple[Cell, ...]) -> bool:
+        self.runs_left -= 1
+        cases = (changed(self.case, list(cells), change) for change in ("slight", "up", "down"))
+        results = (self.trial.case(self.case.size, x.inputs).expected for x in cases)
+        return any(not _same(float(x.flat[self.index]), self.expected) for x in results)
 
     def _is_faulty(self, cells: tuple[Cell, ...]) -> bool:
         return not _close(*self.effect(cells), 4 * self.allowed)

@@ -10,7 +10,7 @@ import numpy as np
 from labkit.checking.budget import Budget
 from labkit.checking.building import build
 from labkit.checking.constants import element_types
-from labkit.checking.explain import explain
+from labkit.checking.explain import at_idle_loop, explain, trace_back
 from labkit.checking.judge import Judge, Outcome
 from labkit.checking.keywords import suggest
 from labkit.checking.report import Report
@@ -146,7 +146,7 @@ class Verdict:
             yield outcome._replace(fault=fault)
 
     def _trace_in_full(self, size: Size) -> Outcome:
-        return self.judge.by_trace(self.trial.case(size), Detail.ASSIGNMENTS | Detail.VARIABLES)
+        return self.judge.by_trace(self.trial.case(size), Detail.TYPES | Detail.VARIABLES)
 
     def _shrunk(self, failure: Outcome) -> Outcome:
         """A failure at a size that is as short as can be found along each axis."""
@@ -162,19 +162,29 @@ class Verdict:
 
     def _best(self, failures: Iterator[Outcome]) -> Report | None:
         """The first that shows a cause or a line, or else the very first."""
-        first: tuple[Report, Trace | None] | None = None
+        first: tuple[Outcome, Fault] | None = None
         for failure in itertools.islice(failures, _MOST_TRIES):
-            report = self._report(failure)
-            if report.line or report.problem not in SYMPTOMS or not self.judge.can_trace:
-                return report
-            first = first or (report, failure.trace)
-        return first and _at_idle_loop(*first)
+            fault = self._explained(failure)
+            if fault.line or fault.problem not in SYMPTOMS or not self.judge.can_trace:
+                return self._report(failure, fault)
+            first = first or (failure, fault)
+        if first is None:
+            return None
+        failure, fault = first
+        if failure.trace is not None:
+            fault = at_idle_loop(self.trial, failure.case, fault, failure.trace)
+        return self._report(failure, fault)
 
-    def _report(self, failure: Outcome) -> Report:
+    def _explained(self, failure: Outcome) -> Fault:
         case, fault, got, trace = failure
         assert fault
         if fault.problem == "wrong_value" and got is not None:
-            fault = explain(self.trial, case, got, trace)
+            return explain(self.trial, case, got, trace)
+        has_ended = trace is not None and trace.result.size
+        return trace_back(self.trial, case, fault) if has_ended else fault
+
+    def _report(self, failure: Outcome, fault: Fault) -> Report:
+        case, _, got, trace = failure
         if trace is not None and 0 < len(trace) <= 4 * WATCHED and not trace.watched:
             self.trial.begin(case.size)
             trace = self.trial.trace(case, Detail.VARIABLES)  # for the stepper
@@ -186,17 +196,3 @@ class Verdict:
         if trace is None and self.judge.untraced and fault.problem != "exception":
             report.message += f"\nIt could not be traced: {self.judge.untraced}."
         return report
-
-
-def _at_idle_loop(report: Report, trace: Trace | None) -> Report:
-    """If an operand is never touched, and just one loop does not run, that is the line."""
-    if trace is None or trace.unseen:
-        return report
-    idle = [place for place, rounds in trace.coverage.rounds.items() if rounds == 0]
-    operands = trace.arrays[: trace.ids("C")[0] + 1]
-    unused = [x.label for n, x in enumerate(operands) if n not in trace.events["array"]]
-    if len(idle) != 1 or not unused:
-        return report
-    said = f"It never touches {unused[-1]}, and this loop has no iteration."
-    said = f"{report.message}\n{said}" if report.problem == "wrong_value" else said
-    return report.showing(Fault(report.problem or "", said, *idle[0], report.step), report.trace)

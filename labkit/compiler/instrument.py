@@ -4,10 +4,10 @@ An instruction that touches memory and is not understood here is refused.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from labkit.compiler.flatten import (
     without_promises,
 )
 from labkit.compiler.front import Prepared
+from labkit.compiler.operands import Operands, lanes_of
 from labkit.compiler.signature import unmangled
 from labkit.compiler.unit import MAIN
 from labkit.core.errors import CompileError
@@ -31,6 +32,10 @@ from labkit.core.errors import CompileError
 # These mirror runtime.c.
 READ, WRITE, ATOMIC, NUMBER = 0, 1, 64, 128
 PRIVATE, GLOBAL, LOCAL = range(3)
+#: Whether the code only checks its accesses, or also logs them, or logs every load and store.
+Mode = Literal["checked", "traced", "history"]
+#: In place of a lane: each of them, paired with the operand's lane at the same place.
+SAME_LANE = -1
 #: As many numbers or vectors as registers could hold. In C, a larger array is traced as memory.
 REGISTERS = 64
 _MOST_ON_STACK = 4096  # bytes of one variable
@@ -68,11 +73,17 @@ class Site(NamedTuple):
 
     file: str
     line: int
-    #: "access", "argument" if a parameter is being set, "division", or "loop" if the size may
-    #: decide its rounds. A "do" loop has no test before its first round.
+    #: "access", "parameter" of the kernel, "division", or a loop: "loop" if the size may decide its rounds, or else "fixed".
+    #: A "do" loop has no test before its first round.
     role: str = ""
     dtype: np.dtype | None = None  #: of what is moved, where the instruction says
     visible: tuple[int, ...] = ()  #: the variables in scope, the innermost first
+    column: int = 0
+    is_pointer: bool = False  #: what is moved is one
+    #: For a history: each lane, a site or a scalar that its value is computed from, and the lane there.
+    value_from: tuple[tuple[int, int, int], ...] = ()
+    index_from: tuple[int, ...] = ()
+    scalar: int = 0  #: the one that it writes, as a negative number
 
 
 class Variable(NamedTuple):
@@ -81,6 +92,7 @@ class Variable(NamedTuple):
     space: int = PRIVATE
     skew: int = 0  #: as in runtime.c
     is_dynamic: bool = False  #: the launch gives its size
+    place: tuple[str, int] = (MAIN, 1)  #: the file and line of its declaration
 
 
 @dataclass
@@ -89,12 +101,12 @@ class Instrumented:
     sites: list[Site] = field(default_factory=list)
     variables: list[Variable] = field(default_factory=list)
     globals: list[Variable] = field(default_factory=list)  #: each is the region of that number
+    scalars: dict[tuple[str, str], int] = field(default_factory=dict)  #: by function and name
     slots: int = 0  #: how many variables have their address taken
 
 
 @lru_cache(maxsize=64)
-def instrument(kernel: Prepared, is_traced: bool) -> Instrumented:
-    """Without a trace, the code only checks its accesses."""
+def instrument(kernel: Prepared, mode: Mode) -> Instrumented:
     ir, made = flatten(kernel), Instrumented()
     debug, bodies = DebugInfo(ir), {name: rest for name, *rest in functions(ir)}
     storage = dict(re.findall(rf"(?m)^@({NAME}) = (.*)", ir))
@@ -117,14 +129,14 @@ def instrument(kernel: Prepared, is_traced: bool) -> Instrumented:
             made.globals.append(variable)
     parts.append(f"@lk_globals = constant [{len(table)} x [2 x i64]] [{', '.join(table)}]")
     for name in (x for x in used if x in bodies):
-        rewriter = _Rewriter(kernel, made, debug, is_traced, set(bodies), declared, rooms)
+        rewriter = _Rewriter(kernel, made, debug, mode, set(bodies), declared, rooms)
         parts.append(rewriter.function(name, *bodies[name]))  # type: ignore[arg-type]
 
     def tagged(found: re.Match[str]) -> str:
         return f"inttoptr (i64 {tags[found[1]]} to ptr)" if found[1] in tags else found[0]
 
     text = re.sub(f'"[^"]*"|@({NAME})', tagged, without_promises("\n".join(parts)))
-    effects = "" if is_traced else "nounwind memory(inaccessiblemem: readwrite)"
+    effects = "" if mode != "checked" else "nounwind memory(inaccessiblemem: readwrite)"
     inline = (clang.FOLDER / "inline.ll").read_text("utf-8")
     made.text = "\n".join([text, *sorted(declared), _RUNTIME.format(effects=effects), inline])
     return made
@@ -208,10 +220,11 @@ class _Rewriter:
     """For one function. A method named after an instruction rewrites that instruction."""
 
     def __init__(
-        self, kernel: Prepared, made: Instrumented, debug: DebugInfo, is_traced: bool,
+        self, kernel: Prepared, made: Instrumented, debug: DebugInfo, mode: Mode,
         defined: set[str], declared: set[str], rooms: dict[str, str],
     ) -> None:  # fmt: skip
-        self.unit, self.made, self.debug, self.is_traced = kernel.unit, made, debug, is_traced
+        self.unit, self.made, self.debug = kernel.unit, made, debug
+        self.is_traced, self.has_history = mode != "checked", mode == "history"
         self.defined, self.declared, self.rooms = defined, declared, rooms
         self.out: list[str] = []
         self.allocas = ["  %lk.fuel = alloca i32", "  %lk.vector = alloca [64 x i8], align 64"]
@@ -219,11 +232,16 @@ class _Rewriter:
         self.last_piece: dict[str, str] = {}  # of each block that has been split
         self.buffers: set[str] = set()  # the allocas that are traced as memory
         self.counted: set[str] = set()  # the loops so far
-        self.block, self.location, self.has_place = "", "", True
+        self.loads: dict[str, str] = {}  # the type of each that has a site
+        self.site_of: dict[str, int] = {}
+        self.parameters: set[str] = set()  # the allocas that get the kernel's own arguments
+        self.block, self.location = "", ""
 
     def function(self, name: str, head: str, body: list[str]) -> str:
         lines = self.lines = list(map(_Line.of, body))
         self.definitions = {x.result: x.text for x in lines if x.result}
+        self.operands = Operands(self.definitions, self.loads)
+        self.name = name
         self.is_main, self.block = name == "lk_main", lines[0].text[:-1]
         self.location = next((x.location for x in lines if x.location), "")
         pauses = self.is_main and any(re.search("@lk_(warp_)?barrier", x.text) for x in lines)
@@ -233,7 +251,7 @@ class _Rewriter:
         if not self.is_main:
             self._leave_if(self.value(f"icmp eq i32 {self.runtime('i32 enter')}, 0"))
         for line in lines[1:]:
-            self.location, self.has_place = line.location or self.location, bool(line.location)
+            self.location = line.location or self.location
             getattr(self, f"on_{line.operation.lstrip('#')}", self._keep)(line)
 
         self.out.append("lk.out:")
@@ -270,7 +288,7 @@ class _Rewriter:
                 if is_own and self._is_alloca(name) and name not in self.numbers:
                     self.numbers[name], places[name] = len(self.made.variables), found[3]
                     kind = self.debug.type(record["type"])
-                    self.made.variables.append(Variable(record["name"], kind))
+                    self.made.variables.append(Variable(record["name"], kind, place=(self.debug.file_of(found[2]), int(record.get("line", 1)))))
                     self.unset |= set() if "arg" in record else {name}
             leaks = line.text
             if line.operation == "store":
@@ -331,7 +349,9 @@ class _Rewriter:
         """A call whose first argument is a new site."""
         scopes = self.debug.scopes(self.location) if role == "access" and self.is_traced else ()
         visible = tuple(number for scope in scopes for number in self.in_scope.get(scope, ()))
-        self.made.sites.append(Site(*self._place(), role, _dtype(kind), visible))
+        column = int(self.debug.fields(self.location).get("column", 0))
+        site = Site(*self._place(), role, _dtype(kind), visible, column, kind == "ptr")
+        self.made.sites.append(site)
         return self.call(function, f"i32 {len(self.made.sites) - 1}", *arguments, result=result)
 
     def _place(self) -> tuple[str, int]:
@@ -365,7 +385,8 @@ class _Rewriter:
         if is_direct:
             room, number = _room(split(self.definitions[base][7:])[0]), self.numbers.get(base, -1)
             is_watched = self.is_traced and number >= 0 and (how & WRITE or base in self.unset)
-            if pointer == base and size == room and not is_watched:
+            is_step = self.has_history and (how & WRITE or not self._scalar(pointer))
+            if pointer == base and size == room and not (is_watched or is_step):
                 return pointer
         for array, start, indices in self._steps(pointer) if self.is_traced else ():
             row = re.fullmatch(r"\[(\d+) x (.*)\]", array)
@@ -376,13 +397,35 @@ class _Rewriter:
         if is_direct:
             return self.runtime(
                 f"ptr {quick}private", f"i32 {how}", f"i32 {number}", f"ptr {base}", f"i64 {room}",
-                f"ptr {pointer}", f"i64 {size}", role="" if self.has_place else "argument",
+                f"ptr {pointer}", f"i64 {size}", kind=kind,
             )  # fmt: skip
         align = min(align, int(size) & -int(size) or 1) if size.isdigit() else align
         arguments = [f"i32 {how}", f"ptr {pointer}", f"i64 {size}", f"i32 {align}"]
         arguments += [] if self.is_traced else [f"ptr {base}", f"i64 {self.rooms.get(base, 0)}"]
         role = "" if self._is_alloca(base) and base not in self.buffers else "access"
         return self.runtime(f"ptr {quick}access", *arguments, role=role, kind=kind)
+
+    def _scalar(self, pointer: str) -> int:
+        """A negative number for a variable that is one number or pointer, or else 0. A history
+        leaves its loads out, since they would be most of the steps."""
+        if pointer in self.tagged or not re.match(r"alloca \w+,", self.definitions.get(pointer, "")):
+            return 0
+        return -1 - self.made.scalars.setdefault((self.name, pointer), len(self.made.scalars))
+
+    def _link(self, pointer: str, value_from: Iterable[tuple[int, int, int]] = ()) -> None:
+        """For a history, give the latest site its operands."""
+        if self.has_history and not (self.is_main and self._base(pointer) == "%all"):
+            index_from = {self.site_of[name] for name, _ in self.operands.of(pointer)}
+            self.made.sites[-1] = self.made.sites[-1]._replace(
+                value_from=tuple(sorted(value_from)), index_from=tuple(sorted(index_from)),
+                scalar=self._scalar(pointer),
+            )
+
+    def _operands_of(self, operand: str) -> Iterator[tuple[int, int, int]]:
+        kind, value = typed(operand)
+        for lane in range(lanes_of(kind)):
+            for name, its_lane in self.operands.of(value, lane if kind[0] == "<" else None):
+                yield lane, self.site_of[name], its_lane
 
     def _stored(self, address: str, pointer: str) -> None:
         if self.is_traced and address != pointer:
@@ -392,12 +435,23 @@ class _Rewriter:
         kind, source = split(re.sub("^load( atomic)?( volatile)? ", "", line.text))[:2]
         pointer, how = self._ordered(line, source, READ | (NUMBER if _dtype(kind) else 0))
         address = self._address(pointer, how, _bytes(kind), _alignment(line.text), kind)
+        if address != pointer:
+            self._link(pointer)
+            self.loads[line.result], self.site_of[line.result] = kind, len(self.made.sites) - 1
+        elif self.has_history and (scalar := self._scalar(pointer)):
+            self.loads[line.result], self.site_of[line.result] = kind, scalar
         self._keep(line, f"load {kind}, ptr {address}, align 1, !tbaa !1")
 
     def on_store(self, line: _Line) -> None:
         value, target = split(re.sub("^store( atomic)?( volatile)? ", "", line.text))[:2]
         (pointer, how), kind = self._ordered(line, target, WRITE), typed(value)[0]
         address = self._address(pointer, how, _bytes(kind), _alignment(line.text), kind)
+        self._link(pointer, self._operands_of(value))
+        loaded = re.match(r"load .*ptr (\S+),", self.definitions.get(typed(value)[1], ""))
+        if self.has_history and loaded and not line.location:  # an argument is passed
+            if loaded[1] in self.parameters or self._base(loaded[1]) == "%all":
+                self.parameters.add(pointer)
+                self.made.sites[-1] = self.made.sites[-1]._replace(role="parameter")
         self.emit(f"store {value}, ptr {address}, align 1, !tbaa !1")
         self._stored(address, pointer)
 
@@ -411,11 +465,13 @@ class _Rewriter:
         if kind != "i64" and not size.isdigit():
             size = self.value(f"zext {kind} {size} to i64")
         target, second = typed(arguments[0])[1], arguments[1]
-        addresses = []
+        addresses, copied = [], []
         if name != "memset":
             addresses.append(self._address(typed(second)[1], READ, size, _alignment(second)))
-            second = f"ptr {addresses[0]}"
+            self._link(typed(second)[1])
+            second, copied = f"ptr {addresses[0]}", [(SAME_LANE, len(self.made.sites) - 1, SAME_LANE)]
         addresses.append(self._address(target, WRITE, size, _alignment(arguments[0])))
+        self._link(target, copied)
         for address in addresses if not size.isdigit() or int(size) > 4096 else ():
             is_outside = self.value(f"icmp eq ptr {address}, @lk_scratch")
             size = self.value(f"select i1 {is_outside}, i64 0, i64 {size}")
@@ -442,7 +498,9 @@ class _Rewriter:
             f"i32 {size_of(kind) // lanes}", f"i64 {bits}", "ptr %lk.vector",
             role="access", kind=kind,
         )  # fmt: skip
+        self._link(pointer, () if line.result else self._operands_of(data))
         if line.result:
+            self.loads[line.result], self.site_of[line.result] = kind, len(self.made.sites) - 1
             self._keep(line, f"load {kind}, ptr %lk.vector")
 
     def on_alloca(self, line: _Line) -> None:
@@ -569,8 +627,8 @@ class _Rewriter:
         test = [x.text for x in self.blocks[self.block]][-2]
         is_fixed = self.block.startswith("for") and re.fullmatch(r"icmp .*, -?\d+", test)
         self.allocas.append(f"  %lk.tests.{self.block} = alloca i32")
-        if self.is_traced and self.loops[self.block] and not is_fixed:
-            role = "do" if "body" in self.block else "loop"
+        if self.is_traced and self.loops[self.block]:
+            role = "fixed" if is_fixed else "do" if "body" in self.block else "loop"
             self.runtime("void loop", f"ptr %lk.tests.{self.block}", role=role)
         fuel = self.value(f"sub i32 {self.value('load i32, ptr %lk.fuel')}, 1")
         self.emit(f"store i32 {fuel}, ptr %lk.fuel")
@@ -587,6 +645,9 @@ class _Rewriter:
             is_counted = target in self.loops and self.blocks[target][1].operation != "phi"
             if is_counted and target not in self.counted:
                 self.emit(f"store i32 0, ptr %lk.tests.{target}")
+        if len(targets) == 2 and self.has_history:
+            self.runtime("void test")
+            self._link("null", self._operands_of(split(line.text.removeprefix("br "))[0]))
         if len(targets) == 1 and self.block.startswith("if.") and self.unit.language == "opencl":
             file, number = self._place()
             if re.search(r"\breturn\s*;", self.unit.code(number, file)):

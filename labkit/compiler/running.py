@@ -11,22 +11,22 @@ import numpy as np
 
 from labkit.compiler import clang, loading
 from labkit.compiler.front import Prepared
-from labkit.compiler.instrument import GLOBAL, LOCAL, Instrumented, instrument, tag_of
+from labkit.compiler.instrument import GLOBAL, LOCAL, Instrumented, Mode, instrument, tag_of
 from labkit.core import interrupts
 from labkit.core.machine import Local, Shape
 
 (
-    READ, WRITE, SET, DECLARE, ENTER, LEAVE, PRIVATE_OUTSIDE, MISALIGNED, UNSET, ASSERT, BARRIER,
-    WARP_BARRIER, ENDLESS, TOO_DEEP, NO_MEMORY, BAD_FREE,
-) = range(16)  # fmt: skip
+    READ, WRITE, SET, DECLARE, ENTER, LEAVE, GET, TEST, PRIVATE_OUTSIDE, MISALIGNED, UNSET, ASSERT,
+    BARRIER, WARP_BARRIER, ENDLESS, TOO_DEEP, NO_MEMORY, BAD_FREE,
+) = range(18)  # fmt: skip
 OUTSIDE, ATOMIC = 32, 64
 REGION = np.dtype([(x, "i8") for x in "tag size start room space variable site".split()])  # noqa: SIM905
 _RECORD = "kind site region size value group thread phase epoch warp_epoch run turn visit other"
 RECORD = np.dtype([("offset", "i8"), *((name, "i4") for name in _RECORD.split())])
 _LAUNCH = (
-    "rank groups_to_run is_cuda is_traced prints fill most_accesses most_watched most_sets "
-    "most_rounds sites slots given start resume arguments is_watched reached regions log values "
-    "region_count records bytes watched_records is_full stop"
+    "rank groups_to_run is_cuda is_traced has_history prints fill most_accesses most_watched "
+    "most_sets most_rounds sites slots given start resume arguments reached regions log values "
+    "region_count records bytes watched_records is_full row_index row_length stop"
 )
 LAUNCH = np.dtype([("local", "i8", 3), ("groups", "i8", 3), *((x, "i8") for x in _LAUNCH.split())])
 NO_LIMIT = 1 << 62
@@ -40,7 +40,6 @@ class Options(NamedTuple):
     most_accesses: int = 0  #: to record. With none, accesses are only checked
     most_watched: int = 0  #: accesses, after which variables are no longer recorded
     most_sets: int = 0  #: values of variables to record
-    is_watched: Sequence[bool] = ()  #: for each variable
     most_rounds: int = NO_LIMIT  #: of loops, before a thread ends or a traced access is made
     most_groups: int = NO_LIMIT
     poison_sign: int = 0
@@ -59,13 +58,14 @@ class Run(NamedTuple):
     reached: np.ndarray  #: as in runtime.c
     watched_records: int
     is_full: bool
+    row: tuple[int, int]  #: the first index that left its row, and the row's length
 
 
 class Compiled(NamedTuple):
     code: Instrumented
     library: loading.Library
     is_cuda: bool
-    is_traced: bool
+    mode: Mode
 
     def run(
         self, groups: Shape, group: Shape, arguments: Sequence[Argument], options: Options
@@ -73,16 +73,16 @@ class Compiled(NamedTuple):
         """The arrays among the arguments have no gaps."""
         regions, origins, slots, _memory = self._lay_out(arguments)
         reached = np.zeros(len(self.code.sites) + 1, np.int32)
-        is_watched = np.array([*options.is_watched, False])
         launch = np.zeros((), LAUNCH)
         launch["local"], launch["groups"] = (*group, 1, 1)[:3], (*groups, 1, 1)[:3]
         given = options._asdict() | {
             "rank": len(group), "groups_to_run": min(math.prod(groups), options.most_groups),
-            "is_cuda": self.is_cuda, "is_traced": self.is_traced,
+            "is_cuda": self.is_cuda, "is_traced": self.mode != "checked",
+            "has_history": self.mode == "history",
             "fill": _FILLS[options.poison_sign], "sites": len(self.code.sites),
             "slots": self.code.slots, "given": len(regions), "start": self.library["lk_main"],
             "resume": self.library["lk_resume"], "arguments": slots.ctypes.data,
-            "is_watched": is_watched.ctypes.data, "reached": reached.ctypes.data,
+            "reached": reached.ctypes.data,
             "regions": regions.ctypes.data,
         }  # fmt: skip
         for name in given.keys() & set(_LAUNCH.split()):
@@ -100,6 +100,7 @@ class Compiled(NamedTuple):
                         read("values", "bytes", np.dtype("u1")),
                         read("regions", "region_count", REGION), origins, reached[:-1],
                         int(launch["watched_records"]), bool(launch["is_full"]),
+                        (int(launch["row_index"]), int(launch["row_length"])),
                     )  # fmt: skip
                 finally:
                     call(loading.runtime()["lk_release"], launch)
@@ -142,12 +143,12 @@ class Compiled(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def compile_checked(kernel: Prepared, is_traced: bool) -> Compiled:
+def compile_checked(kernel: Prepared, mode: Mode) -> Compiled:
     """A trace spends its time in the runtime, so its code is compiled quickly."""
-    code = instrument(kernel, is_traced)
-    flags = ("-x", "ir", "-O0" if is_traced else "-O2", *clang.HOST, *clang.OBJECT)
+    code = instrument(kernel, mode)
+    flags = ("-x", "ir", "-O2" if mode == "checked" else "-O0", *clang.HOST, *clang.OBJECT)
     library = loading.load(clang.run(code.text, *flags), "lk_main", "lk_resume", "lk_globals")
-    return Compiled(code, library, kernel.unit.language == "cuda", is_traced)
+    return Compiled(code, library, kernel.unit.language == "cuda", mode)
 
 
 def call(function: int, argument: np.ndarray) -> None:

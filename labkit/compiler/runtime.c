@@ -11,7 +11,7 @@ int vprintf(const char *, va_list), fflush(void *);
 #define memcpy __builtin_memcpy
 #define memset __builtin_memset
 
-enum { READ, WRITE, SET, DECLARE, ENTER, LEAVE,  // the kinds of record. The rest are faults
+enum { READ, WRITE, SET, DECLARE, ENTER, LEAVE, GET, TEST,  // the kinds of record. The rest are faults
        PRIVATE_OUTSIDE, MISALIGNED, UNSET, ASSERT, BARRIER, WARP_BARRIER, ENDLESS, TOO_DEEP, NO_MEMORY,
        BAD_FREE };
 enum { OUTSIDE = 32, ATOMIC = 64, NUMBER = 128 };  // added to READ or WRITE
@@ -24,19 +24,20 @@ typedef struct {
     int64_t offset;
     int32_t kind, site, region, size, value;  // `value` is a position in the launch's values
     int32_t group, thread, phase, epoch, warp_epoch;
-    int32_t run, turn, visit;  // in a run of one warp: the thread's nth access, and its nth at this site
+    int32_t run, turn;  // in a run of one warp, it is the thread's nth access
+    int32_t visit;      // and its nth at this site. For a variable, this is its address, or 0 if out of bounds
     int32_t other;  // a variable, the start of an array whose row was left, or a second site
 } Record;
 typedef struct {
-    int64_t local[3], groups[3], rank, groups_to_run, is_cuda, is_traced, prints, fill;
+    int64_t local[3], groups[3], rank, groups_to_run, is_cuda, is_traced, has_history, prints, fill;
     int64_t most_accesses, most_watched, most_sets, most_rounds, sites, slots, given;
     void *(*start)(void *), (*resume)(void *), *arguments;
-    char *is_watched;  // for each variable
     int32_t *reached;  // for each site: 1 or, at a loop, the most times that its test ran
     Region *regions;   // the first `given` are the caller's
     Record *log;
     char *values;
     int64_t region_count, records, bytes, watched_records, is_full;
+    int64_t row_index, row_length;  // of the first access that left its row
     volatile int64_t stop;
 } Launch;
 typedef struct { void *frame, *coroutine; int state, site, fences, warp_epoch; uint32_t lanes; } Thread;
@@ -96,11 +97,15 @@ static void stop_watching(void) {
     now.is_watching = 0;
 }
 
-static void note_variable(int kind, int site, int variable, int64_t offset, char *value, int64_t size) {
-    if (!now.is_watching || (variable >= 0 && !now.launch->is_watched[variable])) return;
-    note(kind, site, -1, offset, value, size)->other = variable;
+static void note_variable(int kind, int site, int variable, int64_t offset, char *at, int64_t size) {
+    if (!now.is_watching) return;
+    Record *record = note(kind, site, -1, offset, kind == GET ? at : NULL, size);
+    record->other = variable, record->visit = (intptr_t)at;
+    if (kind == SET && !now.launch->stop) now.stored = at;
     if (++now.sets > now.launch->most_sets) stop_watching();
 }
+
+void lk_test(int site) { note_variable(TEST, site, -1, 0, NULL, 0); }
 
 // Accesses
 
@@ -124,14 +129,18 @@ char *lk_private(int site, int kind, int variable, char *start, uint64_t room, c
         int64_t unit = size ? size : 1;
         fault(PRIVATE_OUTSIDE, site, is_left ? now.row.index : (at - start) / unit,
               is_left ? now.row.length : room / unit, variable);
+        if (now.launch->has_history) note_variable(kind & WRITE ? SET : GET, site, variable, at - start, NULL, size);
         return memset(lk_scratch, 0, 64);
     }
     int32_t word = 0;
     if (kind == (READ | NUMBER) && size >= 4) memcpy(&word, at, 4);
-    if (word == POISON && variable >= 0 && now.launch->is_traced) fault(UNSET, site, 0, 0, variable);
-    int64_t records = now.launch->records;
-    if (kind & WRITE && variable >= 0) note_variable(SET, site, variable, at - start, NULL, size);
-    if (now.launch->records > records) now.stored = at;
+    if (word == POISON && variable >= 0 && now.launch->is_traced) {
+        int has_others = 0;
+        for (uint64_t i = 0; i + 4 <= room; i += 4) memcpy(&word, start + i, 4), has_others |= word != POISON;
+        fault(UNSET, site, has_others, 0, variable);
+    }
+    if (now.launch->has_history || (kind & WRITE && variable >= 0))
+        note_variable(kind & WRITE ? SET : GET, site, variable, at - start, at, size);
     return at;
 }
 
@@ -154,6 +163,7 @@ char *lk_access(int site, int kind, uint64_t pointer, uint64_t size, int alignme
     size = inside || size <= sizeof lk_scratch ? size : sizeof lk_scratch;
     Record *record = note(kind, site, region ? region - lk_regions : -1, offset, kind & WRITE ? NULL : at, size);
     record->visit = now.visits[site]++;
+    if (now.row.is_left && !launch->row_length) launch->row_index = now.row.index, launch->row_length = now.row.length;
     record->other = region && now.row.is_left ? now.row.start - region->tag : -1;
     if (kind & WRITE && !launch->stop) now.stored = at;
     now.turn++, now.rounds = now.row.is_left = 0;

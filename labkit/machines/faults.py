@@ -66,8 +66,10 @@ class _Fault:
         span = f"element {first}" if first == last else f"elements {first} to {last}"
         what = f"{verb} {span} of {field.name}, which is {shape} and ends at {part.size - 1}."
         if first >= 0 and last < part.size:
-            what = f"{verb} {field.name}, which is {shape}, with an index beyond its row."
-            what = what if left_row else f"{verb} {field.name}, which it has freed."
+            what = f"{verb} {field.name}, which it has freed."
+        if left_row:
+            index, length = self.run.row
+            what = f"{verb} {field.name}, which is {shape}, with index {index} on an axis of {length}."
         if part.is_sized_by_launch:
             what += f" Its size comes from the launch: {field.name}=lk.Local(bytes)."
         return "out_of_bounds", what
@@ -86,7 +88,7 @@ class _Fault:
                     f"moves {first} bytes at once, from an address that is no multiple of that.",
                 )
             case kinds.UNSET:
-                return "uninitialized", self._unset(other)
+                return "uninitialized", self._unset(other, bool(first))
             case kinds.BARRIER:
                 why = "does not come"
                 if other >= 0:
@@ -112,14 +114,16 @@ class _Fault:
         is_division = self.site.role == "division"
         return "exception", "divides by zero." if is_division else "fails this assert."
 
-    def _unset(self, number: int) -> str:
-        name, kind, *_ = self.run.code.variables[number]
-        if not kind.shape:
-            return f"uses `{name}`, which nothing has set."
-        what = f"uses an element of `{name}` that it has not set."
-        if self.launch.source.language == "c":
+    def _unset(self, number: int, has_set_others: bool) -> str:
+        """It is put down to the variable's declaration."""
+        variable, line = self.run.code.variables[number], self.site.line
+        self.site, name = Site(*variable.place), variable.name
+        if not variable.type.shape:
+            return f"uses `{name}` on line {line}, but this line gives it no value, and nothing else does."
+        what = f"uses an element of `{name}` on line {line} that it has not set."
+        if self.launch.source.language == "c" or not (has_set_others and self.record["phase"]):
             return what
         return (
-            f"{what} Each {self.words.item} has its own `{name}`, since it is not declared "
-            f"`{self.words.keyword}`."
+            f"{what} If other {self.words.item}s are meant to set it, declare it "
+            f"`{self.words.keyword}`: without that, each has its own."
         )

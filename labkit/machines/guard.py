@@ -51,7 +51,7 @@ def guard(recording: Recording, name: str) -> None:
 
 def _try(launch: Launch, args: list[Argument], longest: int) -> list[Finding]:
     try:
-        compiled = compile_checked(front.prepare(launch.source.unit, launch.function), False)
+        compiled = compile_checked(front.prepare(launch.source.unit, launch.function), "checked")
     except CompileError:  # OpenCL may use what only its driver has
         return []
     options = Options(

@@ -57,7 +57,7 @@ class Simulator(Gpu[Buffer]):
         buffer.contents.fill(0)
 
     def _bind(self, launch: Launch) -> Callable[..., object]:
-        compiled = compile_checked(front.prepare(launch.source.unit, launch.function), False)
+        compiled = compile_checked(front.prepare(launch.source.unit, launch.function), "checked")
         return partial(self._run_checked, compiled, launch)
 
     def _run_checked(self, compiled: Compiled, launch: Launch, *args: Argument) -> None:

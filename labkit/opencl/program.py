@@ -146,7 +146,7 @@ def _entry(source: Source, function: str | None) -> Entry:
         )
         return Entry(source, *signature(front.prepare(unit, function)))
     kernel = front.prepare(source.unit, function)
-    shared = (x.type.nbytes for x in instrument(kernel, True).globals if x.space == LOCAL)
+    shared = (x.type.nbytes for x in instrument(kernel, "traced").globals if x.space == LOCAL)
     return Entry(source, *signature(kernel), static_bytes=sum(shared))
 
 

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from labkit.core.machine import Shape
+
+if TYPE_CHECKING:
+    from labkit.tracing.python_history import PythonHistory
 
 #: Whatever NumPy takes between square brackets.
 Key = int | slice | tuple | np.ndarray
@@ -38,10 +41,12 @@ class Storage:
 
 
 class Listener(Protocol):
-    def note(self, array: Storage, write: bool, indices: Sequence[int] | np.ndarray) -> None: ...
+    history: "PythonHistory | None"
+
+    def note(self, array: Storage, write: bool, indices: Sequence[int] | np.ndarray, view: int = -1) -> None: ...
 
     def note_outside(
-        self, array: Storage, write: bool, index: int, key: str, shape: Shape
+        self, array: Storage, write: bool, index: int, key: str, shape: Shape, view: int
     ) -> None: ...
 
     def note_unseen(self, how: str, kind: str = "library") -> None: ...
@@ -59,8 +64,9 @@ class Listener(Protocol):
 class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
     """`index` says where each element lies in `storage`. A slice is a view, and reads nothing."""
 
-    def __init__(self, listener: Listener, storage: Storage, index: np.ndarray) -> None:
+    def __init__(self, listener: Listener, storage: Storage, index: np.ndarray, made: int = -1) -> None:
         self._listener, self._storage, self._index = listener, storage, index
+        self._made = made  # the step of the history that made this slice
         self.shape, self.ndim, self.size = index.shape, index.ndim, index.size
         self.dtype, self.itemsize = storage.contents.dtype, storage.contents.itemsize
 
@@ -69,9 +75,11 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
         if index is None:
             return np.zeros_like(self._index, self.dtype)[_clamped(key)]
         if type(index) is not np.ndarray:
-            self._listener.note(self._storage, False, (cast(int, index),))
+            self._listener.note(self._storage, False, (cast(int, index),), self._made)
             return self._storage.contents[index]
         view = self._view(index)
+        if history := self._listener.history:
+            view._made = history.view(self._made)
         is_copy = index.size and not np.may_share_memory(index, self._index)
         return view.copy() if is_copy else view
 
@@ -83,7 +91,7 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
             value = _operand(value, index.shape)
         self._listener.note(self._storage, True, ())  # what it holds now must be on record first
         self._storage.contents[index] = _plain(value)
-        self._listener.note(self._storage, True, index.ravel() if index.ndim else (int(index),))
+        self._listener.note(self._storage, True, index.ravel() if index.ndim else (int(index),), self._made)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         self._listener.note_unseen("gives an array to other code")
@@ -182,7 +190,7 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
             return self._read().view(kind)
         self._listener.note(self._storage, False, ())
         storage = Storage(self._storage.contents.view(kind), self.shape, self._storage.number)
-        return Recorded(self._listener, storage, self._index)
+        return Recorded(self._listener, storage, self._index, self._made)
 
     def _read(self, shape: Shape | None = None) -> np.ndarray:
         """The elements, read once for each place in `shape` that they are broadcast to."""
@@ -190,7 +198,9 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
         if shape is not None and shape != index.shape and len(shape) >= index.ndim:
             index = np.broadcast_to(index, np.broadcast_shapes(shape, index.shape))
         if storage.number is not None or storage.is_used or index.size != storage.contents.size:
-            self._listener.note(storage, False, index.ravel())
+            self._listener.note(storage, False, index.ravel(), self._made)
+        elif self._listener.history:
+            self._listener.history.use(storage)
         storage.is_used = True
         return self._unrecorded()
 
@@ -198,7 +208,7 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
         return self._storage.contents[self._index]
 
     def _view(self, index: np.ndarray) -> "Recorded":
-        return Recorded(self._listener, self._storage, index)
+        return Recorded(self._listener, self._storage, index, self._made)
 
     def _is_at(self, storage: Storage, index: np.ndarray) -> bool:
         return storage is self._storage and np.array_equal(index, self._index)
@@ -233,7 +243,7 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
                 written.append(str(part) if isinstance(part, int | np.integer) else ":")
             if isinstance(part, int | np.integer):
                 index += int(part) * stride // self._index.itemsize
-        self._listener.note_outside(self._storage, write, index, ", ".join(written), self.shape)
+        self._listener.note_outside(self._storage, write, index, ", ".join(written), self.shape, self._made)
 
 
 def call(

@@ -19,7 +19,9 @@ from labkit.opencl import build, gpu
 from labkit.opencl.device import Device
 from labkit.opencl.discovery import devices
 from labkit.opencl.source import Source
+from labkit.tracing.compiled_history import CompiledHistory
 from labkit.tracing.decode import Reader
+from labkit.tracing.history import MOST_STEPS
 from labkit.tracing.record import EVENT, WATCHED, Detail, Launch, Memory, TooLong, Trace, poison
 
 MOST_ITEMS = 1 << 20
@@ -38,6 +40,7 @@ class TracingGpu(Simulator):
         self.buffers: list[Buffer] = []  # so that no two have the same id
         self.numbers: dict[int, int] = {}  # in the trace's arrays, by the id of a buffer
         self.logs = [np.empty(0, EVENT)]
+        self.history = CompiledHistory() if detail & Detail.HISTORY else None
 
     def allocate(self, array: Array) -> Buffer:
         buffer = Buffer(array, poison(array.size, array.dtype, self.trace.poison_sign))
@@ -53,6 +56,7 @@ class TracingGpu(Simulator):
 
     def finish(self) -> None:
         self.trace.events = np.concatenate(self.logs)
+        self.trace.history = self.history and self.history.finish()
 
     def _clear(self, buffer: Buffer) -> None:
         super()._clear(buffer)
@@ -62,7 +66,8 @@ class TracingGpu(Simulator):
     def _bind(self, launch: gpu.Launch) -> Callable[..., object]:
         self.trace.add_source(launch.source.name, launch.source.text)
         try:
-            compiled = compile_checked(front.prepare(launch.source.unit, launch.function), True)
+            kernel = front.prepare(launch.source.unit, launch.function)
+            compiled = compile_checked(kernel, "history" if self.history else "traced")
         except CompileError as error:
             if launch.source.language == "opencl" and _a_driver_builds(launch.source):
                 raise Untraceable(error.cause, error.line) from None
@@ -80,19 +85,11 @@ class TracingGpu(Simulator):
         self.trace.launches.append(Launch(launch.function, *shapes, source.words))
         self.trace.language, before = source.language, sum(map(len, self.logs))
 
-        # Whole numbers are most often indices, unless the elements are whole numbers too.
-        kinds = {"f", *("iu" if self.buffers[0].contents.dtype.kind != "f" else "")}
-        holds_data = [
-            any(x.dtype.kind in kinds for x in variable.type.arrays(""))
-            for variable in compiled.code.variables
-        ]
         watches = bool(self.detail & Detail.VARIABLES) and before < WATCHED
-        follows = bool(self.detail & Detail.ASSIGNMENTS)
         options = Options(
             most_accesses=self.limit - before,
-            most_watched=NO_LIMIT if follows else WATCHED - before if watches else 0,
-            most_sets=_MOST_SETS,
-            is_watched=[watches or x for x in holds_data],
+            most_watched=NO_LIMIT if self.history else WATCHED - before if watches else 0,
+            most_sets=MOST_STEPS if self.history else _MOST_SETS,
             most_rounds=MOST_ROUNDS,
             poison_sign=self.trace.poison_sign,
             prints=not isolation.is_inside() or self.detail == Detail.VARIABLES,
@@ -111,8 +108,10 @@ class TracingGpu(Simulator):
             self.trace.coverage.add(reader.coverage())
         if watches and self.trace.watched == before:
             self.trace.watches.append(reader.watch())
-        if follows:
-            reader.keep_assignments(holds_data)
+        if run.watched_records < len(run.log) or reader.is_too_long:
+            self.history = None
+        if self.history:
+            self.history.add(reader, self.logs[-1])
         if reader.is_too_long:
             raise TooLong
 

@@ -11,9 +11,7 @@ from labkit.machines.arrays import Layout
 from labkit.machines.faults import findings
 from labkit.opencl import gpu
 from labkit.tracing.record import (
-    ASSIGNMENT,
     EVENT,
-    MANY_ROUNDS,
     WATCHED,
     Cell,
     Coverage,
@@ -65,7 +63,7 @@ class Reader:
         is_element = (rest < self.unit[of]) & ((index < lengths[part]) | (kind & OUTSIDE > 0))
         if not is_element.all():  # a struct's padding, or the second half of a wider member
             of, within, kind, part, index = (x[is_element] for x in (of, within, kind, part, index))
-        self.counts = np.bincount(of, minlength=len(log))
+        self.records, self.counts = of, np.bincount(of, minlength=len(log))  # of each event
         self.steps = np.cumsum(self.counts) - self.counts + self.before  # events before a record
 
         events = np.zeros(len(of), EVENT)
@@ -83,7 +81,7 @@ class Reader:
         at = log["value"][of] + within
         for dtype in {x.dtype for x in fields}:
             same = np.array([x.dtype == dtype for x in fields])[part]
-            events["value"][same] = self._values(at[same], dtype)
+            events["value"][same] = self.values_at(at[same], dtype)
 
         for found in findings(self.run, self.launch, self.arrays):
             cells = [Cell(int(self.numbers[x[0]]), x[1]) for x in [found.cell] if x]
@@ -96,9 +94,9 @@ class Reader:
         for site, reached in zip(self.run.code.sites, self.run.reached.tolist(), strict=True):
             if site.role == "access":
                 found.add(Coverage(lines={self._place(site): bool(reached)}))
-            elif site.role in ("loop", "do"):
-                rounds = reached - (site.role == "loop" or not reached)
-                found.add(Coverage(rounds={self._place(site): min(rounds, MANY_ROUNDS)}))
+            elif site.role in ("loop", "do", "fixed"):
+                rounds = {self._place(site): reached - (site.role != "do" or not reached)}
+                found.add(Coverage(rounds=rounds, fixed={*rounds} if site.role == "fixed" else set()))
         return found
 
     def watch(self) -> Watch:
@@ -118,32 +116,6 @@ class Reader:
             [site.visible for site in code.sites], regions, arrays,
         )  # fmt: skip
 
-    def keep_assignments(self, holds_data: Sequence[bool]) -> None:
-        log, code, found, positions = self.run.log, self.run.code, [], []
-        is_own = np.array([site.role != "argument" for site in code.sites], bool)
-        sets = np.flatnonzero((log["kind"] == SET) & is_own[log["site"]])
-        for number in np.unique(log["other"][sets]).tolist():
-            name, kind, *_ = code.variables[number]
-            if not holds_data[number]:
-                continue
-            dtype, at = next(kind.arrays(name)).dtype, sets[log["other"][sets] == number]
-            lanes = log["size"][at] // dtype.itemsize
-            lane = np.arange(lanes.sum()) - np.repeat(np.cumsum(lanes) - lanes, lanes)
-            at, rows = np.repeat(at, lanes), np.zeros(len(lane), ASSIGNMENT)
-            if name not in self.trace.names:
-                self.trace.names.append(name)
-            rows["step"], rows["variable"] = self.steps[at], self.trace.names.index(name)
-            rows["index"] = log["offset"][at] // dtype.itemsize + lane
-            rows["value"] = self._values(log["value"][at] + lane * dtype.itemsize, dtype)
-            rows["source"], rows["line"] = self.places[log["site"][at]].T
-            rows["launch"] = len(self.trace.launches) - 1
-            rows["group"], rows["worker"] = log["group"][at], log["thread"][at]
-            found.append(rows)
-            positions.append(at)
-        if found:
-            in_order = np.concatenate(found)[np.argsort(np.concatenate(positions), kind="stable")]
-            self.trace.assignments = np.concatenate([self.trace.assignments, in_order])
-
     def _pieces(self) -> tuple[np.ndarray, np.ndarray]:
         """For each record, the smallest element in its region and how many such it moves."""
         log, units = self.run.log, np.full(len(self.run.regions) + 1, 8)
@@ -153,7 +125,7 @@ class Reader:
         is_access = (log["kind"] & (OUTSIDE - 1) <= WRITE) & (log["region"] >= 0)
         return unit, np.where(is_access, -(-log["size"] // unit), 0)
 
-    def _values(self, starts: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    def values_at(self, starts: np.ndarray, dtype: np.dtype) -> np.ndarray:
         pool = np.concatenate([self.run.values, np.zeros(8, np.uint8)])
         at_every_byte = np.ndarray(len(pool) - 7, dtype, pool, strides=(1,))
         with np.errstate(invalid="ignore"):

@@ -11,7 +11,7 @@ from functools import cache
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from labkit.tracing.record import MANY_ROUNDS, Coverage, Place
+from labkit.tracing.record import Coverage, Place
 
 Hook = Callable[[FrameType, str, object], "Hook | None"]
 
@@ -90,13 +90,13 @@ def _names(node: ast.AST, use: type[ast.expr_context]) -> set[str]:
 
 
 class Follower:
-    """`places` is as in `Twins`. The callbacks get a frame, and `assigned` a line and a name."""
+    """`places` is as in `Twins`. `assigned` gets each value that a variable is given."""
 
     def __init__(
         self,
         places: Mapping[CodeType, tuple[int, int]],
         returning: Callable[[FrameType], None],
-        assigned: Callable[[FrameType, int, str], None] | None,
+        assigned: Callable[[object], None] | None,
     ) -> None:
         self.places, self.returning, self.assigned = places, returning, assigned
         self.reached: dict[CodeType, set[int]] = {}
@@ -120,7 +120,7 @@ class Follower:
                 place = Place(source, line - before)
                 found.lines[place] = found.lines.get(place, False) or line in reached
             for line, rounds in self.rounds[code].items():
-                found.rounds[Place(source, line - before)] = min(rounds, MANY_ROUNDS)
+                found.rounds[Place(source, line - before)] = rounds
         return found
 
     def _enter(self, frame: FrameType, event: str, argument: object) -> Hook | None:
@@ -136,7 +136,7 @@ class Follower:
             nonlocal previous
             if assigned:
                 for name in stores.get(previous, ()):
-                    assigned(frame, previous, name)
+                    assigned(frame.f_locals.get(name))
             line = frame.f_lineno
             if event == "return":
                 self.returning(frame)

@@ -3,7 +3,7 @@
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import partial
 from types import FrameType
 from typing import cast
@@ -18,8 +18,8 @@ from labkit.cpu.program import Program, Variant
 from labkit.cpu.running import interpret
 from labkit.tracing.arrays import Recorded, Storage
 from labkit.tracing.lines import Follower, left_over, outline
+from labkit.tracing.python_history import PythonHistory
 from labkit.tracing.record import (
-    ASSIGNMENT,
     EVENT,
     WATCHED,
     Cell,
@@ -52,16 +52,16 @@ class TracingHost:
         self.requests: list[tuple] = []
         self.indices: list[int] = []
         self.values: list[float] = []
-        self.assignments: list[tuple] = []
         self.worker = self.phase = self.epoch = 0
         self.parallel: FrameType | None = None  # whose prange is running
         self.shared: list[object] = []  # the variables that it had before the loop
         self.last_line = 0, 0  # the source and line to which a returned result is put down
+        self.history = PythonHistory(self._where) if detail & Detail.HISTORY else None
         self.twins = Twins(self)
         self.places = self.twins.places
-        assigned = self._note_assignment if detail & Detail.ASSIGNMENTS else None
+        assigned = self._note_type if detail & Detail.TYPES else None
         self.follower = Follower(self.places, self._look_for_lists, assigned)
-        by_lines = detail & (Detail.COVERAGE | Detail.ASSIGNMENTS)
+        by_lines = detail & (Detail.COVERAGE | Detail.TYPES)
         self.following = self.follower.following if by_lines else nullcontext
         self.variables: list[Variables] = []
         trace.watches.append(self.variables)
@@ -117,7 +117,7 @@ class TracingHost:
         events = self.trace.events = np.zeros(self.count, EVENT)
         events[shared] = np.repeat(requests, lengths)
         events["index"], events["value"] = self.indices, self.values
-        self.trace.assignments = np.array(self.assignments, ASSIGNMENT)
+        self.trace.history = self.history and self.history.finish()
         self.trace.coverage, reached = self.follower.coverage(), self.follower.reached
         self.trace.lines_run = {(x.co_filename, line) for x in reached for line in reached[x]}
 
@@ -133,16 +133,16 @@ class TracingHost:
 
     def note(
         self, array: Storage, write: bool, indices: Sequence[int] | np.ndarray,
-        outside: bool = False,
+        view: int = -1, outside: bool = False,
     ) -> None:  # fmt: skip
         if array.number is None:
             self._admit(array)
         if len(indices):
             frame = self._frame()
-            self._add(array, write, indices, outside, self._origin(frame), frame)
+            self._add(array, write, indices, outside, self._origin(frame), frame, view)
 
-    def note_outside(self, array: Storage, write: bool, index: int, key: str, shape: Shape) -> None:
-        self.note(array, write, (index,), outside=True)
+    def note_outside(self, array: Storage, write: bool, index: int, key: str, shape: Shape, view: int) -> None:
+        self.note(array, write, (index,), view, outside=True)
         assert array.number is not None
         memory = self.trace.arrays[array.number]
         what = memory.label if shape == memory.shape else f"a slice of {memory.label}"
@@ -164,6 +164,8 @@ class TracingHost:
         if type(result) is not np.ndarray or not result.ndim:
             return result
         storage = Storage(result.flatten(), result.shape, origin=self._origin(self._frame()))
+        if self.history:
+            self.history.computed(storage)
         return Recorded(self, storage, np.arange(result.size).reshape(result.shape))
 
     def update(self, array: Recorded, change: Callable[[], object]) -> None:
@@ -250,7 +252,7 @@ class TracingHost:
 
     def _add(
         self, array: Storage, write: bool, indices: Sequence[int] | np.ndarray, outside: bool,
-        origin: tuple[int, ...], frame: FrameType | None,
+        origin: tuple[int, ...], frame: FrameType | None, view: int = -1,
     ) -> None:  # fmt: skip
         first = self.count
         if first + len(indices) > self.limit:
@@ -267,6 +269,16 @@ class TracingHost:
         else:
             self.indices.append(indices[0])
             self.values.append(0 if outside else array.contents.item(indices[0]))
+        if self.history:
+            new = self.indices[first:], self.values[first:]
+            self.history.access(array, write, *new, outside, view)
+
+    def _where(self, back: int) -> tuple[int, int, int, int, int]:
+        frame = self._frame()
+        if back and frame and frame.f_back and frame.f_back.f_code in self.places:
+            frame = frame.f_back
+        source, line = self._origin(frame)[:2]
+        return source, line, frame.f_lasti if frame else 0, self.worker, self.count
 
     def _admit(self, array: Storage) -> None:
         """Put a computed array on record, now that it is known to be memory."""
@@ -292,22 +304,12 @@ class TracingHost:
         if all(fault.problem != problem for fault in self.trace.faults):
             self.trace.faults.append(self._fault(problem, message, *cells))
 
-    def _note_assignment(self, frame: FrameType, line: int, name: str) -> None:
-        value, names = frame.f_locals.get(name), self.trace.names
-        is_counter = type(value) is int and line in outline(frame.f_code).loops
-        if is_counter or not _is_number(value) or len(self.assignments) > 4 * WATCHED:
-            return
+    def _note_type(self, value: object) -> None:
         if isinstance(value, _NUMPY):
-            self.trace.types.add(value.dtype.name)
+            if value.size <= _REGISTERS and value.dtype.kind in "biuf":
+                self.trace.types.add(value.dtype.name)
         elif isinstance(value, float) and value:  # 0.0 takes the type of what is added to it
             self.trace.types.add("float64")
-        if name not in names:
-            names.append(name)
-        source, before = self.places[frame.f_code]
-        with suppress(OverflowError):  # a Python int has no limit
-            for lane, x in enumerate(np.ravel(np.asarray(value, float)).tolist()):
-                where = (source, line - before, 0, 0, self.worker)
-                self.assignments.append((self.count, names.index(name), lane, x, *where))
 
     def _look_for_lists(self, frame: FrameType) -> None:
         for name, value in frame.f_locals.items():
@@ -328,13 +330,6 @@ class TracingHost:
             elif isinstance(value, _NUMPY) and value.size <= _REGISTERS:
                 found[name] = value.tolist()
         return found | self._variables(frame.f_back) | found  # the inner ones come first
-
-
-def _is_number(value: object) -> bool:
-    """Or a vector of them."""
-    if isinstance(value, _NUMPY):
-        return value.size <= _REGISTERS and value.dtype.kind in "biuf"
-    return isinstance(value, int | float)
 
 
 def _count_elements(value: object, depth: int = 4) -> int:

@@ -11,6 +11,7 @@ from labkit.core.errors import Unsupported
 from labkit.core.machine import Array, Order
 from labkit.opencl.source import OPENCL, Words
 from labkit.tracing import analysis
+from labkit.tracing.history import History
 
 #: The most accesses that one trace holds.
 LIMIT = 4_000_000
@@ -43,25 +44,14 @@ EVENT = np.dtype(
 )
 
 
-#: A value that a variable of one worker was given.
-ASSIGNMENT = np.dtype(
-    [
-        ("step", "i8"),  # how many accesses came before it
-        ("variable", "i4"),  # position in Trace.names
-        ("index", "i8"),  # within an array or a vector
-        ("value", "f8"),
-        *((name, EVENT[name]) for name in ("source", "line", "launch", "group", "worker")),
-    ]
-)
-
-
 class Detail(Flag):
     """What a trace keeps beside its accesses. Each takes time."""
 
     NONE = 0
     COVERAGE = 1
     VARIABLES = 2  #: what the stepper shows
-    ASSIGNMENTS = 4
+    TYPES = 4  #: of a Python kernel's variables
+    HISTORY = 8  #: it cannot be kept together with the variables
 
 
 class Place(NamedTuple):
@@ -74,20 +64,25 @@ class Coverage:
     """How much of the source ran."""
 
     lines: dict[Place, bool] = field(default_factory=dict)  #: whether each was reached
-    #: The most times that each loop went round, counted as far as MANY_ROUNDS. -1: not reached.
+    #: The most times that each loop went round. -1: not reached.
     rounds: dict[Place, int] = field(default_factory=dict)
+    fixed: set[Place] = field(default_factory=set)  #: the loops that no size makes longer
 
     def add(self, other: Self) -> None:
         for place, reached in other.lines.items():
             self.lines[place] = self.lines.get(place, False) or reached
+        self.fixed |= other.fixed
         for place, rounds in other.rounds.items():
             self.rounds[place] = max(self.rounds.get(place, -1), rounds)
 
     def unreached(self) -> list[Place]:
         return sorted(place for place, reached in self.lines.items() if not reached)
 
+    def longest_loop(self) -> Place | None:
+        return max(self.rounds, key=self.rounds.__getitem__, default=None)
+
     def loops_below(self, rounds: int) -> list[Place]:
-        return sorted(place for place, most in self.rounds.items() if most < rounds)
+        return sorted(place for place, most in self.rounds.items() if most < rounds and place not in self.fixed)
 
 
 class Text(NamedTuple):
@@ -186,8 +181,7 @@ class Trace:
     unseen: list[Fault] = field(default_factory=list)
     coverage: Coverage = field(default_factory=Coverage)
     lines_run: set[tuple[str, int]] = field(default_factory=set)  #: of Python, with their files
-    assignments: np.ndarray = field(default_factory=lambda: np.empty(0, ASSIGNMENT))
-    names: list[str] = field(default_factory=list)  #: of the variables in `assignments`
+    history: History | None = None  #: if it was asked for, and is not too long
     #: The types of the elements and variables that a Python kernel computed with.
     types: set[str] = field(default_factory=set)
 

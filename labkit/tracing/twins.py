@@ -15,6 +15,7 @@ from labkit.cpu.learner import WHOLE_FILE, codes, plain_function, source_of
 from labkit.tracing import arrays
 from labkit.tracing.arrays import Recorded
 from labkit.tracing.record import Trace
+from labkit.tracing.rewriting import HISTORY, reporting
 
 Function = Callable[..., object]
 _ALLOCATORS = [
@@ -53,11 +54,14 @@ class Twins:
             serial = function is not plain and not vars(function)["targetoptions"].get("parallel")
             names = dict(plain.__globals__)
             cells = tuple(types.CellType() for _ in plain.__closure__ or ())
-            twin = types.FunctionType(plain.__code__, names, None, plain.__defaults__, cells)
+            own = plain.__code__
+            if self.host.history:
+                own, names[HISTORY] = reporting(own), self.host.history
+            twin = types.FunctionType(own, names, None, plain.__defaults__, cells)
             twin.__kwdefaults__ = plain.__kwdefaults__
             self._twins[plain] = twin
             place = self._source_of(plain)
-            for code in codes(plain.__code__):
+            for code in (*codes(plain.__code__), *codes(own)):
                 self.places[code] = place
                 for name in [name for name in code.co_names if name in plain.__globals__]:
                     names[name] = self._swap(name, plain.__globals__[name], plain, serial)

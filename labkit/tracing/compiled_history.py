@@ -1,0 +1,126 @@
+"""The history of a compiled kernel's values, from the logs of its launches."""
+
+import numpy as np
+
+from labkit.compiler import running
+from labkit.compiler.instrument import SAME_LANE
+from labkit.tracing.decode import Reader
+from labkit.tracing.history import READ, STEP, TEST, UNNAMED, WRITE, History, cell_of
+
+
+class CompiledHistory:
+    def __init__(self) -> None:
+        self.names = [""]
+        self.steps = [np.empty(0, STEP)]
+        self.values, self.indices = [np.empty((2, 0), int)], [np.empty((2, 0), int)]
+        self.sites = 0  # of the launches so far
+
+    def finish(self) -> History:
+        values, indices = np.hstack(self.values), np.hstack(self.indices)
+        return History(np.concatenate(self.steps), self.names, values, indices)
+
+    def add(self, reader: Reader, events: np.ndarray) -> None:
+        """One launch. Each of its records becomes a step for each element that it moves."""
+        log, before = reader.run.log, sum(map(len, self.steps))
+        own_steps, own_records = self._on_variables(reader)
+        steps = np.concatenate([self._on_arrays(reader, events), own_steps])
+        records = np.concatenate([reader.records, own_records])
+        in_time = np.argsort(reader.order[records], kind="stable")
+        steps, records = steps[in_time], records[in_time]
+        steps["site"] = log["site"][records] + self.sites
+        steps["source"], steps["line"] = reader.places[log["site"][records]].T
+        steps["group"] = log["group"][records] + (len(reader.trace.launches) << 20)
+        steps["worker"] = (steps["group"] << 12) + log["thread"][records]
+        self.steps.append(steps)
+
+        scalars = np.array([x.scalar for x in reader.run.code.sites], int)
+        links = _Linker(log["site"][records], steps["worker"] & 0xFFFFFFFF, records, scalars)
+        for number, site in enumerate(reader.run.code.sites):
+            for lane, operand, its_lane in site.value_from:
+                self.values.append(links.between(number, lane, operand, its_lane) + before)
+            for operand in site.index_from:
+                self.indices.append(links.between(number, SAME_LANE, operand, 0) + before)
+        self.sites += len(reader.run.code.sites)
+
+    def _on_arrays(self, reader: Reader, events: np.ndarray) -> np.ndarray:
+        steps = np.zeros(len(events), STEP)
+        steps["kind"], steps["holder"] = np.where(events["write"], WRITE, READ), events["array"]
+        for name in ("outside", "index", "value"):
+            steps[name] = events[name]
+        steps["cell"] = cell_of(events["array"], events["index"])
+        steps["event"] = np.arange(len(events)) + reader.before
+        return steps
+
+    def _on_variables(self, reader: Reader) -> tuple[np.ndarray, np.ndarray]:
+        """The steps, and the record of each. Tests are among them."""
+        log, code = reader.run.log, reader.run.code
+        kinds = {running.GET: READ, running.SET: WRITE, running.TEST: TEST}
+        records = np.flatnonzero(np.isin(log["kind"], list(kinds)))
+        # An instruction with no type of its own, such as memcpy, is taken to move elements.
+        usual = reader.trace.arrays[0].dtype
+        dtypes = [np.dtype("V8") if x.is_pointer else x.dtype or usual for x in code.sites]
+        units = np.array([x.itemsize for x in dtypes], int)[log["site"]]
+        counts = np.maximum(log["size"][records] // units[records], 1)
+        lanes = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        records = np.repeat(records, counts)
+        rows, within = log[records], lanes * units[records]
+
+        steps = np.zeros(len(records), STEP)
+        for kind, own in kinds.items():
+            steps["kind"][rows["kind"] == kind] = own
+        self.names += [x for x in dict.fromkeys(x.name for x in code.variables) if x not in self.names]
+        holders = [-1 - self.names.index(x.name) for x in code.variables]
+        steps["holder"] = np.array([*holders, UNNAMED])[rows["other"]]
+        is_given = np.array([x.role == "parameter" for x in code.sites], bool)
+        steps["holder"][is_given[rows["site"]]] = UNNAMED  # no line of the kernel is to blame for it
+        steps["index"] = (rows["offset"] + within) // units[records]
+        steps["cell"] = rows["visit"].astype(np.uint32) + within
+        steps["outside"] = rows["visit"] == 0
+        steps["outside"] &= steps["kind"] != TEST
+        steps["event"] = np.maximum(reader.steps[records] - 1, 0)
+        steps["value"] = np.nan
+        for dtype in {x for x in dtypes if x.kind != "V"}:
+            same = np.array([x == dtype for x in dtypes])[rows["site"]]
+            steps["value"][same] = reader.values_at((rows["value"] + within)[same], dtype)
+        return steps, records
+
+
+class _Linker:
+    """Finds, for each run of an instruction, the last run of one of its operands in that thread.
+
+    `scalars` has, for each site, the negative number of the variable that it writes, or 0.
+    """
+
+    def __init__(
+        self, sites: np.ndarray, threads: np.ndarray, records: np.ndarray, scalars: np.ndarray
+    ) -> None:
+        firsts = np.flatnonzero(np.diff(records, prepend=-1))  # the first step of each record
+        counts, sites = np.diff(firsts, append=len(records)), sites[firsts]
+        times = (threads[firsts] << 28) + firsts
+        # A write to a scalar is listed twice: under its site, and under the scalar.
+        twice = np.flatnonzero(scalars[sites])
+        keys = np.concatenate([sites, scalars[sites[twice]]])
+        order = np.concatenate([np.arange(len(sites)), twice])
+        by_key = np.lexsort((times[order], keys))
+        self.keys, order = keys[by_key], order[by_key]
+        self.firsts, self.counts, self.times = firsts[order], counts[order], times[order]
+
+    def between(self, site: int, lane: int, operand: int, its_lane: int) -> np.ndarray:
+        """Pairs of a step of `site` and one of `operand`."""
+        own, other = (slice(*np.searchsorted(self.keys, [x, x + 1])) for x in (site, operand))
+        times, others = self.times[own], self.times[other]
+        if not (len(times) and len(others)):
+            return np.empty((2, 0), int)
+        latest, since = np.searchsorted(others, times) - 1, (times >> 28 << 28) - 1
+        if operand >= 0:  # a load counts only if it ran for this run: `x ? y[i] : 0` may skip it
+            since = np.maximum(since, np.concatenate([[-1], times[:-1]]))
+        is_used = (latest >= 0) & (others[latest] > since)
+        firsts, counts = self.firsts[own][is_used], self.counts[own][is_used]
+        sources, widths = (x[other][latest[is_used]] for x in (self.firsts, self.counts))
+        if lane != SAME_LANE:
+            lanes = np.minimum(lane, counts - 1), np.minimum(its_lane, widths - 1)
+            return np.array([firsts + lanes[0], sources + lanes[1]])
+        of = np.repeat(np.arange(len(firsts)), counts)
+        within = np.arange(len(of)) - (np.cumsum(counts) - counts)[of]
+        its_lanes = within * widths[of] // counts[of] if its_lane == SAME_LANE else 0
+        return np.array([firsts[of] + within, sources[of] + its_lanes])

@@ -1,0 +1,225 @@
+"""The history of a Python kernel's values. Its rewritten code and its arrays report each step."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+
+from labkit.tracing.arrays import Recorded, Storage
+from labkit.tracing.history import MOST_STEPS, READ, STEP, TEST, UNNAMED, WRITE, History
+
+T = TypeVar("T")
+#: The steps that made a value: one for each of its elements.
+Operand = Sequence[int]
+#: As many numbers as registers could hold. A larger array in a variable is one step.
+_REGISTERS = 64
+
+
+@dataclass
+class _Call:
+    """One call of a function, and what its present statement has used so far."""
+
+    variables: dict[str, Operand] = field(default_factory=dict)
+    values: list[Operand] = field(default_factory=list)
+    indices: list[int] = field(default_factory=list)  #: since its last access
+    arguments: dict[int, list[Operand]] = field(default_factory=dict)  #: of its latest call
+    has_array: bool = False  #: whether one of those is an array, so that a number is an index
+    reads: dict[tuple[int, int], list[int]] = field(default_factory=dict)  #: each one's indices
+
+
+class PythonHistory:
+    """`where(back)` gives the source, line, instruction, worker and count of accesses, for the
+    kernel's innermost call or for its caller."""
+
+    def __init__(self, where: Callable[[int], tuple[int, int, int, int, int]]) -> None:
+        self.where, self.calls, self.names = where, [_Call()], [""]
+        self.steps: list[tuple] = []
+        self.value_pairs: list[tuple[int, int]] = []
+        self.index_pairs: list[tuple[int, int]] = []
+        self.sites: dict[tuple, int] = {}
+        self.cells: dict[int, int] = {}  # of each step that writes a variable
+        self.vectors: dict[int, tuple[Operand, object]] = {}  # by id, for a loop over several
+        self.sources: dict[Storage, list[Operand]] = {}  # of what NumPy has computed
+
+    def finish(self) -> History | None:
+        if len(self.steps) >= MOST_STEPS:
+            return None
+        pairs = (np.array(x, int).reshape(-1, 2).T for x in (self.value_pairs, self.index_pairs))
+        return History(np.array(self.steps, STEP), self.names, *pairs)
+
+    # What the rewritten code calls
+
+    def enter(self, names: Sequence[str], *values: object) -> None:
+        """The parameters get their values on the caller's line."""
+        caller, call = self.calls[-1], _Call()
+        for position, (name, value) in enumerate(zip(names, values, strict=True)):
+            operands = caller.arguments.pop(position, [])
+            caller.values = [x for x in caller.values if not any(x is y for y in operands)]
+            if len(self.calls) > 1:
+                call.variables[name] = self._write_variable(name, value, operands, (), back=1)
+        caller.indices = []
+        self.calls.append(call)
+
+    def result(self, value: T) -> T:
+        if type(value) is not Recorded and type(value) is not tuple:
+            self.calls[-1].values = [self._write_variable("", value, self.calls[-1].values, ())]
+        return value
+
+    def leave(self) -> None:
+        returned = self.calls.pop().values
+        self.calls[-1].values += returned
+
+    def begin(self) -> None:
+        call = self.calls[-1]
+        call.values, call.indices, call.arguments, call.reads = [], [], {}, {}
+
+    def mark(self) -> int:
+        return len(self.calls[-1].values)
+
+    def get(self, name: str, value: T) -> T:
+        if type(value) is not Recorded and (steps := self._variable(name)):
+            self.calls[-1].values.append(steps)
+        return value
+
+    def item(self, name: str, value: Sequence[T], key: int) -> T:
+        """value[key], which for a vector is one lane."""
+        steps = self._variable(name)
+        if isinstance(value, np.ndarray) and value.shape == (len(steps),) and type(key) is int:
+            self.calls[-1].values.append([steps[key]])
+            return value[key]
+        return self.get(name, value)[key]
+
+    def index(self, name: str, value: T) -> T:
+        self.calls[-1].indices += self._variable(name)[:1]
+        return value
+
+    def argument(self, position: int, mark: int, value: T) -> T:
+        call = self.calls[-1]
+        call.arguments[position] = call.values[mark:]
+        call.has_array = type(value) is Recorded or (call.has_array and position > 0)
+        if call.has_array and type(value) is int:  # as in load(b, k, j, 4)
+            call.indices += [step for operand in call.values[mark:] for step in operand]
+            del call.values[mark:]
+        return value
+
+    def set(self, name: str, value: T) -> T:
+        call = self.calls[-1]
+        if type(value) is Recorded and value._storage in self.sources:
+            self.sources[value._storage] = [
+                self._write_variable(name, value, self.sources[value._storage], ())
+            ]
+        elif type(value) is not Recorded:
+            old = call.variables.get(name, ())
+            call.variables[name] = self._write_variable(name, value, call.values, old)
+        return value
+
+    def each(self, items: Iterable[T]) -> Iterator[T]:
+        """The rounds of a loop. Each item comes from what the loop's statement used."""
+        call = self.calls[-1]
+        used, call.values = self._write_variable("", 0, call.values, ()), []
+        for item in items:
+            known = self.vectors.get(id(item[-1] if type(item) is tuple and item else item))
+            call.values.append(known[0] if known else used)
+            yield item
+            self.begin()
+
+    def change(self, name: str, value: object) -> None:
+        """One item of a list or a vector has a new value."""
+        if type(value) is not Recorded:
+            self.set(name, value)
+
+    def test(self, mark: int, value: T) -> T:
+        call = self.calls[-1]
+        self._link(self._add(TEST, UNNAMED, [0], [0], [0.0]), call.values[mark:])
+        del call.values[mark:]
+        return value
+
+    # What the arrays call
+
+    def access(
+        self, storage: Storage, write: bool, indices: list[int], values: list[float],
+        outside: bool, view: int,
+    ) -> None:  # fmt: skip
+        """`view` is the step that made the view through which it goes, or -1."""
+        assert (array := storage.number) is not None
+        call, cells = self.calls[-1], [(array + 1 << 40) + index for index in indices]
+        steps = self._add(WRITE if write else READ, array, indices, cells, values, outside)
+        used, call.indices = call.indices + [view] * (view >= 0), []
+        if write:
+            used = used or call.reads.get((array, indices[0]), [])  # the second half of +=
+            self._link(steps, self.sources.pop(storage, call.values))
+        else:
+            call.reads[array, indices[0]] = used
+            call.values.append(steps)
+        self.index_pairs += [(step, source) for step in steps for source in used]
+
+    def view(self, outer: int) -> int:
+        """The step that makes a slice, perhaps of the slice that `outer` made."""
+        call = self.calls[-1]
+        steps = self._add(WRITE, UNNAMED, [0], [len(self.steps)], [math.nan])
+        self._link(steps, [[x] for x in (*call.indices, outer) if x >= 0])
+        call.indices = []
+        return steps[0] if steps else -1
+
+    def computed(self, storage: Storage) -> None:
+        self.sources[storage] = list(self.calls[-1].values)
+
+    def use(self, storage: Storage) -> None:
+        """What NumPy has computed is passed on whole, which is no access."""
+        call = self.calls[-1]
+        call.values += [x for x in self.sources.get(storage, ()) if x not in call.values]
+
+    # Keeping the record
+
+    def _variable(self, name: str) -> Operand:
+        return next((x.variables[name] for x in self.calls[::-1] if name in x.variables), ())
+
+    def _write_variable(
+        self, name: str, value: object, operands: list[Operand], old: Operand, back: int = 0
+    ) -> Operand:
+        if type(value) is Recorded:
+            value = value._unrecorded() if value._storage in self.sources else None
+        is_vector = isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size
+        is_number = isinstance(value, float | np.integer | np.floating)
+        numbers = [math.nan]
+        if is_vector or is_number or (isinstance(value, int) and value.bit_length() < 1000):
+            numbers = np.ravel(np.asarray(value, float)).tolist()
+        name = "" if name.startswith("<") else name
+        if name not in self.names:
+            self.names.append(name)
+        lanes = range(len(numbers))
+        cells = [self.cells[old[i]] if i < len(old) else len(self.steps) + i for i in lanes]
+        steps = self._add(WRITE, -1 - self.names.index(name), lanes, cells, numbers, back=back)
+        self.cells.update(zip(steps, cells, strict=False))
+        self._link(steps, operands)
+        if is_vector:
+            self.vectors[id(value)] = steps, value
+        return steps
+
+    def _add(
+        self, kind: int, holder: int, indices: Sequence[int], cells: Sequence[int],
+        values: Sequence[float], outside: bool = False, back: int = 0,
+    ) -> range:  # fmt: skip
+        if (first := len(self.steps)) >= MOST_STEPS:
+            return range(0)
+        source, line, instruction, worker, count = self.where(back)
+        site = self.sites.setdefault((source, line, instruction, holder, kind), len(self.sites))
+        for lane, (index, cell, value) in enumerate(zip(indices, cells, values, strict=True)):
+            event = count - len(indices) + lane if holder >= 0 else max(count - 1, 0)
+            self.steps.append(
+                (kind, outside, holder, index, cell, value, source, line, site, 0, worker, event)
+            )
+        return range(first, len(self.steps))
+
+    def _link(self, steps: Operand, operands: list[Operand]) -> None:
+        """An operand of the same length goes element by element. Any other reaches them all."""
+        for operand in operands if steps else ():
+            if len(operand) == len(steps):
+                self.value_pairs += zip(steps, operand, strict=True)
+            elif len(operand) * len(steps) <= _REGISTERS**2 or len(steps) == 1:
+                self.value_pairs += [(step, source) for step in steps for source in operand]
+            else:  # through a step of its own, so that the pairs stay few
+                self._link(whole := self._add(WRITE, UNNAMED, [0], [len(self.steps)], [math.nan]), [operand])
+                self.value_pairs += [(step, source) for step in steps for source in whole]

@@ -1,0 +1,150 @@
+"""Rewrites a Python function so that it reports each use of a variable to a `PythonHistory`."""
+
+import ast
+import copy
+import linecache
+from functools import cache
+from types import CodeType
+
+from labkit.cpu.learner import codes
+
+#: The global name under which the rewritten code finds its PythonHistory.
+HISTORY = "__history__"
+
+
+@cache
+def reporting(code: CodeType) -> CodeType:
+    """The same function with the same lines, or `code` itself if its source cannot be found."""
+    try:
+        tree = ast.parse("".join(linecache.getlines(code.co_filename)))
+    except SyntaxError:  # the file has changed since it was loaded
+        return code
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
+            if min(x.lineno for x in (node, *node.decorator_list)) != code.co_firstlineno:
+                continue
+            names = {name for x in codes(code) for name in (*x.co_varnames, *x.co_cellvars)}
+            # An outer function gives it the same free variables as it had.
+            module = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass")
+            module.body[0].body = [_Rewriter(names).visit(node)]  # type: ignore[attr-defined]
+            compiled = compile(ast.fix_missing_locations(module), code.co_filename, "exec")
+            same = (x for x in codes(compiled) if x.co_firstlineno == code.co_firstlineno)
+            found = next((x for x in same if x.co_name == code.co_name), code)
+            return found if found.co_freevars == code.co_freevars else code
+    return code
+
+
+def _report(method: str, at: ast.AST, *arguments: ast.expr | str | int) -> ast.expr:
+    given = [x if isinstance(x, ast.expr) else ast.Constant(x) for x in arguments]
+    call = ast.Call(ast.Attribute(_name(HISTORY), method, ast.Load()), given, [])
+    # All on one line, since Python puts a method's call on the line of the method's name.
+    for node in (call, call.func):
+        ast.copy_location(node, at)
+        node.end_lineno, node.end_col_offset = node.lineno, node.col_offset
+    return call
+
+
+def _statement(method: str, at: ast.AST, *arguments: ast.expr | str | int) -> ast.stmt:
+    return ast.copy_location(ast.Expr(_report(method, at, *arguments)), at)
+
+
+def _name(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def _sets(target: ast.expr, at: ast.AST) -> list[ast.stmt]:
+    """Reports of the variables that an assignment to `target` has changed."""
+    if isinstance(target, ast.Tuple | ast.List):
+        return [x for part in target.elts for x in _sets(part, at)]
+    if isinstance(target, ast.Name):
+        return [_statement("set", at, target.id, _name(target.id))]
+    while isinstance(target, ast.Subscript):
+        target = target.value
+    is_named = isinstance(target, ast.Name)
+    return [_statement("change", at, target.id, _name(target.id))] if is_named else []  # type: ignore[attr-defined]
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, variables: set[str]) -> None:
+        self.variables, self.in_index = variables, False
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        if any(isinstance(x, ast.Yield | ast.YieldFrom) for x in ast.walk(node)):
+            return node
+        block = ast.Module(node.body, [])
+        self.generic_visit(block)
+        names = [x.arg for x in (*node.args.posonlyargs, *node.args.args)]
+        enter = _statement("enter", node, ast.Constant(tuple(names)), *map(_name, names))  # type: ignore[arg-type]
+        node.body = [enter, ast.Try(block.body, [], [], [_statement("leave", node)])]
+        return node
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        if not isinstance(node.ctx, ast.Load) or node.id not in self.variables:
+            return node
+        return _report("index" if self.in_index else "get", node, node.id, node)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        outer, self.in_index = self.in_index, True
+        node.slice, self.in_index = self.visit(node.slice), outer
+        is_single = isinstance(node.ctx, ast.Load) and not isinstance(node.slice, ast.Tuple | ast.Slice)
+        if is_single and isinstance(node.value, ast.Name) and not self.in_index:
+            return _report("item", node, node.value.id, node.value, node.slice)
+        node.value = self.visit(node.value)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        for position, x in enumerate(node.args):
+            if not isinstance(x, ast.Starred):
+                node.args[position] = _report("argument", node, position, _report("mark", node), x)
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
+        target, value = node.targets[0], node.value
+        if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and not node.targets[1:]:
+            starred = any(isinstance(x, ast.Starred) for x in (*target.elts, *value.elts))
+            if len(target.elts) == len(value.elts) and not starred:
+                return self._in_pairs(node, target.elts, value.elts)
+        sets = [x for target in node.targets for x in _sets(target, node)]
+        return [*self.visit_Expr(node), *sets]
+
+    def _in_pairs(
+        self, node: ast.Assign, targets: list[ast.expr], values: list[ast.expr]
+    ) -> list[ast.stmt]:
+        """Of `x, y = a, b`, so that x does not seem to come from b."""
+        parts = [f"<part {position}>" for position in range(len(targets))]
+        self.variables.update(parts)
+        pairs = [([ast.Name(x, ast.Store())], y) for x, y in zip(parts, values, strict=True)]
+        pairs += [([x], _name(y)) for x, y in zip(targets, parts, strict=True)]  # type: ignore[list-item]
+        assignments = (ast.copy_location(ast.Assign(*pair, lineno=0), node) for pair in pairs)  # type: ignore[arg-type]
+        return [x for y in assignments for x in self.visit_Assign(ast.fix_missing_locations(y))]
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
+        sets, old = _sets(node.target, node), copy.copy(node.target)
+        begin, statement = self.visit_Expr(node)
+        if not isinstance(old, ast.Name):
+            return [begin, statement, *sets]
+        return [begin, _statement("get", node, old.id, _name(old.id)), statement, *sets]
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> list[ast.stmt]:
+        return [*self.visit_Expr(node), *(_sets(node.target, node) if node.value else ())]
+
+    def visit_Expr(self, node: ast.stmt) -> list[ast.stmt]:
+        return [_statement("begin", node), self.generic_visit(node)]  # type: ignore[list-item]
+
+    def visit_Return(self, node: ast.Return) -> list[ast.stmt]:
+        statements = self.visit_Expr(node)
+        node.value = node.value and _report("result", node, node.value)
+        return statements
+
+    def visit_For(self, node: ast.For) -> list[ast.stmt]:
+        sets, (begin, _) = _sets(node.target, node), self.visit_Expr(node)
+        node.iter, node.body = _report("each", node, node.iter), [*sets, *node.body]
+        return [begin, node]
+
+    def visit_If(self, node: ast.If | ast.While | ast.IfExp) -> ast.AST:
+        self.generic_visit(node)
+        node.test = _report("test", node.test, _report("mark", node.test), node.test)
+        return node
+
+    visit_While = visit_IfExp = visit_If
