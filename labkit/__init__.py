@@ -25,7 +25,7 @@ with interrupts.deferred():
     from labkit.core.spec import Spec
     from labkit.doctor import machine
     from labkit.ladder import kernels
-    from labkit.learner import from_c, from_cuda, from_launch, from_opencl
+    from labkit.learner.makers import from_c, from_cuda, from_launch, from_opencl
     from labkit.magic import load_ipython_extension
     from labkit.opencl.discovery import devices, have_opencl
     from labkit.opencl.program import Program

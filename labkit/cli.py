@@ -22,7 +22,7 @@ from labkit.classroom import hub
 from labkit.core import accounts
 from labkit.core.limits import TIMEOUT
 from labkit.core.semiring import SEMIRINGS
-from labkit.core.spec import SPECS
+from labkit.core.spec import SPECS, Spec, find_spec
 from labkit.course import NO_SOLUTIONS
 from labkit.ladder import TOP, find_kernel
 from labkit.opencl.discovery import devices
@@ -104,9 +104,14 @@ def _parser() -> argparse.ArgumentParser:
         add("--threads", type=int)
         add("--budget", type=float, default=seconds, metavar="SECONDS", help=f"default: {seconds}")
 
-    checker = command("check", _check, "check kernels in .py, .ipynb, .cl and .cu files")
+    checker = command("check", _check, "check kernels in .py, .ipynb, .cl, .cu and .c files")
     checker("files", nargs="+", type=Path, metavar="FILE")
-    checker("--spec", choices=SPECS, default="plus_times", help="what they must compute")
+    checker(
+        "--spec",
+        type=spec,
+        default="plus_times",
+        help=f"what they must compute: {', '.join(SPECS)}, or a .py file that sets `spec`",
+    )
     checker("--function", help="default: matmul, or else the only function that could be it")
     checker(
         "--allow",
@@ -147,6 +152,20 @@ def size(text: str) -> int | tuple[int, ...]:
 
 def budget(text: str) -> Budget:
     return _evaluated(f"Budget({text})", {"Budget": Budget}, Budget)
+
+
+def spec(text: str) -> str | Spec:
+    if text in SPECS:
+        return text
+    names: dict[str, object] = {"__name__": "__main__", "__file__": text}
+    try:
+        exec(compile(Path(text).read_bytes(), text, "exec"), names)
+    except Exception as error:
+        known = f"It is none of {', '.join(SPECS)}. " if isinstance(error, OSError) else ""
+        raise argparse.ArgumentTypeError(f"cannot read {text}. {known}{error}") from None
+    if not isinstance(found := names.get("spec"), Spec):
+        raise argparse.ArgumentTypeError(f"{text} must set `spec = lk.Spec(...)`")
+    return found
 
 
 def rule(text: str) -> rules.Rule:
@@ -215,7 +234,7 @@ def _check(o: argparse.Namespace) -> int:
     sizes = o.sizes and [(x,) * 3 if isinstance(x, int) else x for x in o.sizes]
     names = ("spec", "device", "timeout", "budget", "rules", "allow")
     check = partial(check_for_marks, sizes=sizes, **{x: getattr(o, x) for x in names})
-    inputs = len(SPECS[o.spec].shapes(1, 1, 1))
+    inputs = len(find_spec(o.spec).shapes(1, 1, 1))
     checker = FileChecker(check, inputs, o.function, limits_of(o.timeout, MEMORY))
     if (obstacle := accounts.obstacle()) and len(o.files) > 1:
         print(f"These files run with your permissions: {obstacle}.", file=sys.stderr)

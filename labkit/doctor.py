@@ -17,7 +17,16 @@ from labkit.opencl import discovery, driver, proof
 if TYPE_CHECKING:
     import pyopencl as cl
 
-_PACKAGES = ("numba", "jupyterlab", "ipywidgets", "anywidget", "matplotlib", "scipy", "sklearn", "ziglang")
+_PACKAGES = (
+    "numba",
+    "jupyterlab",
+    "ipywidgets",
+    "anywidget",
+    "matplotlib",
+    "scipy",
+    "sklearn",
+    "ziglang",
+)
 
 
 class Hardware(NamedTuple):

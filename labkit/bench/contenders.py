@@ -20,7 +20,7 @@ from labkit.core import isolation
 from labkit.core.errors import Unsupported
 from labkit.core.kernel import Kernel, Params
 from labkit.core.limits import Limits
-from labkit.core.machine import Order, Shape
+from labkit.core.machine import Order, Shape, poison
 from labkit.core.semiring import find_semiring
 from labkit.ladder import find_kernel
 from labkit.machines.simulator import Simulator
@@ -31,8 +31,7 @@ from labkit.opencl.gpu import Gpu
 from labkit.ops import operands
 from labkit.ops.multiply import matmul
 from labkit.ops.pixelwise import pixelwise_mul_quantized
-from labkit.ops.plan import layout_of, plan_for
-from labkit.tracing.record import poison
+from labkit.ops.plan import Plan, dense_layout, layout_of, plan_for
 
 PEERS = ("numpy", "mkl", "clblast", "cublas", "cublas.tf32")
 #: One of PEERS, "auto", a rung's name, or a learner's kernel.
@@ -98,16 +97,16 @@ class DeviceTrial(Trial):
         self, device: Gpu, inputs: list[np.ndarray], c: np.ndarray, order: Order = "C"
     ) -> None:
         self.device, self.inputs, self.result, self.order = device, inputs, c, order
-        self.a, self.b, self.c = (device.upload("an operand", x, self.order) for x in (*inputs, c))
+        self.buffers = [device.upload("an operand", x, self.order) for x in (*inputs, c)]
 
     def last_result(self) -> np.ndarray:
-        return self.device.download(self.c, self.result)
+        return self.device.download(self.buffers[-1], self.result)
 
     def transfer(self) -> float | None:
         def there_and_back() -> None:
             for x in self.inputs:
                 self.device.upload("an operand", x, self.order)
-            self.device.download(self.c, self.result)
+            self.device.download(self.buffers[-1], self.result)
 
         return None if self.is_on_host else self.device.time(there_and_back)
 
@@ -116,11 +115,10 @@ class LaunchTrial(DeviceTrial):
     """The machine's own clock times the kernels of the plan that `matmul` would run."""
 
     def __init__(self, problem: Problem, kernel: Contender, params: Params, device: Place) -> None:
-        case, inputs = problem.case, (problem.a, problem.b)
-        if case.batch > 1 or not case.is_product:
+        case, inputs = problem.case, problem.inputs
+        if case.batch > 1 or not (case.is_product or case.spec):
             raise Unsupported("OpenCL, CUDA and C are timed on single products only")
-        layouts = tuple(map(layout_of, inputs))
-        self.plan = plan = plan_for(kernel, layouts, None, case.semiring, None, device, params)
+        self.plan = plan = _plan(problem, kernel, params, device)
         assert isinstance(gpu := plan.machine, Gpu)
         self.is_on_host = isinstance(gpu, Simulator)
         self.epsilon = 2.0**-10 if case.dtype == "float16" and plan.kernel.by_learner else None
@@ -137,7 +135,7 @@ class LaunchTrial(DeviceTrial):
         return super().last_result().astype(self.plan.task.result, copy=False)
 
     def clock(self, repeats: int) -> float:
-        launch, buffers = self.plan.launch, (self.a, self.b, self.c)
+        launch, buffers = self.plan.launch, self.buffers
         return self.device.time(lambda: [launch(*buffers) for _ in range(repeats)]) / repeats
 
 
@@ -153,7 +151,7 @@ class OpenCLTrial(LaunchTrial):
         super().__init__(problem, kernel, params, self.queue)
         a, b, c = (
             DeviceArray(self.queue, x.shape, x.dtype, self.order, data=buffer)
-            for x, buffer in zip((*self.inputs, self.result), (self.a, self.b, self.c), strict=True)
+            for x, buffer in zip((*self.inputs, self.result), self.buffers, strict=True)
         )
         self.call = _matmul((a, b), kernel=kernel, semiring=problem.case.semiring, out=c, **params)
 
@@ -181,7 +179,7 @@ class CLBlastTrial(DeviceTrial):
         case, queue, row_major, as_is = self.case, self.queue, 101, 111
         a, b, c = (
             (pointer(x.int_ptr), size(0), size(cols))
-            for x, cols in ((self.a, case.k), (self.b, case.n), (self.c, case.n))
+            for x, cols in zip(self.buffers, (case.k, case.n, case.n), strict=True)
         )
         start = time.perf_counter()
         for _ in range(repeats):
@@ -298,6 +296,33 @@ def _pytorch(peer: str) -> ModuleType:
         raise Unsupported(f"{peer} is reached through PyTorch, which is not installed") from None
 
 
+def _plan(problem: Problem, kernel: Contender, params: Params, device: Place) -> Plan:
+    case, layouts = problem.case, tuple(map(layout_of, problem.inputs))
+    if not case.spec:
+        return plan_for(kernel, layouts, None, case.semiring, None, device, params)
+    (own := case.spec.adopt(find_kernel(kernel))).check_size((case.m, case.n, case.k))
+    like = dense_layout(problem.expected.shape, problem.expected.dtype)
+    return plan_for(own, layouts, like, device=device, params=params)
+
+
+def _by_spec(kernel: Contender, params: Params, problem: Problem, device: DeviceName) -> Trial:
+    if kernel == "numpy":
+        return HostTrial(problem.in_numpy)
+    if not isinstance(kernel, Kernel):
+        raise Unsupported(f"{kernel} multiplies matrices, which this spec does not")
+    if not kernel.is_python:
+        return LaunchTrial(problem, kernel, params, None if kernel.backend == "cpu" else device)
+    plan = _plan(problem, kernel, params, None)
+    # It gets its copies of the inputs only once, since they would take as long as its work.
+    arrays = *plan.prepare(problem.inputs), _poisoned(plan.result.shape, plan.result.dtype)
+
+    def run() -> np.ndarray:
+        plan.launch(*arrays)
+        return arrays[-1]
+
+    return HostTrial(run)
+
+
 def uses_device(kernel: Contender, device: DeviceName) -> bool:
     """Whether it runs on an OpenCL device."""
     if kernel in PEERS or kernel == "auto":
@@ -314,7 +339,13 @@ def may_use_threads(kernel: Contender) -> bool:
 
 
 def set_up(kernel: Contender, params: Params, problem: Problem, device: DeviceName) -> Trial:
-    case, a, b = problem.case, problem.a, problem.b
+    case = problem.case
+    # A learner's `prange`, in the kernel or in a helper, gets as many threads as NumPy.
+    if isinstance(kernel, Kernel) and kernel.is_python and (numba := sys.modules.get("numba")):
+        numba.set_num_threads(min(case.threads, numba.config.NUMBA_NUM_THREADS))
+    if case.spec:
+        return _by_spec(kernel, params, problem, device)
+    a, b = problem.inputs
     if kernel == "numpy" and case.semiring == "plus_times":
         out = a @ b if case.out else None
         return HostTrial((lambda: np.matmul(a, b, out)) if case.out else (lambda: a @ b))
@@ -333,9 +364,6 @@ def set_up(kernel: Contender, params: Params, problem: Problem, device: DeviceNa
     if not case.is_product:
         return HostTrial(lambda: pixelwise_mul_quantized(a, b, *QUANTS))
 
-    # A learner's `prange`, in the kernel or in a helper, gets as many threads as NumPy.
-    if isinstance(kernel, Kernel) and (numba := sys.modules.get("numba")):
-        numba.set_num_threads(min(case.threads, numba.config.NUMBA_NUM_THREADS))
     run = _matmul((a, b), kernel=kernel, semiring=case.semiring, threads=case.threads, **params)
     dtype = operands.types_for(a.dtype, find_semiring(case.semiring))[2]
     new_out = partial(

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -24,6 +24,7 @@ from labkit.core.errors import Overrun, Unsupported
 from labkit.core.kernel import Kernel, Params, Size, whole_number
 from labkit.core.limits import TIMEOUT, Limits
 from labkit.core.semiring import SEMIRINGS
+from labkit.core.spec import Spec, find_spec
 from labkit.ladder import LADDER, RUNGS, KernelLike, find_kernel
 from labkit.machines.choice import caveat_of, gpu_for
 from labkit.opencl import discovery, driver
@@ -61,6 +62,7 @@ def benchmark(
     device: DeviceName = None,
     budget: float = 5.0,
     out: bool = False,
+    spec: str | Spec | None = None,
 ) -> Results:
     """Time `kernels` (by default every rung) beside NumPy.
 
@@ -69,13 +71,21 @@ def benchmark(
     seconds to spend, compiling aside. `order` is "C" or "F", or one letter for each operand.
     With `out`, or if any kernel runs on a device, every call is given an array to write to.
     `dtype` is float32, unless your own kernels are for another type. Beside float32, a rung that
-    is for a narrower type runs in that.
+    is for a narrower type runs in that. With a `spec`, as in `check`, kernels of your own that are
+    no product are timed beside its reference, in GB/s.
     """
     entries = entries_for(kernels)
-    types = {x.kernel.usual_type() for x in entries if isinstance(x.kernel, Kernel)}
-    dtype = dtype or (types.pop() if len(types) == 1 else "float32")
-    cases = cases_for(sizes, dtype, semiring, order, threads)
+    dtype = dtype or usual_type([x.kernel for x in entries], spec)
+    cases = cases_for(sizes, dtype, semiring, order, threads, spec)
     return run(entries, [replace(case, out=bool(out)) for case in cases], device, budget)
+
+
+def usual_type(kernels: Sequence[contenders.Contender], spec: str | Spec | None) -> str:
+    """A Spec's type. Otherwise float32, unless the kernels are all for one other type."""
+    if isinstance(spec, Spec):
+        return spec.dtype
+    types = {x.usual_type() for x in kernels if isinstance(x, Kernel)}
+    return types.pop() if len(types) == 1 else "float32"
 
 
 def cases_for(
@@ -84,7 +94,10 @@ def cases_for(
     semiring: str = "plus_times",
     order: str = "C",
     threads: int | None = None,
+    spec: str | Spec | None = None,
 ) -> list[Case]:
+    if isinstance(spec, str) and spec in SEMIRINGS:
+        semiring, spec = spec, None
     if semiring not in SEMIRINGS:
         raise ValueError(f"benchmark takes the semirings {', '.join(SEMIRINGS)}, not {semiring!r}")
     if order not in ("C", "F", "CC", "CF", "FC", "FF"):
@@ -92,10 +105,25 @@ def cases_for(
     threads = hardware.default_threads() if threads is None else whole_number("threads", threads, 1)
     if isinstance(sizes, tuple) and len(sizes) == 3 or not isinstance(sizes, Iterable):
         sizes = [cast(Size, sizes)]
+    if spec is not None:
+        own = replace(find_spec(spec), dtype=np.dtype(dtype).name)
+        name = spec if isinstance(spec, str) else "spec"
+        base = Case(1, 1, 1, own.dtype, "", threads=threads, operation=name, spec=own)
+        return [_resized(base, _shape(size)) for size in sizes]
     about = (np.dtype(dtype).name, semiring, (order * 2)[:2])
     operands.check_type("a", np.dtype(dtype))
     operands.types_for(np.dtype(dtype), SEMIRINGS[semiring])  # refuses a wrong type
     return [Case(*_shape(size), *about, threads=threads) for size in sizes]
+
+
+def _resized(case: Case, size: Size) -> Case:
+    case = replace(case, m=size[0], n=size[1], k=size[2])
+    if not case.spec:
+        return case
+    check_memory(case, 1)
+    inputs = case.spec.inputs(size)
+    moved = sum(x.nbytes for x in (*inputs, case.spec.expected(inputs)))
+    return replace(case, bytes=moved, shape="×".join(map(str, inputs[0].shape)))
 
 
 def check_budget(budget: float) -> float:
@@ -143,7 +171,7 @@ def run(entries: list[Entry], cases: Sequence[Case], device: DeviceName, budget:
     if on_device and discovery.devices():
         info = discovery.find_device(device)
         # cuBLAS, through PyTorch, takes its results from a pool, and we ask the driver for ours.
-        cases = [replace(case, out=True) for case in cases]
+        cases = [replace(case, out=not case.spec) for case in cases]
     about = describe_hardware(info if on_device else None)  # it tests the device's clock
 
     entries, learners = list(entries), []
@@ -157,47 +185,41 @@ def run(entries: list[Entry], cases: Sequence[Case], device: DeviceName, budget:
             if caveat := caveat_of(kernel, device):
                 caveats[label] = caveat
             if kernel.language != "opencl" or discovery.devices():
-                failure, is_refused = screen(kernel, params, cases[0].semiring)
+                failure, is_refused = screen(kernel, params, cases[0].spec or cases[0].semiring)
                 # Its results are verified, so it may be timed in any semiring.
                 entries[position] = Entry(
                     label, replace(kernel, padded_semirings=True), params, failure
                 )
                 refused |= {label: failure} if is_refused else {}
     timings: list[Timing] = []
-    job = (entries, cases, discovery.portable(device), budget / len(cases))
+
+    def rest() -> isolation.Work[Timing | float]:
+        left = cases[len(timings) // len(entries) :]
+        return partial(
+            _measure, entries, left, discovery.portable(device), budget / len(cases), refused
+        )
+
+    def recover(stop: isolation.Stopped) -> isolation.Work[Timing | float]:
+        # A stray write may bring the process down only later, under another's name.
+        blamed = [
+            x for x in ([stop.step] if stop.step in learners else learners) if x not in refused
+        ]
+        if not blamed:
+            raise stop
+        refused.update(dict.fromkeys(map(str, blamed), str(stop)))
+        return rest()
+
+    limits = Limits(TIMEOUT + budget / len(cases))
+    is_apart = not set(learners) <= set(refused)
     with progress_bar("Timing", len(cases)) as bar:
-        for step in _guarded(*job, learners, refused):
+        for step in (
+            isolation.stream(rest(), limits=limits, recover=recover) if is_apart else rest()()
+        ):
             if isinstance(step, Timing):
                 timings.append(step)
-            elif isinstance(step, float):
+            else:
                 bar.update(max(0, step - bar.n))
     return Results(timings, about, extras={"caveats": caveats} if caveats else {})
-
-
-def _guarded(
-    entries: list[Entry],
-    cases: Sequence[Case],
-    device: DeviceName,
-    budget: float,
-    learners: list[str],
-    refused: dict[str, str],
-) -> Iterator[Timing | float | str]:
-    """With a learner's kernel, measure in a process that can be stopped. If it has to be, go on
-    without the kernel that was running."""
-    running, done = "", 0
-    while not set(learners) <= set(refused):
-        rest = (entries, cases[done // len(entries) :], device, budget, refused)
-        try:
-            for step in isolation.stream(_measure, *rest, limits=Limits(TIMEOUT + budget)):
-                running = step if isinstance(step, str) else running
-                done += isinstance(step, Timing)
-                yield step
-            return
-        except isolation.Stopped as stop:
-            # A stray write may bring the process down only later, under another's name.
-            blamed = [running] if running in learners else learners
-            refused = dict.fromkeys(blamed, str(stop)) | refused
-    yield from _measure(entries, cases[done // len(entries) :], device, budget, refused)
 
 
 @dataclass
@@ -231,14 +253,14 @@ def _measure(
     device: DeviceName,
     budget: float,
     refused: dict[str, str],
-) -> Iterator[Timing | float | str]:
-    """Timings, and between them how many cases are done and who is about to run."""
+) -> Iterator[Timing | float]:
+    """Timings, and between them how many cases are done."""
     for done, case in enumerate(cases):
         problem_of, notes, runners = cache(Problem), dict(refused), {}
         allowance = budget / len(entries) / FEWEST_ROUNDS * 2
         with threadpool_limits(case.threads, "blas"):
             for position, entry in enumerate(entries):
-                yield entry.label
+                isolation.begin_step(entry.label)
                 try:
                     if entry.label not in notes:
                         problem = problem_of(_own_case(entry.kernel, case))
@@ -253,7 +275,7 @@ def _measure(
             for round_ in range(1, MOST_ROUNDS + 1):
                 # Taking turns spreads any drift in the machine's speed evenly over everyone.
                 for label, runner in runners.items():
-                    yield label
+                    isolation.begin_step(label)
                     runner.take_turn()
                     if case.threads > 1 and runner.may_use_threads:
                         settle()
@@ -338,14 +360,12 @@ def prepare(entry: Entry, problem: Problem, device: DeviceName, allowance: float
 def _smaller(case: Case) -> list[Case]:
     """Cases that grow toward this one. N stays wide enough to use the same compiled code."""
     cases: list[Case] = []
-    while case.is_product:
-        sizes = {"m": (case.m, 16), "n": (case.n, 64), "k": (case.k, 16)}
-        halves: dict = {
-            name: min(x, max(x // 32 * 16, floor)) for name, (x, floor) in sizes.items()
-        }
-        if replace(case, **halves) == case:
+    while case.is_product or case.spec:
+        floors = zip((case.m, case.n, case.k), (16, 64, 16), strict=True)
+        m, n, k = (min(x, max(x // 32 * 16, floor)) for x, floor in floors)
+        if (m, n, k) == (case.m, case.n, case.k):
             break
-        case = replace(case, **halves)
+        case = _resized(case, (m, n, k))
         cases.append(case)
     return cases[::-1]
 
@@ -395,6 +415,8 @@ def _shape(size: int | Iterable[int]) -> Size:
 def check_memory(case: Case, contenders: int) -> None:
     """Operands and a result for each contender, and the float64 reference."""
     inputs, output = case.k * (case.m + case.n), case.m * case.n
+    if case.spec:  # its result is taken to be as large as its inputs
+        inputs = output = sum(map(math.prod, case.spec.shapes(case.m, case.n, case.k)))
     size = np.dtype(case.dtype).itemsize
     needed = case.batch * (inputs * (8 + size) + output * (16 + size * contenders))
     if needed > (free := psutil.virtual_memory().available):

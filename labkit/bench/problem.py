@@ -33,13 +33,19 @@ class Problem:
                 return (rng.random(shape) < case.k**-0.5).astype(dtype, order)
             return rng.integers(0, 256 if dtype == np.uint8 else 100, shape, dtype).copy(order)
 
+        if case.spec:
+            self.inputs = case.spec.inputs((case.m, case.n, case.k))
+            return
         if not case.is_product:
             self.a, self.b = operand(case.m, case.n, "C"), operand(case.m, case.n, "C")
         else:
             self.a = operand(case.m, case.k, case.orders[0])
             self.b = operand(case.k, case.n, case.orders[1])
+        self.inputs = [self.a, self.b]
 
     def in_numpy(self) -> np.ndarray:
+        if self.case.spec:  # a transpose is only a view until it is copied
+            return np.asarray(self.case.spec.reference(*self.inputs), order="C")
         if self.case.semiring == "plus_times":
             return self.a @ self.b
         if self.case.is_product:
@@ -56,7 +62,11 @@ class Problem:
         rows, exact = self._exact
         difference = result[rows] - exact
         allowed = 0.0
-        if result.dtype.kind == "f":
+        if spec := self.case.spec:
+            allowed = spec.allowed_error(
+                (self.case.m, self.case.n, self.case.k), self.inputs, self.expected
+            )
+        elif result.dtype.kind == "f":
             allowed = tolerance(exact, self.case.k, epsilon or float(np.finfo(result.dtype).eps))
         worst = max(difference.max(), -difference.min())
         if not worst <= allowed:
@@ -64,8 +74,16 @@ class Problem:
         return float(np.linalg.norm(difference) / (np.linalg.norm(exact) or 1))
 
     @cached_property
+    def expected(self) -> np.ndarray:
+        """By the case's spec."""
+        assert self.case.spec
+        return self.case.spec.expected(self.inputs)
+
+    @cached_property
     def _exact(self) -> tuple[np.ndarray | EllipsisType, np.ndarray]:
         case = self.case
+        if case.spec:
+            return ..., self.expected.astype(np.float64)
         if case.semiring == "plus_times":
             exact = self.a.astype(np.float64) @ self.b.astype(np.float64)
             return ..., np.minimum(exact, 1) if case.dtype == "bool" else exact

@@ -16,6 +16,7 @@ import threadpoolctl
 
 from labkit.bench.load import busy_warning
 from labkit.core import hardware, storage
+from labkit.core.spec import Spec
 from labkit.ladder import LADDER, RUNGS
 from labkit.opencl import proof
 from labkit.opencl.driver import name_of
@@ -23,7 +24,7 @@ from labkit.opencl.driver import name_of
 if TYPE_CHECKING:
     import pyopencl as cl
 
-FORMAT = 2
+FORMAT = 3
 ACCELERATE = "Apple Accelerate"
 ACCELERATE_CAVEAT = (
     "NumPy uses Apple Accelerate. On Apple silicon that has a matrix unit, which no rung can use, "
@@ -46,7 +47,11 @@ class Case:
     threads: int = 1
     group: str = ""  #: which table of a suite it belongs to
     out: bool = False  #: every call is given the same array to write to
-    operation: str = "matmul"  #: or "pixelwise", the quantised multiply of two M × N arrays
+    #: Or "pixelwise", the quantised multiply of two M × N arrays, or else the name of a spec.
+    operation: str = "matmul"
+    bytes: int = 0  #: with a spec: of its inputs and its result
+    shape: str = ""  #: with a spec: of its first input
+    spec: Spec | None = field(default=None, compare=False, repr=False)  #: it is not saved
 
     @property
     def is_product(self) -> bool:
@@ -58,17 +63,22 @@ class Case:
 
     @property
     def operations(self) -> int:
-        return self.batch * self.m * self.n * (2 * self.k if self.is_product else 1)
+        """What its rate counts. With a spec, that is bytes."""
+        return self.bytes or self.batch * self.m * self.n * (2 * self.k if self.is_product else 1)
+
+    @property
+    def unit(self) -> str:
+        return "GB/s" if self.bytes else "GFLOP/s"
 
     @property
     def label(self) -> str:
         sizes = (self.m, self.n, self.k) if self.is_product else (self.m, self.n)
         extras = [
             f"{self.batch} of" if self.batch > 1 else "",
-            "×".join(map(str, sizes)),
+            self.shape or "×".join(map(str, sizes)),
             self.dtype,
             self.semiring if self.semiring != "plus_times" else "",
-            "" if self.is_product else self.operation,
+            "" if self.operation in ("matmul", "spec") else self.operation,
             f"order {self.orders}" if self.orders != "CC" else "",
             "with out=" if self.out else "",
         ]
@@ -97,8 +107,13 @@ class Timing:
     own_type: str = ""  #: of its operands, where that is not the case's
 
     @property
-    def gflops(self) -> float | None:
+    def rate(self) -> float | None:
+        """In its case's unit: GFLOP/s or, with a spec, GB/s."""
         return self.case.operations / self.seconds / 1e9 if self.seconds else None
+
+    @property
+    def gflops(self) -> float | None:
+        return None if self.case.bytes else self.rate
 
     @property
     def is_kernel_time(self) -> bool:
@@ -219,6 +234,8 @@ class Results:
     def save(self, path: str | Path) -> None:
         stored = {"format": FORMAT, **asdict(self)}
         del stored["recorded"]
+        for timing in stored["timings"]:
+            del timing["case"]["spec"]
         timings = ",\n".join(f"  {json.dumps(timing)}" for timing in stored.pop("timings"))
         head = json.dumps(stored, indent=1).removesuffix("\n}")
         storage.write_atomically(Path(path), f'{head},\n "timings": [\n{timings}\n ]\n}}\n')
@@ -234,7 +251,7 @@ class Results:
             lines += [
                 "",
                 f"{case.label}, {case.threads} thread{'s' * (case.threads > 1)}",
-                f"{'kernel':{width}}   GFLOP/s   × NumPy     median  spread   transfer     error"
+                f"{'kernel':{width}} {case.unit:>9}   × NumPy     median  spread   transfer     error"
                 "  what is timed",
             ]
             for t in (t for t in self.timings if t.case == case):
@@ -251,7 +268,7 @@ class Results:
             return f"  left out: {t.note}"
         spread = f"{(t.high - t.low) / t.seconds:.0%}" if t.low and t.high else "-"
         return (
-            f"{figure(t.gflops):>9} {figure(self.fair_ratio(t)):>9} {duration(t.seconds):>10} "
+            f"{figure(t.rate):>9} {figure(self.fair_ratio(t)):>9} {duration(t.seconds):>10} "
             f"{spread:>7} {duration(t.transfer):>10} {t.error:9.1e}  {what}"
         )
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 
 from labkit.checking.checker import check
 from labkit.core.kernel import Kernel, Size
+from labkit.core.spec import Spec
 
 _AT_ANY_SIZE = ("compile", "race", "modified_input")
 #: What a kernel for whole tiles shows at a ragged size. It may hide a race.
@@ -23,8 +24,8 @@ class Screening(NamedTuple):
     is_refused: bool = False
 
 
-def screen(kernel: Kernel, params: Mapping[str, object], semiring: str) -> Screening:
-    problem_at = partial(_problem, kernel, params, semiring)
+def screen(kernel: Kernel, params: Mapping[str, object], spec: str | Spec) -> Screening:
+    problem_at = partial(_problem, kernel, params, spec)
     problem = deeper = problem_at(None)
     for size in _WHOLE_TILES if not kernel.is_python else _WHOLE_TILES[:1]:
         if deeper in _RAGGED and kernel.fit(size) == size:
@@ -35,6 +36,6 @@ def screen(kernel: Kernel, params: Mapping[str, object], semiring: str) -> Scree
 
 
 def _problem(
-    kernel: Kernel, params: Mapping[str, object], semiring: str, sizes: list[Size] | None
+    kernel: Kernel, params: Mapping[str, object], spec: str | Spec, sizes: list[Size] | None
 ) -> str | None:
-    return check(kernel, semiring, sizes=sizes, **cast(dict, params)).problem
+    return check(kernel, spec, sizes=sizes, **cast(dict, params)).problem

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,6 +25,7 @@ from labkit.core import isolation, jobs, tuned
 from labkit.core.errors import Unsupported
 from labkit.core.kernel import Kernel, Params, Size
 from labkit.core.limits import TIMEOUT, Limits
+from labkit.core.spec import Spec
 from labkit.ladder import LADDER, KernelLike, find_kernel
 from labkit.machines.choice import caveat_of, gpu_for
 from labkit.opencl.discovery import DeviceName, portable
@@ -41,7 +43,7 @@ class Landscape:
     machine: str
     case: Case
     axes: dict[str, tuple[int, ...]]
-    #: For each combination along the axes, its GFLOP/s, or why it has none.
+    #: For each combination along the axes, its rate in the case's unit, or why it has none.
     cells: dict[tuple[int, ...], float | str]
     best: Params  #: empty if nothing beat the present settings, or if the machine was busy
     gflops: float  #: of the best
@@ -59,6 +61,8 @@ class Landscape:
             raise Unsupported(
                 "only a built-in rung's settings are stored. Write `best` into your kernel"
             )
+        if self.case.semiring != "plus_times":
+            raise Unsupported("only the settings for an ordinary product are stored")
         if not self.best:
             print(f"Nothing was stored. {self.verdict}")
             return None
@@ -78,7 +82,7 @@ class Landscape:
 
     @property
     def verdict(self) -> str:
-        present = f"the present settings, at {figure(self.present)} GFLOP/s"
+        present = f"the present settings, at {figure(self.present)} {self.case.unit}"
         if all(isinstance(cell, str) for cell in self.cells.values()):
             return f"None of these settings was timed, so there is no winner. Only {present}, ran."
         if self.warning:
@@ -101,11 +105,12 @@ def tune(
     threads: int | None = None,
     device: DeviceName = None,
     budget: float = 20.0,
+    spec: str | Spec | None = None,
 ) -> Landscape:
     """Time every combination along the `axes`, by default the kernel's first two settings.
 
     The settings of a kernel of your own are its macros, or parameters such as `tile=16`. `budget`
-    is in seconds, compiling included. Nothing is kept until `.store()` is called.
+    is in seconds, compiling included. `spec` is as in `benchmark`. Nothing is kept until `.store()` is called.
     """
     rung, seconds = find_kernel(kernel), harness.check_budget(budget)
     if not rung.tunable:
@@ -122,9 +127,11 @@ def tune(
     settings = {cell: rung.check_params(dict(zip(grid, cell, strict=True))) for cell in cells}
     machine = machine_for("cpu", device) if rung.backend == "cpu" else gpu_for(rung, device)
     caveat = caveat_of(rung, device)
-    (case,) = harness.cases_for(size, dtype or rung.usual_type(), threads=threads)
+    (case,) = harness.cases_for(
+        size, dtype or harness.usual_type([rung], spec), threads=threads, spec=spec
+    )
     harness.check_memory(case, 4)
-    rung.check_size((case.m, case.n, case.k))
+    (case.spec.adopt(rung) if case.spec else rung).check_size((case.m, case.n, case.k))
     search = _Search(rung, case, portable(device), seconds / 20, time.time() + 0.8 * seconds)
 
     (present,) = replace(search, deadline=math.inf).rates([{}])
@@ -149,7 +156,7 @@ def tune(
             cells[cell] = refusal
         else:
             leaders.append(settings[cell])
-    ((rates, taken),) = search.run(search.play_off, [{}, *leaders])
+    ((rates, taken),) = search.run(partial(search.play_off, [{}, *leaders]))
     rates_and_settings = zip(rates, [{}] if taken else [{}, *leaders], strict=False)
     rate, best = max(rates_and_settings, key=lambda pair: pair[0] * (1 if pair[1] else 1.03))
     return Landscape(
@@ -168,16 +175,17 @@ class _Search:
 
     def rates(self, settings: list[Params]) -> Iterator[float | str]:
         """For each, its GFLOP/s or why it has none, until the time is over."""
-        done = 0
-        while done < len(settings):
-            try:
-                for rate in self.run(self._each_alone, settings[done:]):
-                    done += 1
-                    yield rate
-                return
-            except isolation.Stopped as stop:
-                done += 1
-                yield str(stop)
+        done: list[float | str] = []
+
+        def recover(stop: isolation.Stopped) -> isolation.Work[float | str]:
+            if stop.step is None:  # it did not even start
+                raise stop
+            rest = settings[len(done) + 1 :]
+            return partial(self._each_alone, rest, [str(stop)])
+
+        for rate in self.run(partial(self._each_alone, settings), recover):
+            done.append(rate)
+            yield rate
 
     def all_settings(self, params: Params) -> Params:
         """With those that the kernel would choose itself."""
@@ -187,23 +195,25 @@ class _Search:
         layouts = dense_layout((m, k), dtype), dense_layout((k, n), dtype)
         threads = self.case.threads if self.kernel.backend == "cpu" else None
         return plan_for(
-            self.kernel, layouts, None, "plus_times", threads, self.device, params
+            self.kernel, layouts, None, self.case.semiring, threads, self.device, params
         ).settings
 
     def refusal(self, params: Params) -> str:
         """Why a learner's kernel may not win with these settings, though its result was right."""
         if not self.kernel.by_learner:
             return ""
-        failure, is_refused = screen(self.kernel, params, self.case.semiring)
+        failure, is_refused = screen(self.kernel, params, self.case.spec or self.case.semiring)
         return failure * is_refused
 
     def run(
-        self, work: Callable[[list[Params]], Iterator[T]], settings: list[Params]
+        self,
+        work: isolation.Work[T],
+        recover: Callable[[isolation.Stopped], isolation.Work[T]] | None = None,
     ) -> Iterator[T]:
         """A learner's kernel runs in a process that can be stopped."""
         if not self.kernel.by_learner:
-            return work(settings)
-        return isolation.stream(work, settings, limits=Limits(TIMEOUT + 20 * self.allowance))
+            return work()
+        return isolation.stream(work, limits=Limits(TIMEOUT + 20 * self.allowance), recover=recover)
 
     def play_off(self, settings: list[Params]) -> Iterator[tuple[list[float], float]]:
         """Their rates, and how many cores other programs took."""
@@ -213,11 +223,15 @@ class _Search:
             load = Load(harness.threads_needed(kernels, self.case, self.device))
             yield _rates(runners, self.case, rounds=5), load.taken()
 
-    def _each_alone(self, settings: list[Params]) -> Iterator[float | str]:
+    def _each_alone(
+        self, settings: list[Params], first: Sequence[str] = ()
+    ) -> Iterator[float | str]:
+        yield from first
         problem = Problem(self.case)
         # With one BLAS thread for the reference, none is left spinning while kernels are timed.
         with threadpool_limits(1, "blas"):
             for params in itertools.takewhile(lambda _: time.time() < self.deadline, settings):
+                isolation.begin_step(params)
                 try:
                     yield _rates([self._prepare(params, problem)], self.case, rounds=2)[0]
                 except Exception as reason:

@@ -70,9 +70,15 @@ class Inquiry:
         for read, copy, user in self.uses:
             cell = self._cell(read)
             seen[cell] += 1
-            wanted = self._partner(user, cell) or next((x for x in lost if x.array == cell.array), None)
+            wanted = self._partner(user, cell) or next(
+                (x for x in lost if x.array == cell.array), None
+            )
             is_again = seen[cell] > 1 and (bool(self.terms.ring) or bool(self.terms.repeated))
-            if cell.array in slips or cell.array not in surplus or (cell in needed and not is_again):
+            if (
+                cell.array in slips
+                or cell.array not in surplus
+                or (cell in needed and not is_again)
+            ):
                 continue
             if wanted in lost:
                 slips[cell.array] = self._taken_for(wanted, copy, user)
@@ -110,7 +116,11 @@ class Inquiry:
                 self._is_sum(x) and self.steps["cell"][x] == self.steps["cell"][step]
                 for x in self.history.users.reach([step])[1:3]
             )
-            if (is_data or step == self.store) and values[step] != identity and self.terms.is_constant | bool(ring):
+            if (
+                (is_data or step == self.store)
+                and values[step] != identity
+                and self.terms.is_constant | bool(ring)
+            ):
                 if math.isnan(values[step]) and not math.isnan(self.terms.got):
                     continue
                 said = (
@@ -126,7 +136,11 @@ class Inquiry:
         """The arithmetic. In a product, each sum must be that of the terms which it holds."""
         sums = sorted({user for *_, user in self.uses})
         sums = [x for x in self.history.users.reach(sums) if x in self._past and self._computes(x)]
-        wrong = next((x for x in sums if self._is_wrong_sum(x)), None) if self.terms.ring and not self.trace.unseen else None
+        wrong = (
+            next((x for x in sums if self._is_wrong_sum(x)), None)
+            if self.terms.ring and not self.trace.unseen
+            else None
+        )
         if (step := wrong or next(reversed(sums), None)) is None:
             return []
         said = f"This line computes {self._what(step)} = {self.steps['value'][step]:.9g}"
@@ -165,10 +179,21 @@ class Inquiry:
     def _taken_for(self, wanted: Cell, copy: int, user: int) -> Slip:
         """The last read on the way to `copy` that could have taken `wanted`."""
         copies = self._copies(wanted)
-        needed = frozenset(x.element for x in map(self._in_memory, self.terms.needed()) if x.array == wanted.array)
-        held = copies[(copies < user) & (self.steps["worker"][copies] == self.steps["worker"][user])]
-        for other in held[-1:].tolist() if self.steps["kind"][copy] == WRITE and self._what(copy) else ():
-            if self._what(other) not in ("", self._what(copy)) and self.steps["line"][other] == self.steps["line"][copy] and self._stands(other, user) and self.steps["holder"][other] < 0:
+        needed = frozenset(
+            x.element for x in map(self._in_memory, self.terms.needed()) if x.array == wanted.array
+        )
+        held = copies[
+            (copies < user) & (self.steps["worker"][copies] == self.steps["worker"][user])
+        ]
+        for other in (
+            held[-1:].tolist() if self.steps["kind"][copy] == WRITE and self._what(copy) else ()
+        ):
+            if (
+                self._what(other) not in ("", self._what(copy))
+                and self.steps["line"][other] == self.steps["line"][copy]
+                and self._stands(other, user)
+                and self.steps["holder"][other] < 0
+            ):
                 said = f"For {self._name(self.target)}, this line takes {self._name(self._cell(self._origin[copy]))} from {self._what(copy)}. It needs {self._name(wanted)}, which is in {self._what(other)}."
                 return Slip(user, said, [wanted])
         step = next(x for x in self._reads(copy) if self._place_of(copies, x, True) is not None)
@@ -179,13 +204,23 @@ class Inquiry:
             said += f"{self.steps['line'][place]} put in {self._what(place)}."
         else:
             said += f", where it needs {self._name(wanted)}."
-        return Slip(step, said, [taken, wanted, *self._cells(step)], "wrong", wanted.element if place == -1 else -1, needed)
+        return Slip(
+            step,
+            said,
+            [taken, wanted, *self._cells(step)],
+            "wrong",
+            wanted.element if place == -1 else -1,
+            needed,
+        )
 
     def _second_read(self, copy: int) -> int:
         """The first read on the way to `copy` that an earlier use of the element did not share."""
         cell = self._cell(self._origin[copy])
         first = next(x for read, x, _ in self.uses if self._cell(read) == cell)
-        return next((x for x in self._reads(copy)[::-1] if x not in self._reads(first)), self._reads(copy)[0])
+        return next(
+            (x for x in self._reads(copy)[::-1] if x not in self._reads(first)),
+            self._reads(copy)[0],
+        )
 
     def _dead_end(self, lost: Cell) -> Iterator[Slip]:
         """It follows the way of a neighbour that did arrive, back from the result, to the first
@@ -193,18 +228,33 @@ class Inquiry:
         name, reached = self._name(lost), np.array(sorted(self._reached([lost])), int)
         models = [x for x, *_ in self.uses if self._cell(x).array == lost.array]
         model = min(models, key=lambda x: abs(self.steps["index"][x] - lost.element), default=None)
-        way = [x for x in self.history.users.reach([model]) if x in self._past] if model is not None else []
-        reads = [x for x in way[::-1] if self.steps["kind"][x] == READ and not self._is_running_sum(x)]
+        way = (
+            [x for x in self.history.users.reach([model]) if x in self._past]
+            if model is not None
+            else []
+        )
+        reads = [
+            x for x in way[::-1] if self.steps["kind"][x] == READ and not self._is_running_sum(x)
+        ]
         for read in reads or self._last_reads():
             place = self._place_of(reached, read, False) if self._what(read) else None
             if place is not None and place >= 0:
                 done = f"computes {self._what(place)} from {name}"
-                done = f"puts {name} in {self._what(place)}" if place in self._copies(lost) else done
+                done = (
+                    f"puts {name} in {self._what(place)}" if place in self._copies(lost) else done
+                )
                 said = f"Line {self.steps['line'][place]} {done}. For {self._name(self.target)}, this line never reads that."
-                yield Slip(read, said, [lost, *self._cells(place)], "gap", int(self.steps["index"][place]))
+                yield Slip(
+                    read, said, [lost, *self._cells(place)], "gap", int(self.steps["index"][place])
+                )
                 return
-        own = np.flatnonzero((self.steps["holder"] == lost.array) & (self.steps["index"] != lost.element))
-        distance = abs(self.steps["index"][own] - lost.element) + (self.steps["group"][own] != self.steps["group"][self.store]) * 10**9
+        own = np.flatnonzero(
+            (self.steps["holder"] == lost.array) & (self.steps["index"] != lost.element)
+        )
+        distance = (
+            abs(self.steps["index"][own] - lost.element)
+            + (self.steps["group"][own] != self.steps["group"][self.store]) * 10**9
+        )
         for read in [model] if model is not None else own[np.argsort(distance)[:1]].tolist():
             said = f"For {self._name(self.target)}, this line reads {self._what(read)}, but never {name}."
             yield Slip(read, said, [lost], "gap", lost.element)
@@ -214,7 +264,9 @@ class Inquiry:
         steps = self.steps[: self.store]
         is_read = (steps["kind"] == READ) & (steps["holder"] > self.inputs)
         reads = np.flatnonzero(is_read & (steps["worker"] == self.steps["worker"][self.store]))
-        return sorted(dict(zip(steps["holder"][reads].tolist(), reads.tolist(), strict=True)).values())[::-1]
+        return sorted(
+            dict(zip(steps["holder"][reads].tolist(), reads.tolist(), strict=True)).values()
+        )[::-1]
 
     def _is_running_sum(self, read: int) -> bool:
         """Whether it reads what has been summed so far, in the result or in a variable."""
@@ -309,7 +361,9 @@ class Inquiry:
         """`terms` numbers elements row by row, and a trace as they lie in memory."""
         memory = self.trace.arrays[cell.array]
         position = np.unravel_index(cell.element, memory.shape or 1)
-        return Cell(cell.array, int(np.ravel_multi_index(position, memory.shape or 1, order=memory.order)))
+        return Cell(
+            cell.array, int(np.ravel_multi_index(position, memory.shape or 1, order=memory.order))
+        )
 
     def _in_rows(self, cell: Cell) -> Cell:
         memory = self.trace.arrays[cell.array]

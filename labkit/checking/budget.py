@@ -1,6 +1,9 @@
 """Limits on what a correct kernel may do, in counts that are the same on every machine."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from labkit.core.kernel import Size
 from labkit.tracing.record import Fault, Trace
@@ -40,8 +43,37 @@ class Budget:
             return fault._replace(problem="budget", message=said)
         return None
 
-    def exceeded(self, counts: dict[str, float]) -> bool:
-        return any(count > getattr(self, name) for name, count in counts.items())
+    def excess(self, trace: Trace, counts: dict[str, float]) -> Fault | None:
+        """For the first count that is over the budget: the arrays and the lines that spent it."""
+        for name in (x for x, count in counts.items() if count > getattr(self, x)):
+            shares = sorted(self._shares(trace, name), reverse=True)
+            parts = [
+                f"{count:,.6g} for {trace.arrays[trace.events['array'][step]].label} on line "
+                f"{trace.events['line'][step]}"
+                for count, step in shares[:4]
+                if count
+            ]
+            said = f"{self.describe(counts)}\nOf the {_WORDS[name]}, it spends {', '.join(parts)}."
+            return trace.fault_at(shares[0][1], "budget", said)
+        return None
+
+    def _shares(self, trace: Trace, name: str) -> Iterator[tuple[float, int]]:
+        """The count of each array on each line, and the first access there."""
+        events, is_miss = trace.events, np.zeros(len(trace), bool)
+        if name == "misses":
+            is_miss[np.isin(events["array"], trace.ids(space="global"))] = ~trace.cache(
+                *self.cache
+            ).hit
+        labels = np.unique([x.label for x in trace.arrays], return_inverse=True)[1]
+        keys = (
+            (labels[events["array"]] << 40) + (events["source"].astype(int) << 24) + events["line"]
+        )
+        for key, first in zip(*np.unique(keys, return_index=True), strict=True):
+            own = replace(trace, events=events[keys == key])
+            yield (
+                is_miss[keys == key].sum() if name == "misses" else self.count(own)[name],
+                int(first),
+            )
 
     def describe(self, counts: dict[str, float]) -> str:
         said = (

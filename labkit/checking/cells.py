@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from labkit.core.kernel import Kernel
-from labkit.learner import from_c, from_cuda, from_opencl
+from labkit.learner.makers import from_c, from_cuda, from_opencl
 
 MAKERS: dict[str, Callable[..., Kernel]] = {"opencl": from_opencl, "cuda": from_cuda, "c": from_c}
 

@@ -56,18 +56,20 @@ def check(
         name = getattr(kernel, "__name__", "your kernel")
         return Report(name, "compile", f"{name} cannot be checked: {for_a_gpu(kind)}.")
     rung = find_kernel(kernel)
+    wanted = find_spec(spec)
+    rung = wanted.adopt(rung) if rung.by_learner else rung
     first, *others = _devices_for(rung, device)
-    chosen = [] if sizes is None else sorted(map(_size, sizes), key=math.prod)
+    chosen = [] if sizes is None else sorted((_size(x, wanted) for x in sizes), key=math.prod)
     if sizes is not None and not chosen:
         raise ValueError("sizes is empty, so there would be nothing to check")
     for each in chosen:
         rung.check_size(each)
     if not isinstance(rules, Sequence) or not all(isinstance(rule, Rule) for rule in rules):
         raise TypeError(f"rules is a list such as [lk.rules.no_library], not {rules!r}")
-    budget = budget and replace(budget, size=_size(budget.size))
-    rules = [replace(rule, size=rule.size and _size(rule.size)) for rule in rules]
+    budget = budget and replace(budget, size=_size(budget.size, wanted))
+    rules = [replace(rule, size=rule.size and _size(rule.size, wanted)) for rule in rules]
     limits = limits_of(timeout, memory)
-    trial = Trial(rung, find_spec(spec), first, rung.check_params(params))
+    trial = Trial(rung, wanted, first, rung.check_params(params))
     verdict = Verdict(trial, chosen, rules, budget, isinstance(spec, str), device is None)
     if not rung.by_learner:
         if trial.spec.semiring is None:
@@ -113,30 +115,28 @@ def _devices_for(rung: Kernel, device: DeviceName) -> list[int | str | None]:
 
 
 def _in_another_process(verdict: Verdict, limits: Limits) -> Report:
-    reports: list[Report] = []
+    kernel, reports = verdict.trial.kernel, list[Report]()
+
+    def recover(stop: isolation.Stopped) -> isolation.Work[Report] | None:
+        if reports:  # only the search for more was stopped
+            return None
+        report = stopped(stop, kernel.name)
+        reports.append(report if report.line else placed(report, kernel.function, stop.stack))
+        # At a size that was only run, an overrun can crash, and a device shows no stack. A trace
+        # of that size finds the line.
+        is_placed = verdict.chosen or (reports[0].line and stop.excess)
+        size = report.size if stop.excess in (None, "running") and not is_placed else None
+        if size is None or verdict.trial.spec.volume(size) > LARGEST_SIZE:
+            return None
+        again = replace(verdict, chosen=[size], rules=[], budget=None)
+        return lambda: (x for x in [again.reach()] if x.line)
+
     try:
-        for report in isolation.stream(verdict.reports, limits=limits):
+        for report in isolation.stream(verdict.reports, limits=limits, recover=recover):
             reports.append(report)
     except CannotCopy as error:
-        return Report(verdict.trial.kernel.name, "exception", _sentence(error))
-    except isolation.Stopped as stop:
-        if not reports:  # or else only the search for keywords was stopped
-            return _after_a_stop(stop, verdict, limits)
+        return Report(kernel.name, "exception", _sentence(error))
     return reports[-1]
-
-
-def _after_a_stop(stop: isolation.Stopped, verdict: Verdict, limits: Limits) -> Report:
-    kernel = verdict.trial.kernel
-    report = stopped(stop, kernel.name)
-    report = report if report.line else placed(report, kernel.function, stop.stack)
-    # At a size that was only run, an overrun can crash, and a device shows no stack. A trace of
-    # that size finds the line.
-    is_placed = verdict.chosen or (report.line and stop.excess)
-    size = report.size if stop.excess in (None, "running") and not is_placed else None
-    if size is None or math.prod(size) > LARGEST_SIZE:
-        return report
-    traced = _in_another_process(replace(verdict, chosen=[size], rules=[], budget=None), limits)
-    return traced if traced.line else report
 
 
 def limits_of(timeout: float, memory: float) -> Limits:
@@ -158,11 +158,11 @@ def _sentence(error: Exception) -> str:
     return f"{str(error)[0].upper()}{str(error)[1:]}."
 
 
-def _size(size: Size) -> Size:
+def _size(size: Size, spec: Spec) -> Size:
     if np.shape(size) != (3,):
         raise ValueError(f"a size is (m, n, k), not {size!r}")
     m, n, k = (whole_number("a size", x, 1) for x in size)
-    if m * n * k > LARGEST_SIZE:
+    if spec.volume((m, n, k)) > LARGEST_SIZE:
         raise Unsupported(
             f"a checked size is limited to m·n·k = {LARGEST_SIZE:,}, and {size} is more"
         )

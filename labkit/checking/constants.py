@@ -16,16 +16,16 @@ from labkit.opencl.gpu import Launch
 from labkit.opencl.program import Program
 from labkit.ops.plan import Plan
 
-#: A larger number is taken for something other than a tile's size.
-LARGEST = 8192
+#: A larger number is taken for something other than a size.
+_LARGEST = 1 << 24
 
 
 def constants(plan: Plan) -> set[int]:
-    """The numbers that may be the size of a tile, a block or a work-group."""
+    """The numbers that may be the size of a tile or a work-group, or a limit on a size."""
     found = [*plan.settings.values(), *referred_to(plan.kernel.function)]
     for launch in launches(plan):
         found += [*launch.groups[0], *_in_source(launch)]
-    return {int(x) for x in found if isinstance(x, Integral) and 1 < int(x) <= LARGEST}
+    return {int(x) for x in found if isinstance(x, Integral) and 1 < int(x) <= _LARGEST}
 
 
 def launches(plan: Plan) -> list[Launch]:

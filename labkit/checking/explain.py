@@ -48,13 +48,23 @@ def explain(trial: Trial, case: Case, got: np.ndarray, trace: Trace | None) -> F
         return fault
     slip = slips[0]
     source, line, step = inquiry.steps[["source", "line", "event"]][slip.step].tolist()
-    fault = Fault("wrong_value", f"{fault.message}\n{slip.message}", source, line, step, (inquiry.target, *slip.cells))
+    fault = Fault(
+        "wrong_value",
+        f"{fault.message}\n{slip.message}",
+        source,
+        line,
+        step,
+        (inquiry.target, *slip.cells),
+    )
     return _at_cause(fault, trial, case, trace, slips)
 
 
 def trace_back(trial: Trial, case: Case, fault: Fault) -> Fault:
     """A fault of one access, moved to the variable or the test that is its cause."""
-    if fault.problem not in ("out_of_bounds", "unwritten", "uninitialized", "race") or not fault.line:
+    if (
+        fault.problem not in ("out_of_bounds", "unwritten", "uninitialized", "race")
+        or not fault.line
+    ):
         return fault
     if (trace := _with_history(trial, case)) is None or trace.history is None:
         return fault
@@ -66,7 +76,9 @@ def trace_back(trial: Trial, case: Case, fault: Fault) -> Fault:
         slips = [Slip(int(x), "", access="extra") for x in outside[:1]]
     elif fault.problem == "race":
         own = np.flatnonzero(on_line & (steps["event"] == fault.step) & (steps["holder"] >= 0))
-        is_shared = trace.arrays[fault.cells[0].array].space == "local" and " reads " in fault.message
+        is_shared = (
+            trace.arrays[fault.cells[0].array].space == "local" and " reads " in fault.message
+        )
         slips = [Slip(int(x), "", access="wrong") for x in own[:1] if not is_shared]
     elif slip := _unset(trace, fault, on_line):
         fault, slips = _moved(fault, trace, slip), [slip]
@@ -100,15 +112,33 @@ def _unset(trace: Trace, fault: Fault, on_line: np.ndarray) -> Slip | None:
     if fault.problem == "unwritten":
         holder, element = fault.cells[0]
     else:
-        reads = np.flatnonzero((steps["kind"] == READ) & (history.previous < 0) & (on_line | (not fault.cells)))
-        reads = reads[(steps["holder"][reads] == fault.cells[0].array) if fault.cells else (steps["holder"][reads] < -1)]
+        reads = np.flatnonzero(
+            (steps["kind"] == READ) & (history.previous < 0) & (on_line | (not fault.cells))
+        )
+        reads = reads[
+            (steps["holder"][reads] == fault.cells[0].array)
+            if fault.cells
+            else (steps["holder"][reads] < -1)
+        ]
         if not len(reads):
             return None
         holder, element, worker = steps[["holder", "index", "worker"]][reads[0]].tolist()
-        if holder < 0 and (writes & (steps["holder"] == holder) & (steps["index"] == element) & (steps["worker"] != worker) & (history.previous < 0) & (steps["line"] != steps["line"][reads[0]])).any():
+        if (
+            holder < 0
+            and (
+                writes
+                & (steps["holder"] == holder)
+                & (steps["index"] == element)
+                & (steps["worker"] != worker)
+                & (history.previous < 0)
+                & (steps["line"] != steps["line"][reads[0]])
+            ).any()
+        ):
             return None
         writes[reads[0] :] = False
-        writes &= ~np.isin(steps["line"], steps["line"][(steps["holder"] == holder) & (steps["kind"] == READ)])
+        writes &= ~np.isin(
+            steps["line"], steps["line"][(steps["holder"] == holder) & (steps["kind"] == READ)]
+        )
     own = np.flatnonzero(writes & (steps["holder"] == holder))
     if not len(own):
         return None
@@ -155,8 +185,12 @@ def _moved(fault: Fault, trace: Trace, cause: Slip) -> Fault:
     source, line = trace.history.steps[["source", "line"]][cause.step].tolist()
     if (source, line) == (fault.source, fault.line):
         return fault
-    other = f"Line {fault.line}" + ("" if source == fault.source else f" of {trace.sources[fault.source].name}")
-    said = re.sub(r"\b[Tt]his line\b", lambda x: other if x[0][0] == "T" else f"l{other[1:]}", fault.message)
+    other = f"Line {fault.line}" + (
+        "" if source == fault.source else f" of {trace.sources[fault.source].name}"
+    )
+    said = re.sub(
+        r"\b[Tt]his line\b", lambda x: other if x[0][0] == "T" else f"l{other[1:]}", fault.message
+    )
     if said == fault.message:
         said += f" That is on l{other[1:]}."
     return fault._replace(message=f"{said}\n{cause.message}", source=source, line=line)
@@ -176,7 +210,11 @@ def _precision(case: Case, got: np.ndarray, terms: Terms) -> str:
     if terms.foreign or terms.repeated or (terms.missing and got.dtype.kind == "f"):
         return ""
     if got.dtype.kind != "f":
-        return "No element is off by more than 1, so precision is lost in the rounding." if error == 1 < largest else ""
+        return (
+            "No element is off by more than 1, so precision is lost in the rounding."
+            if error == 1 < largest
+            else ""
+        )
     if not error < _NEARLY * largest / max(1, case.size[2] / 25):
         return ""
     return (

@@ -27,7 +27,7 @@ from labkit.core.machine import Local
 from labkit.core.transfer import CannotCopy
 from labkit.cpu.learner import WHOLE_FILE, for_a_gpu
 from labkit.ladder import KernelLike, find_kernel
-from labkit.learner import OneLaunch
+from labkit.learner.launch import OneLaunch
 
 #: A comment that gives from_opencl's arguments: // labkit: local=(8, 8), TILE=8
 _SETTINGS = re.compile(r"^\s*//\s*labkit:(.*)$", re.MULTILINE)
@@ -82,7 +82,7 @@ class FileChecker(NamedTuple):
             return Checked(kernel)
         assert isinstance(kernel, Kernel) and isinstance(launch := kernel.launch, OneLaunch)
         try:
-            function = launch.program.entry(launch.function).function
+            function = launch.entry().function
         except SeveralKernels:
             raise
         except CompileError:  # the check reports it

@@ -37,7 +37,9 @@ class Indices:
         """Of the first slip. None if that is its own cause."""
         slip, values = self.slip, self.steps["value"]
         used = self._variables_of([slip.step]) if slip.access else {}
-        if self.steps["outside"][slip.step] and (below := [x for x in used.values() if values[x] < 0]):
+        if self.steps["outside"][slip.step] and (
+            below := [x for x in used.values() if values[x] < 0]
+        ):
             said = f"The index comes from `{self.history.name(min(below))}`, which this line makes negative."
             return Slip(min(below), said)
         suspects = {x: step for x, step in used.items() if self._users(x) <= self.wrong}
@@ -45,12 +47,17 @@ class Indices:
         moving = self._moving() if numbers else set()
         shared = [x for x in numbers if len(self._users(x)) > 1]
         if chosen := shared or [x for x in numbers if self.is_range and x[0] in moving]:
-            return self._at_variable(numbers[max(chosen, key=lambda x: (x[0] in moving, numbers[x]))])
-        if self.is_range and (guard := self._own_guard()) is not None:
+            return self._at_variable(
+                numbers[max(chosen, key=lambda x: (x[0] in moving, numbers[x]))]
+            )
+        is_again = slip.access == "extra" and not self.steps["outside"][slip.step]
+        if self.is_range and not is_again and (guard := self._own_guard()) is not None:
             return self._at_test(guard)
         for pointer in sorted((x for x in suspects.values() if np.isnan(values[x])), reverse=True):
             if self._leads_nowhere(pointer):
-                return Slip(pointer, "It gets there through the pointer or slice that this line makes.")
+                return Slip(
+                    pointer, "It gets there through the pointer or slice that this line makes."
+                )
         return None
 
     def _at_variable(self, step: int) -> Slip | None:
@@ -64,9 +71,15 @@ class Indices:
                 return Slip(bound, said)
         else:
             tests = [x for x in self._tests() if not self._is_loop(x)]
-            own = [x for x in tests if self._definition(step) in self._closure(self.history.sources[x])]
+            own = [
+                x for x in tests if self._definition(step) in self._closure(self.history.sources[x])
+            ]
             if not is_gap:
-                return self._at_test([*tests, *own][-1]) if tests else None
+                return (
+                    self._at_test([*tests, *own][-1])
+                    if tests and self.steps["outside"][self.slip.step]
+                    else None
+                )
             if own and self._needed_value(name) in self._values_at(step):
                 return self._at_test(own[-1])
         how = "leaves out a value" if is_gap else "goes too far"
@@ -96,7 +109,9 @@ class Indices:
         found, last_operand = dict[int, set[Definition]](), self.trace.ids("C")[0]
         for steps in self._sites.values():
             array = int(self.steps["holder"][steps[0]])
-            is_witness = 0 <= array <= (last_operand if 0 <= self.array <= last_operand else 1 << 30)
+            is_witness = (
+                0 <= array <= (last_operand if 0 <= self.array <= last_operand else 1 << 30)
+            )
             if array in self.wrong or is_witness:
                 some = steps[np.linspace(0, len(steps) - 1, 8, dtype=int)].tolist()
                 found.setdefault(array, set()).update(self._variables_of(some))
@@ -116,7 +131,9 @@ class Indices:
         found: dict[Definition, int] = {}
         waiting, seen = sorted(set(steps), reverse=True), set[tuple[int, int]]()
         for step in waiting:
-            kind, holder, site, value = self.steps[["kind", "holder", "site", "value"]][step].tolist()
+            kind, holder, site, value = self.steps[["kind", "holder", "site", "value"]][
+                step
+            ].tolist()
             is_slice = self.trace.language == "python" and np.isnan(value)
             if holder < 0 and kind == WRITE and (self.history.name(step) or is_slice):
                 found.setdefault(self._definition(step), step)
@@ -142,12 +159,18 @@ class Indices:
         """Two steps of the slip's instruction, one after the other on the way to what is wrong."""
         slip, index = self.slip, self.steps["index"]
         steps = self._sites.get(int(self.steps["site"][slip.step]), np.empty(0, int))
-        inside = steps[~self.steps["outside"][steps] & (steps != slip.step if slip.access != "gap" else True)]
+        inside = steps[
+            ~self.steps["outside"][steps] & (steps != slip.step if slip.access != "gap" else True)
+        ]
         nearest = inside[np.argsort(abs(inside - slip.step))].tolist()
         if slip.access != "gap":
             own = self._values(slip.step)
             distances = {x: _differing(own, self._values(x)) for x in nearest[:48]}
-            return (min(distances, key=lambda x: len(distances[x]) or 99), slip.step) if nearest else None
+            return (
+                (min(distances, key=lambda x: len(distances[x]) or 99), slip.step)
+                if nearest
+                else None
+            )
         by_index = {int(index[x]): x for x in nearest[::-1]}
         shape = self.trace.arrays[self.array].shape if self.array >= 0 else (1 << 30,)
         for stride in sorted({1, *shape[:1], *np.cumprod(shape[::-1])[:-1].tolist()}):
@@ -186,7 +209,11 @@ class Indices:
         through = keys[np.isin(self.history.indices.items, copies)]
         if self.slip.access == "wrong":
             index = self.steps["index"][through]
-            return self.slip.wanted >= 0 and len(set(index)) > 1 and not self.slip.needed & set(index.tolist())
+            return (
+                self.slip.wanted >= 0
+                and len(set(index)) > 1
+                and not self.slip.needed & set(index.tolist())
+            )
         return bool(self.steps["outside"][through].all()) and self.trace.language != "python"
 
     # Tests
@@ -195,7 +222,9 @@ class Indices:
         """The last run of each before the slip, by the same worker."""
         before, worker = self.steps[: self.slip.step], self.steps["worker"][self.slip.step]
         tests = np.flatnonzero((before["kind"] == TEST) & (before["worker"] == worker))
-        return sorted(dict(zip(before["site"][tests].tolist(), tests.tolist(), strict=True)).values())
+        return sorted(
+            dict(zip(before["site"][tests].tolist(), tests.tolist(), strict=True)).values()
+        )
 
     def _own_guard(self) -> int | None:
         """The test of an `if` on the line above the slip's."""

@@ -120,7 +120,9 @@ class Judge:
             if cause.problem == "out_of_bounds":
                 said = f"{cause.message} That is on line {cause.line}.\nThe loop on this line never ends."
                 return cause._replace(message=said, source=loop.source, line=loop.line)
-            cause = cause._replace(source=loop.source, line=loop.line) if cause is endless else cause
+            cause = (
+                cause._replace(source=loop.source, line=loop.line) if cause is endless else cause
+            )
         if cause:  # an index that nothing has set leads out of bounds
             is_first = unset and cause.problem == "out_of_bounds" and unset.step <= cause.step
             return unset if is_first else cause
@@ -130,7 +132,10 @@ class Judge:
             return unset
         if (unset := hazards.uninitialized(trace)) and self._depends_on_unset_memory(case, trace):
             return unset
-        return hazards.unwritten(trace) or (Fault("wrong_value", "") if is_wrong else None)
+        has_start = self.trial.spec.start(case.expected.shape) is not None
+        return (None if has_start else hazards.unwritten(trace)) or (
+            Fault("wrong_value", "") if is_wrong else None
+        )
 
     def _depends_on_unset_memory(self, case: Case, trace: Trace) -> bool:
         written, order = hazards.written_cells(trace), trace.arrays[trace.ids("C")[0]].order
@@ -146,7 +151,9 @@ class Judge:
         """Either a loop has no end, or tiles are large and mostly padding."""
         self.untraced, self.can_trace = "it makes too many accesses", bool(self.traced)
         said = f"{fault.message} Is this a loop that never ends?"
-        endless = Outcome(case, Fault("timeout", said, *trace.coverage.longest_loop() or ()), None, trace)
+        endless = Outcome(
+            case, Fault("timeout", said, *trace.coverage.longest_loop() or ()), None, trace
+        )
         is_small = case.many_accesses < 1_000_000
         if not self.trial.kernel.is_python and is_small and not self.traced:
             return endless  # it has never been seen to end, and a device cannot be stopped

@@ -1,7 +1,6 @@
-"""Which keywords a failing kernel in OpenCL, CUDA or C may only lack: `order`, `square`,
-`multiple`, `accumulate`, `grid`, or the meaning of its sizes. A few guarded runs suggest them."""
+"""Which keywords a failing kernel in OpenCL, CUDA or C may only lack: `local`, `grid`, `order`,
+`square`, `multiple` or `accumulate`. A few guarded runs suggest them."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,11 +8,10 @@ from functools import cache
 from typing import NamedTuple
 
 from labkit.checking.sizes import Sizes
-from labkit.checking.trial import Trial
+from labkit.checking.trial import Case, Trial
 from labkit.core.kernel import Kernel, Size
 from labkit.core.machine import Order
-from labkit.learner import OneLaunch
-from labkit.opencl.binding import SIZES, size_types
+from labkit.learner.launch import OneLaunch
 
 _LARGEST_TILE = 256
 
@@ -26,6 +24,14 @@ class Variant(NamedTuple):
     def changed(self, kernel: Kernel, keyword: str, condition: str = "") -> "Variant":
         conditions = (*self.conditions, condition) if condition else self.conditions
         return Variant(kernel, (*self.keywords, keyword), conditions)
+
+    def launched(self, keyword: str, condition: str, **changes: object) -> "Variant":
+        launch = replace(self.kernel.launch, **changes)  # type: ignore[type-var]
+        return self.changed(replace(self.kernel, launch=launch), keyword, condition)
+
+    @property
+    def has_other_launch(self) -> bool:
+        return any(x.startswith(("local=", "grid=")) for x in self.keywords)
 
     @property
     def advice(self) -> str:
@@ -44,28 +50,20 @@ def suggest(trial: Trial, sizes: Sizes) -> Variant | None:
     case_at = cache(trial.case)
 
     def is_right(variant: Variant, *tried: Size) -> bool:
-        run = replace(trial, kernel=variant.kernel, guarded=True)
-        try:
-            return not any(case.wrong(run.run(case)).any() for case in map(case_at, tried))
-        except Exception:  # an overrun, or an error in their launch
-            return False
+        return is_right_on(replace(trial, kernel=variant.kernel), *map(case_at, tried))
 
-    ordered = next(
-        (
-            x
-            for start in _starts(trial.kernel)
-            for each in _grid_units(start)
-            for x in _orders(each)
-            if is_right(x, (whole,) * 3)
-        ),
-        None,
+    variants = (
+        x
+        for start in _starts(trial.kernel)
+        for each in _launches(start, trial, sizes)
+        for x in _orders(each)
     )
-    if ordered is None:
+    if (ordered := next((x for x in variants if is_right(x, (whole,) * 3)), None)) is None:
         return None
     found = ordered
     unit = next((x for x in divisors if is_right(found, (x,) * 3, (whole + x,) * 3)), whole)
     oblong = (whole, 2 * whole, 3 * whole), (2 * whole, whole, whole)
-    others = (x for x in _meanings(found) if not x.kernel.square and is_right(x, *oblong))
+    others = (x for x in _grids(found) if not x.kernel.square and is_right(x, *oblong))
     if general := next(others, None):
         found = general
     elif not found.kernel.square:
@@ -85,6 +83,14 @@ def suggest(trial: Trial, sizes: Sizes) -> Variant | None:
     return found if found.keywords else None
 
 
+def is_right_on(trial: Trial, *cases: Case) -> bool:
+    run = replace(trial, guarded=True)
+    try:
+        return not any(case.wrong(run.run(case)).any() for case in cases)
+    except Exception:  # an overrun, or an error in their launch
+        return False
+
+
 def whole_tile(sizes: Sizes) -> int:
     """A length that all its tiles are likely to divide."""
     whole, numbers = 1, sorted(sizes.constants, reverse=True)
@@ -102,17 +108,22 @@ def _starts(kernel: Kernel) -> Iterator[Variant]:
         yield Variant(kernel).changed(adding, "accumulate=True", "C starts as zeros")
 
 
-def _grid_units(variant: Variant) -> Iterator[Variant]:
-    """As it is, and then as if its grid counted groups, as CUDA's does."""
+def _launches(variant: Variant, trial: Trial, sizes: Sizes) -> Iterator[Variant]:
+    """As it is, then as if its grid counted groups, and then with its constants as the group."""
     yield variant
-    kernel, launch = variant.kernel, variant.kernel.launch
-    if isinstance(launch, OneLaunch) and launch.grid and kernel.backend != "cpu":
-        words = launch.program.source.words
-        yield variant.changed(
-            replace(kernel, launch=replace(launch, counts_groups=True)),
-            f"a `grid` that is multiplied by `local`, since it counts {words.item}s",
-            f"its grid counts {words.group}s",
-        )
+    if not isinstance(variant.kernel.launch, OneLaunch) or variant.kernel.backend == "cpu":
+        return
+    call = trial.call(sizes.small()[0])
+    words = call.program.source.words
+    if call.grid_from == "keyword":
+        keyword = f"a `grid` that is multiplied by `local`, since it counts {words.item}s"
+        yield variant.launched(keyword, f"its grid counts {words.group}s", counts_groups=True)
+    if call.local_from == "default":
+        sides = (x for x in sizes.constants if x ** len(call.local) <= 1024)
+        for side in sorted(sides, reverse=True)[:4]:
+            local = (side,) * len(call.local)
+            condition = f"a {words.group} is {' × '.join(map(str, local))}"
+            yield variant.launched(f"local={local}", condition, local=local)
 
 
 def _orders(variant: Variant) -> Iterator[Variant]:
@@ -124,28 +135,9 @@ def _orders(variant: Variant) -> Iterator[Variant]:
     yield variant.changed(replace(kernel, order=order, launch=launch), f'order="{order}"', words)
 
 
-def _meanings(variant: Variant) -> Iterator[Variant]:
-    """As it is, and then with its grid or its sizes the other way round."""
+def _grids(variant: Variant) -> Iterator[Variant]:
+    """As it is, and then with labkit's default grid the other way round."""
     yield variant
-    launch = variant.kernel.launch
-    if not isinstance(launch, OneLaunch):
-        return
-    grids = [(variant, launch)]
-    if launch.grid is None:
-        turned = replace(launch, grid=lambda m, n: (m, n))
-        kernel = replace(variant.kernel, launch=turned)
-        grids += [
-            (
-                variant.changed(kernel, "grid=lambda m, n: (m, n)", "its first index counts rows"),
-                turned,
-            )
-        ]
-        yield grids[-1][0]
-    names = size_types(launch.program.entry(launch.function))
-    for (each, own), sizes in itertools.product(grids, itertools.permutations(SIZES, len(names))):
-        given = dict(zip(names, sizes, strict=True))
-        kernel = replace(each.kernel, launch=replace(own, given={**own.given, **given}))
-        typed = ", ".join(f'{name}="{size}"' for name, size in given.items())
-        yield each.changed(
-            kernel, typed, f"its sizes are {', '.join(sizes)}, for an M × K by K × N product"
-        )
+    if isinstance(launch := variant.kernel.launch, OneLaunch) and launch.grid is None:
+        condition = "its first index counts rows"
+        yield variant.launched("grid=lambda m, n: (m, n)", condition, grid=lambda m, n: (m, n))

@@ -44,6 +44,8 @@ class Report:
     todo: str = ""  #: from the `// TODO:` comment of an OpenCL source that does nothing yet
     source: int = 0  #: which of the trace's sources `line` is in
     cells: tuple[Cell, ...] = ()  #: of the trace's arrays, which the message is about
+    doubt: str = ""  #: how labkit's own choices may have led to this verdict. It is said first
+    checked: str = ""  #: the function, its arguments and its launch
 
     def showing(self, fault: Fault, trace: Trace | None) -> Self:
         """The same report, about this fault."""
@@ -70,7 +72,8 @@ class Report:
 
     def __str__(self) -> str:
         if self.problem is None:
-            return f"{self.kernel} passes. {self.message}"
+            said = " ".join(filter(None, (f"{self.kernel} passes.", self.doubt, self.message)))
+            return f"{said}\n{self.checked}".rstrip()
         if self.unfinished:
             left = self.todo or self.message.partition(": ")[2]
             return f"{self.kernel} is not written yet. {left}".strip()
@@ -78,8 +81,9 @@ class Report:
         where = [f"Line {self.line}: {self.code}".rstrip(": ")] if self.line else []
         words = OPENCL if self.trace is None else self.trace.words
         headline = HEADLINES[self.problem].format(item=words.item)
-        head = [f"{self.kernel} {headline}{size}.", *where]
-        return "\n".join([*head * (self.problem != "compile"), self.message])
+        head = [f"{self.kernel} {headline}{size}.", self.doubt, *where]
+        lines = [*([] if self.problem == "compile" else head), self.message, self.checked]
+        return "\n".join(filter(None, lines))
 
     __repr__ = __str__
 

@@ -10,6 +10,7 @@ from functools import cached_property
 from labkit.checking.constants import constants, launches
 from labkit.checking.judge import Outcome
 from labkit.checking.trial import Case, Trial
+from labkit.core.errors import Unsupported
 from labkit.core.kernel import Size, pieces, round_up
 from labkit.ops.plan import Plan
 from labkit.tracing.record import MANY_ROUNDS, Coverage, Text
@@ -22,6 +23,10 @@ SMALL = ((3, 4, 5), (5, 3, 4), (7, 9, 5), (1, 1, 1), (2, 2, 2), (16, 16, 16), (1
 LENGTHS = (37, 67, 131, 263, 521, 1031, 2053, 4099, 8209, 16411)
 _SHORT = (2, 3, 5)  # the axes that are not being grown
 _M, _N, _K = range(3)
+#: A larger constant is no tile's size, and only one length past it is tried.
+_LARGEST_TILE = 8192
+#: A length, and the side of a square, that an index of 16 bits does not reach.
+PAST_16_BITS, _SIDE_PAST_16_BITS = 65_539, 263
 _LARGE = ((64, 64, 64), (70, 131, 67), (133, 66, 259))
 
 # Effort is counted in accesses and multiply-adds, and never in seconds, so that it is the same on
@@ -32,6 +37,7 @@ _SEARCH = (400_000, 60_000)
 _LONGEST_TRACE = (2_000_000, 300_000)
 #: Multiply-adds of one run, for interpreted and for compiled kernels.
 _MOST_WORK = {False: 900_000, True: 20_000_000}
+_FAR_ACCESSES = 60_000_000  # of a run with one very long axis
 _MOST_ELEMENTS = 1 << 21  # of one matrix
 
 
@@ -80,7 +86,32 @@ class Sizes:
         for length in {_past(self.largest), _past(2 * self.largest), self.largest}:
             sizes += [self.along(length, *axes) for axes in itertools.combinations(range(3), 2)]
             sizes += [self.along(length, _M, _N, _K)]
-        return self.cases([*sorted(sizes, key=math.prod), *_LARGE])
+        return self.cases([*sorted(sizes, key=math.prod), *_LARGE, *self._far()])
+
+    def _far(self) -> Iterator[Size]:
+        """Past the large constants and past 16-bit indices, where that does not take long."""
+        lengths = [x + 1 for x in sorted(self.numbers) if x > _LARGEST_TILE][:3]
+        if self.trial.kernel.compiled:
+            lengths.append(PAST_16_BITS)
+            yield from (
+                self.along(_SIDE_PAST_16_BITS, *x) for x in itertools.combinations(range(3), 2)
+            )
+        for length, axis in itertools.product(lengths, range(3)):
+            m, n, k = (length if x == axis else 1 + self.trial.kernel.compiled for x in range(3))
+            size = self.trial.kernel.fit((m, n, k))
+            traced = [x for x in self.costs if x[axis] == max(x)] or list(self.costs)
+            known = max(traced, key=lambda x: x[axis])
+            if self.costs[known] * length / known[axis] <= _FAR_ACCESSES and self._launches(size):
+                yield size
+
+    def _launches(self, size: Size) -> bool:
+        """Whether the size is within the limits of the kernel's own launch."""
+        try:
+            for case in self.cases([size]):
+                self.trial.plan(case).compile()
+        except Unsupported:
+            return False
+        return True
 
     @cached_property
     def lengths(self) -> list[int]:
@@ -91,6 +122,10 @@ class Sizes:
 
     @cached_property
     def constants(self) -> set[int]:
+        return {x for x in self.numbers if x <= _LARGEST_TILE}
+
+    @cached_property
+    def numbers(self) -> set[int]:
         plan = self._plan(self.small()[0])
         if not self.is_python and not launches(plan):  # its grid rounds down to nothing
             with suppress(Exception):
@@ -110,10 +145,15 @@ class Sizes:
         seen, most = set(), _MOST_WORK[self.trial.kernel.compiled]
         for size in map(self.trial.kernel.fit, sizes):
             shapes = tuple(map(tuple, self.trial.spec.shapes(*size)))
-            if shapes in seen or math.prod(size) > most or not self.trial.takes(size):
+            if shapes in seen or self.trial.spec.volume(size) > most or not self.trial.takes(size):
                 continue
             seen.add(shapes)
-            if math.prod(sorted(size)[1:]) > _MOST_ELEMENTS:
+            largest = (
+                math.prod(sorted(size)[1:])
+                if self.trial.spec.semiring
+                else max(map(math.prod, shapes))
+            )
+            if largest > _MOST_ELEMENTS:
                 continue
             if max(size) ** 2 > _MOST_ELEMENTS and self._result_grows_fast(size):
                 continue

@@ -1,11 +1,15 @@
 """What a pass covered, and what it did not, in words."""
 
+from collections.abc import Sequence
+
 from labkit.checking.judge import Judge
-from labkit.checking.sizes import Sizes
+from labkit.checking.sizes import PAST_16_BITS, Sizes
 from labkit.tracing.record import Place
 
 
-def summary(judge: Judge, sizes: Sizes, asked_type: str) -> str:
+def summary(
+    judge: Judge, sizes: Sizes, asked_type: str, conditions: Sequence[str], is_own_choice: bool
+) -> str:
     tried, dtype = judge.tried, judge.trial.spec.dtype
     longest = max(map(max, tried))
     count = {1: "the one size", 2: "both sizes"}.get(len(tried), f"all {len(tried)} sizes")
@@ -15,6 +19,9 @@ def summary(judge: Judge, sizes: Sizes, asked_type: str) -> str:
     if restriction := judge.trial.kernel.restriction:
         values = f"It takes only {restriction}. {values}"
     values += f", in {dtype}" * (dtype != asked_type) + ", and on extreme inputs" * judge.corners
+    values += "".join(f", and with {condition}" for condition in conditions)
+    if is_own_choice and (left := _not_reached(judge, sizes)):
+        values += f". No size reached {left}"
     if not judge.traced:
         return (
             f"{values}. Only its values were judged, so a race or an overrun may be hidden. It "
@@ -38,14 +45,26 @@ def summary(judge: Judge, sizes: Sizes, asked_type: str) -> str:
     said = [f"{values}.", f"{traced} {'sizes were' if traced > 1 else 'size was'} also traced."]
     unreached, once = sizes.coverage.unreached(), sizes.coverage.loops_below(2)
     if unreached:
-        said.append(f"No trace reached {lines(unreached)}.")
+        said.append(f"No trace reached all of {lines(unreached)}.")
     if once:
         said.append(f"No trace had a second iteration of the loop on {lines(once)}.")
     if sizes.coverage.lines and not (unreached or once):
         loops = ", and every loop had more than one iteration" * bool(sizes.coverage.rounds)
-        said.append(f"Every read and write in the source ran{loops}.")
+        what = "statement" if sizes.is_python else "read and write"
+        said.append(f"Every {what} in the source ran{loops}.")
     if judge.untraced:
         said.append(f"Some sizes could not be traced: {judge.untraced}.")
     if fault := next((outcome.fault for outcome in judge.unseen.values()), None):
         said.append(f"{fault.message} That part was judged by its values alone.")
     return " ".join(said)
+
+
+def _not_reached(judge: Judge, sizes: Sizes) -> str:
+    """Its larger constants, and the axes along which an index of 16 bits would have been enough."""
+    spec, longest = judge.trial.spec, [max(x) for x in zip(*judge.tried, strict=True)]
+    used = [axis for axis in range(3) if spec.volume(tuple(1 + (x == axis) for x in range(3))) > 1]  # type: ignore[arg-type]
+    left = [f"its constant {x:,}" for x in sorted(sizes.numbers) if x >= max(longest)][:1]
+    short = ["MNK"[axis] for axis in used if longest[axis] < PAST_16_BITS]
+    if short and not sizes.is_python:
+        left.append(f"65,536 along {' or '.join(short)}, where an index of 16 bits would fail")
+    return ", or ".join(left)

@@ -101,7 +101,10 @@ class Terms:
         factors = {self._term(cell) for cell in cells}
         if None in factors or 2 * len(factors) != len(set(cells)) or not cells:
             return None
-        a, b = (x.flat[[pair[side].element for pair in factors if pair]] for side, x in enumerate(self.case.inputs))
+        a, b = (
+            x.flat[[pair[side].element for pair in factors if pair]]
+            for side, x in enumerate(self.case.inputs)
+        )
         return float(self.trial.spec.expected([a[None], b[:, None]]).item())
 
     def partner(self, cell: Cell) -> Cell | None:

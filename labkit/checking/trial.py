@@ -10,12 +10,15 @@ from labkit.checking.report import Report
 from labkit.core import isolation
 from labkit.core.errors import Unsupported
 from labkit.core.kernel import Kernel, Params, Size
+from labkit.core.machine import Array, poison
 from labkit.core.semiring import PLUS_TIMES
-from labkit.core.spec import Spec, for_any_spec, operand_names, wrong_cells
+from labkit.core.spec import Spec, operand_names, wrong_cells
 from labkit.cpu.learner import parameters_of
+from labkit.learner.launch import Call, OneLaunch
 from labkit.opencl.discovery import DeviceName
+from labkit.opencl.gpu import Launch
 from labkit.ops.plan import Plan, layout_of, plan_for
-from labkit.tracing.record import Detail, Trace, poison
+from labkit.tracing.record import Detail, Trace
 from labkit.tracing.tracer import record
 
 #: Accesses in a trace. It then takes about a gigabyte to read the device's log.
@@ -27,15 +30,11 @@ class Case(NamedTuple):
     inputs: list[np.ndarray]
     expected: np.ndarray
     allowed: float  #: how far a right result may be from that
-    corner: str = ""  #: what is special about the inputs
+    corner: str  #: what is special about the inputs
+    work: int  #: about how many multiply-adds it takes
 
     def wrong(self, got: np.ndarray) -> np.ndarray:
         return wrong_cells(got, self.expected, self.allowed)
-
-    @property
-    def work(self) -> int:
-        """About how many multiply-adds it takes."""
-        return max(math.prod(self.size), self.expected.size * self.size[2])
 
     @property
     def many_accesses(self) -> int:
@@ -50,13 +49,16 @@ class Trial:
     device: DeviceName
     params: Params
     guarded: bool = False  #: a run that would overrun raises an error, as in `matmul`
+    condition: str = ""  #: what is special about the kernel's arguments
 
     def case(self, size: Size, inputs: list[np.ndarray] | None = None, corner: str = "") -> Case:
         self.begin(size)
         inputs = self.spec.inputs(size) if inputs is None else inputs
         with np.errstate(all="ignore"):
             expected = self.spec.expected(inputs)
-        return Case(size, inputs, expected, self.spec.allowed_error(size, inputs, expected), corner)
+        allowed, volume = self.spec.allowed_error(size, inputs, expected), self.spec.volume(size)
+        work = max(volume, expected.size * volume // self.spec.volume((size[0], size[1], 1)))
+        return Case(size, inputs, expected, allowed, corner, work)
 
     def begin(self, size: Size) -> None:
         """If the process is stopped now, the report is about this size."""
@@ -79,15 +81,27 @@ class Trial:
         return [*own, *operand_names(len(case.inputs))[len(own) :]]
 
     def plan(self, case: Case, for_trace: bool = False) -> Plan:
-        kernel = self.kernel
-        if kernel.by_learner:
-            kernel = for_any_spec(kernel, len(case.inputs))
-            kernel = kernel if self.guarded else replace(kernel, guard=None)
+        kernel = (
+            self.kernel
+            if self.guarded or not self.kernel.guard
+            else replace(self.kernel, guard=None)
+        )
         return plan_for(
             kernel, tuple(map(layout_of, case.inputs)), layout_of(self._poisoned(case)),
             self.spec.semiring or PLUS_TIMES,
             device=None if for_trace else self.device, params=self.params, for_trace=for_trace,
         )  # fmt: skip
+
+    def launches(self, case: Case) -> list[Launch]:
+        calls = self.plan(case, for_trace=True).recording.calls
+        return [call.program for call in calls if isinstance(call.program, Launch)]
+
+    def call(self, size: Size) -> Call:
+        """Of a kernel that is one launch."""
+        assert isinstance(launch := self.kernel.launch, OneLaunch)
+        case, settings = self.case(size), {**self.kernel.trace_settings, **self.params}
+        arrays = [Array.dense("", x.shape, x.dtype) for x in (*case.inputs, case.expected)]
+        return launch.call_for(arrays, {name: x for name, x in settings.items() if type(x) is int})
 
     def run(self, case: Case) -> np.ndarray:
         """The kernel as it really runs, into a poisoned result."""
@@ -99,12 +113,14 @@ class Trial:
         # Interpreting is slow, so a loop without end is left long before a trace is full.
         most = case.many_accesses if self.kernel.is_python else _LONGEST
         trace = Trace(self.kernel.name, 2 * math.prod(case.size), poison_sign=poison_sign)
-        return record(
-            self.plan(case, for_trace=True), case.inputs, trace, min(most, _LONGEST), detail
-        )
+        start = None if self.spec.start(case.expected.shape) is None else self._poisoned(case)
+        plan = self.plan(case, for_trace=True)
+        return record(plan, case.inputs, trace, min(most, _LONGEST), detail, start)
 
     def _poisoned(self, case: Case) -> np.ndarray:
         order = self.kernel.order if self.kernel.by_learner else None
+        if (start := self.spec.start(case.expected.shape)) is not None:
+            return np.asarray(start, order=order)
         return poison(case.expected.size, case.expected.dtype).reshape(
             case.expected.shape, order=order or "C"
         )

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -9,19 +10,22 @@ import numpy as np
 
 from labkit.checking.budget import Budget
 from labkit.checking.building import build
+from labkit.checking.checked import checked, doubt, repeated_work
 from labkit.checking.constants import element_types
 from labkit.checking.explain import at_idle_loop, explain, trace_back
 from labkit.checking.judge import Judge, Outcome
-from labkit.checking.keywords import suggest
+from labkit.checking.keywords import is_right_on, suggest, whole_tile
 from labkit.checking.report import Report
 from labkit.checking.rule import Rule
 from labkit.checking.sizes import Sizes
 from labkit.checking.summary import summary
 from labkit.checking.trial import Trial
-from labkit.core.kernel import Size
+from labkit.checking.varied import variations
+from labkit.core.kernel import Kernel, Size, pieces
 from labkit.core.semiring import PLUS_TIMES
+from labkit.learner.launch import OneLaunch
 from labkit.machines.choice import SIMULATOR
-from labkit.tracing.record import WATCHED, Detail, Fault, Trace
+from labkit.tracing.record import EVENT, WATCHED, Detail, Fault, Trace
 
 #: These may be only the effect of a cause that another size will show. The first is most telling.
 SYMPTOMS = ("uninitialized", "unwritten", "wrong_value")
@@ -39,38 +43,112 @@ class Verdict:
     budget: Budget | None
     any_type: bool  #: the spec was given by name, and so holds for every type of element
     any_device: bool  #: the caller named none
+    repeated: str = ""  #: says so, if work-items repeat each other's work
 
     def reach(self) -> Report:
         self.judge, self.sizes = Judge(self.trial), Sizes(self.trial)
         self.small = self.chosen or self.sizes.small()
         self._at = cache(self._trace_in_full)
+        if not self.trial.kernel.by_learner:
+            return self._judged(self.trial.spec.dtype)
         asked = self.trial.spec.dtype
-        if self.trial.kernel.by_learner and (refusal := self._prepare()) is not None:
-            return refusal
-        for failures in (self._by_traces(), self._by_values(), self._by_exercise()):
-            if (report := self._best(failures)) is not None:
-                return report
-
-        report = Report(self.trial.kernel.name, message=summary(self.judge, self.sizes, asked))
-        if self.budget and (trace := self._at(self.budget.size).trace) is not None:
-            report.counts = self.budget.count(trace)
-            said = self.budget.describe(report.counts)
-            if self.budget.exceeded(report.counts):
-                return replace(
-                    report, problem="budget", message=said, size=self.budget.size, trace=trace
-                )
-            report.message = f"{said} {report.message}"
+        if (report := self._prepare()) is None:
+            report = self._judged(asked)
+        with suppress(Exception):  # of their launch, which the report is then about
+            case = self.trial.case(report.size or self.small[0])
+            report.checked = checked(self.trial, case)
+            if report.problem in _CURABLE:
+                report.doubt = doubt(self.trial, case, report.problem)
         return report
 
     def reports(self) -> Iterator[Report]:
-        """The verdict. Then, if it would pass with other keywords, the same with that advice."""
+        """The verdict. Then, if other sizes or keywords show more, the same with that."""
         yield (report := self.reach())
-        is_curable = report.problem in _CURABLE and report.size and not self.chosen
-        is_own = not self.trial.kernel.is_python
-        if is_curable and is_own and (variant := suggest(self.trial, self.sizes)):
-            declared = replace(self, trial=replace(self.trial, kernel=variant.kernel))
-            if declared.reach().ok:
-                yield replace(report, message=f"{report.message}\n{variant.advice}")
+        if report.problem not in _CURABLE or not report.size:
+            return
+        if report.problem == "unwritten":
+            yield (report := self._at_short_grid(report))
+        if self.chosen:
+            return
+        if not self.trial.kernel.is_python and (variant := suggest(self.trial, self.sizes)):
+            declared = self._with(variant.kernel).reach()
+            if declared.ok and variant.has_other_launch:
+                yield replace(report, doubt=f"{report.doubt} {variant.advice}".strip())
+                return
+            if declared.ok:
+                yield replace(report, doubt="", message=f"{report.message}\n{variant.advice}")
+                return
+        yield self._on_whole_tiles(report)
+
+    def _with(self, kernel: Kernel) -> "Verdict":
+        return replace(self, trial=replace(self.trial, kernel=kernel), repeated="")
+
+    def _judged(self, asked_type: str) -> Report:
+        for failures in (self._by_traces(), self._by_values()):
+            if (report := self._best(failures)) is not None:
+                return report
+        varied = list(variations(self.trial, self.small[0]))
+        for trial in varied:
+            sizes = self.chosen or [self.small[0], self.small[-1]]
+            if not (report := Verdict(trial, sizes, [], None, False, False).reach()).ok:
+                return replace(
+                    report, message=f"It fails only with {trial.condition}.\n{report.message}"
+                )
+        if (report := self._best(self._by_exercise())) is not None:
+            return report
+
+        said = summary(
+            self.judge, self.sizes, asked_type, [x.condition for x in varied], not self.chosen
+        )
+        report = Report(self.trial.kernel.name, message=said, doubt=self.repeated)
+        if self.budget and (trace := self._at(self.budget.size).trace) is not None:
+            report.counts = self.budget.count(trace)
+            said = self.budget.describe(report.counts)
+            if fault := self.budget.excess(trace, report.counts):
+                return replace(report, size=self.budget.size).showing(fault, trace)
+            report.message = f"{said} {report.message}"
+        return report
+
+    def _at_short_grid(self, report: Report) -> Report:
+        """The report about the grid, if one more group along each axis would make it right."""
+        kernel = self.trial.kernel
+        if (
+            not (isinstance(launch := kernel.launch, OneLaunch) and report.size)
+            or kernel.backend == "cpu"
+        ):
+            return report
+        longer = replace(kernel, launch=replace(launch, extra_groups=1))
+        call, case = self.trial.call(report.size), self.trial.case(report.size)
+        if call.grid_from == "default" or not is_right_on(replace(self.trial, kernel=longer), case):
+            return report
+        group = call.entry.source.words.group
+        counts = " × ".join(map(str, map(pieces, call.grid, (*call.local, 1, 1))))
+        said = f"The grid has {counts} {group}s, which is too few. With more, it is right at this size."
+        line = launch.written.line if launch.written and call.grid_from == "launch" else None
+        code = call.entry.source.unit.code(line) if line else ""
+        return replace(report, message=said, line=line, code=code, source=0)
+
+    def _on_whole_tiles(self, report: Report) -> Report:
+        """If the kernel assumes whole tiles, and is wrong on those too, a report of both."""
+        kernel, whole = self.trial.kernel, whole_tile(self.sizes)
+        if (report.problem != "unwritten" and len(_overruns(report)) < 2) or whole > 128:
+            return report
+        other = self._with(replace(kernel, multiple=(whole,) * 3)).reach()
+        is_short = report.problem == "unwritten" != other.problem and not report.line == other.line
+        if (
+            other.ok
+            or other.problem not in _CURABLE
+            or not (is_short or _overruns(report) - _overruns(other))
+        ):
+            return report
+        where = f"line {report.line}: " if report.line else ""
+        said = (
+            "It has a second fault: it assumes whole tiles. With M, N, K = {}, {}, {}, see ".format(
+                *report.size or ()
+            )
+            + f"{where}{report.message.splitlines()[0]} If that is what you mean, give multiple={whole}."
+        )
+        return replace(other, message=f"{other.message}\n{said}")
 
     def _prepare(self) -> Report | None:
         trial, ring = self.trial, self.trial.spec.ring
@@ -94,6 +172,8 @@ class Verdict:
         symptoms: dict[str, list[Outcome]] = {problem: [] for problem in SYMPTOMS}
         for size in self.small:
             outcome = self.sizes.note(self.judge.by_trace(self.trial.case(size)))
+            if outcome.trace is not None and not (outcome.fault or self.repeated):
+                self.repeated = repeated_work(self.trial, outcome.case, outcome.trace)
             if outcome.fault and outcome.fault.problem in SYMPTOMS:
                 symptoms[outcome.fault.problem].append(outcome)
             elif outcome.fault:
@@ -196,3 +276,9 @@ class Verdict:
         if trace is None and self.judge.untraced and fault.problem != "exception":
             report.message += f"\nIt could not be traced: {self.judge.untraced}."
         return report
+
+
+def _overruns(report: Report) -> set[int]:
+    """The arrays that it leaves."""
+    events = report.trace.events if report.trace is not None else np.empty(0, EVENT)
+    return set(events["array"][events["outside"]].tolist())

@@ -6,10 +6,11 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 
-from labkit.bench.harness import benchmark
+from labkit.bench.harness import benchmark, entries_for
 from labkit.bench.load import busy_warning
 from labkit.checking.checker import check
 from labkit.core.kernel import Kernel
+from labkit.core.spec import Spec
 from labkit.ladder import KernelLike, find_kernel
 from labkit.machines.choice import gpu_for
 
@@ -54,16 +55,22 @@ def runs_on_gpu(kernel: KernelLike) -> bool:
     return not found.is_python and gpu_for(found, None).is_gpu
 
 
-def speed_marks(kernel: KernelLike, rungs: Mapping[str, float], size: int) -> float:
+def speed_marks(
+    kernel: KernelLike, rungs: Mapping[KernelLike, float], size: int, spec: str | Spec | None = None
+) -> float:
     """Each rung gives its marks for the same speed or more, and a share of them for less.
 
-    All are timed in turn in one run, so a mark depends little on how fast the machine is.
+    All are timed in turn in one run, so a mark depends little on how fast the machine is. With a
+    `spec`, the rivals are "numpy", which is its reference, or kernels of the instructor's own.
     """
     mine = own(kernel)
     if mine.language == "cuda" and not runs_on_gpu(mine):
         raise CannotMark("CUDA is timed only on an NVIDIA GPU, with labkit[cuda].")
+    labels = [entry.label for entry in entries_for([mine, *rungs])][1:]
     for _ in range(_TRIES):
-        results = benchmark([mine, *rungs], size, dtype="float32", budget=10)
+        results = benchmark(
+            [mine, *rungs], size, dtype=None if spec else "float32", budget=10, spec=spec
+        )
         if not results.busy:
             break
     else:
@@ -72,7 +79,7 @@ def speed_marks(kernel: KernelLike, rungs: Mapping[str, float], size: int) -> fl
     if not timing.seconds:
         raise AssertionError(f"{mine.name} was not timed: {timing.note}")
     marks = 0.0
-    for rung, most in rungs.items():
+    for rung, most in zip(labels, rungs.values(), strict=False):
         if (ratio := results.ratio(mine.name, rung)) is None:
             raise CannotMark(f"{rung} was not timed: {results.find(rung).note}.")
         marks += (earned := most * min(1, ratio))

@@ -82,7 +82,7 @@ def declarations(text: str) -> list[Declaration]:
     found: list[Declaration] = []
     namespaces: list[str] = []
     current, closing = None, list[str]()
-    for match in (x for x in _TOKEN.finditer(text) if x["token"]):
+    for match in tokens(text):
         token = match["token"]
         if current is None and token == "}" and namespaces:
             namespaces.pop()
@@ -147,9 +147,14 @@ def without_host_code(text: str, kernel: Declaration, is_cuda: bool, also: Seque
     return text
 
 
+def tokens(text: str) -> list[re.Match[str]]:
+    """Those outside comments and directives."""
+    return [found for found in _TOKEN.finditer(text) if found["token"]]
+
+
 def words(text: str) -> set[str]:
     """Its names and numbers, outside comments and directives."""
-    return {found["token"] for found in _TOKEN.finditer(text) if found["token"]}
+    return {found[0] for found in tokens(text)}
 
 
 def directives(text: str) -> list[str]:

@@ -128,6 +128,25 @@ def parameter_names(unit: Unit, function: str | None) -> set[str]:
     return {_split_default(head)[0][-1] for head in heads if head and head[0] != "="}
 
 
+@lru_cache(maxsize=256)
+def _declaration(unit: Unit, function: str | None) -> Declaration:
+    return _choose(unit, declarations(_INCLUDED.sub("", _preprocessed(unit))), function)
+
+
+def kernel_name(unit: Unit, function: str | None) -> str:
+    """Empty if it has no such kernel, which building it will report."""
+    try:
+        return _declaration(unit, function).function or ""
+    except CompileError:
+        return ""
+
+
+def template_parameters(unit: Unit, function: str | None) -> dict[str, bool]:
+    """A kernel's, and whether each is a type."""
+    heads = (_split_default(x)[0] for x in _declaration(unit, function).template)
+    return {head[-1]: head[:-1] in (["typename"], ["class"]) for head in heads}
+
+
 def template_names(text: str) -> set[str]:
     """Of the template parameters of the kernels in a CUDA source."""
     kernels = (x for x in declarations(text) if "__global__" in x.head)

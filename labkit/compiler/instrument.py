@@ -4,7 +4,7 @@ An instruction that touches memory and is not understood here is refused.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -103,6 +103,20 @@ class Instrumented:
     globals: list[Variable] = field(default_factory=list)  #: each is the region of that number
     scalars: dict[tuple[str, str], int] = field(default_factory=dict)  #: by function and name
     slots: int = 0  #: how many variables have their address taken
+    parameters: dict[int, int] = field(default_factory=dict)  #: the position of each, by its scalar
+
+    def in_index(self, array: int) -> set[int]:
+        """With a history: the parameters that an index into this one is computed from."""
+
+        def parameters(operands: Sequence[int]) -> set[int]:
+            found = list(operands)
+            for operand in found:
+                own = (x for at, x in enumerate(self.sites) if operand in (at, x.scalar or None))
+                found += {y for x in own for _, y, _ in x.value_from}.difference(found)
+            return {self.parameters[x] for x in found if x in self.parameters}
+
+        used = (parameters(site.index_from) for site in self.sites if site.role == "access")
+        return {position for positions in used if array in positions for position in positions}
 
 
 @lru_cache(maxsize=64)
@@ -234,7 +248,6 @@ class _Rewriter:
         self.counted: set[str] = set()  # the loops so far
         self.loads: dict[str, str] = {}  # the type of each that has a site
         self.site_of: dict[str, int] = {}
-        self.parameters: set[str] = set()  # the allocas that get the kernel's own arguments
         self.block, self.location = "", ""
 
     def function(self, name: str, head: str, body: list[str]) -> str:
@@ -288,7 +301,13 @@ class _Rewriter:
                 if is_own and self._is_alloca(name) and name not in self.numbers:
                     self.numbers[name], places[name] = len(self.made.variables), found[3]
                     kind = self.debug.type(record["type"])
-                    self.made.variables.append(Variable(record["name"], kind, place=(self.debug.file_of(found[2]), int(record.get("line", 1)))))
+                    self.made.variables.append(
+                        Variable(
+                            record["name"],
+                            kind,
+                            place=(self.debug.file_of(found[2]), int(record.get("line", 1))),
+                        )
+                    )
                     self.unset |= set() if "arg" in record else {name}
             leaks = line.text
             if line.operation == "store":
@@ -408,7 +427,9 @@ class _Rewriter:
     def _scalar(self, pointer: str) -> int:
         """A negative number for a variable that is one number or pointer, or else 0. A history
         leaves its loads out, since they would be most of the steps."""
-        if pointer in self.tagged or not re.match(r"alloca \w+,", self.definitions.get(pointer, "")):
+        if pointer in self.tagged or not re.match(
+            r"alloca \w+,", self.definitions.get(pointer, "")
+        ):
             return 0
         return -1 - self.made.scalars.setdefault((self.name, pointer), len(self.made.scalars))
 
@@ -417,7 +438,8 @@ class _Rewriter:
         if self.has_history and not (self.is_main and self._base(pointer) == "%all"):
             index_from = {self.site_of[name] for name, _ in self.operands.of(pointer)}
             self.made.sites[-1] = self.made.sites[-1]._replace(
-                value_from=tuple(sorted(value_from)), index_from=tuple(sorted(index_from)),
+                value_from=tuple(sorted(value_from)),
+                index_from=tuple(sorted(index_from)),
                 scalar=self._scalar(pointer),
             )
 
@@ -449,8 +471,13 @@ class _Rewriter:
         self._link(pointer, self._operands_of(value))
         loaded = re.match(r"load .*ptr (\S+),", self.definitions.get(typed(value)[1], ""))
         if self.has_history and loaded and not line.location:  # an argument is passed
-            if loaded[1] in self.parameters or self._base(loaded[1]) == "%all":
-                self.parameters.add(pointer)
+            slot = re.fullmatch(r"%at(\d+)", loaded[1]) if self.is_main else None
+            if (
+                position := int(slot[1])
+                if slot
+                else self.made.parameters.get(self._scalar(loaded[1]))
+            ) is not None and self._scalar(pointer):
+                self.made.parameters[self._scalar(pointer)] = position
                 self.made.sites[-1] = self.made.sites[-1]._replace(role="parameter")
         self.emit(f"store {value}, ptr {address}, align 1, !tbaa !1")
         self._stored(address, pointer)
@@ -469,7 +496,10 @@ class _Rewriter:
         if name != "memset":
             addresses.append(self._address(typed(second)[1], READ, size, _alignment(second)))
             self._link(typed(second)[1])
-            second, copied = f"ptr {addresses[0]}", [(SAME_LANE, len(self.made.sites) - 1, SAME_LANE)]
+            second, copied = (
+                f"ptr {addresses[0]}",
+                [(SAME_LANE, len(self.made.sites) - 1, SAME_LANE)],
+            )
         addresses.append(self._address(target, WRITE, size, _alignment(arguments[0])))
         self._link(target, copied)
         for address in addresses if not size.isdigit() or int(size) > 4096 else ():

@@ -4,6 +4,7 @@ This guards against mistakes: a crash, a loop without end, or a list that fills 
 no sandbox.
 """
 
+import atexit
 import contextlib
 import faulthandler
 import linecache
@@ -20,6 +21,7 @@ import traceback
 import uuid
 from collections.abc import Callable, Iterator
 from functools import cache
+from types import ModuleType
 from typing import IO, TypeVar, cast
 
 from labkit.core import jobs, stack_request, transfer
@@ -27,6 +29,7 @@ from labkit.core.accounts import Account, ProcessOptions
 from labkit.core.limits import Excess, Limits, Meter, end, peak_memory
 
 T = TypeVar("T")
+Work = Callable[[], Iterator[T]]
 #: Bytes that are kept of what the process prints: the first to show, and the last for its stack.
 _HEAD, _TAIL = 2000, 20_000
 _POLL = 0.1
@@ -37,6 +40,9 @@ _COUNT_OF_ERRORS = re.compile(r"^\d+ (error|warning).* generated\.\n", re.MULTIL
 _GUARDIAN = "import sys; sys.stdin.read(); from labkit.core.limits import end; end({})"
 #: In the other process, sends a message to this one.
 _send: Callable[[str, object], None] | None = None
+_idle: list["_Child"] = []  # at most one
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_idle.clear)
 
 
 class Stopped(RuntimeError):
@@ -52,28 +58,73 @@ class Stopped(RuntimeError):
 
 
 def call(
-    function: Callable[..., T], *args: object, limits: Limits, account: Account | None = None
-) -> T:
+    function: Callable[..., T], *args: object, limits: Limits, account: Account | None = None,
+    keep: bool = False,
+) -> T:  # fmt: skip
     """What function(*args) returns there. From another `account`, only plain data comes back."""
 
     def once() -> Iterator[T]:
         yield function(*args)
 
-    return list(stream(once, limits=limits, account=account))[0]
+    return list(stream(once, limits=limits, account=account, keep=keep))[0]
 
 
 def stream(
-    generator: Callable[..., Iterator[T]], *args: object, limits: Limits,
-    account: Account | None = None,
+    work: Work[T], *, limits: Limits, recover: Callable[[Stopped], Work[T] | None] | None = None,
+    account: Account | None = None, keep: bool = False,
 ) -> Iterator[T]:  # fmt: skip
-    """What generator(*args) yields there. Each item begins a new step."""
-    # A notebook cell is no file, so its text has to travel with the functions from it.
-    cells = {name: entry for name, entry in linecache.cache.items() if entry[1:2] == (None,)}
-    job = transfer.dumps((cells, generator, args))
-    with contextlib.closing(_Child(limits, account)) as child:
-        yield from cast(Iterator[T], child.run(job))
-    printed = child.head.decode(errors="replace").replace("\r\n", "\n")
-    print(_COUNT_OF_ERRORS.sub("", printed), end="")
+    """What work() yields there. Each item begins a new step.
+
+    If the process is stopped, `recover` gives the work that is left for a new one, or None. With
+    `keep`, the process waits for the next such call, which then starts at once.
+    """
+    left: Work[T] | None = work
+    while left:
+        # A notebook cell is no file, so its text has to travel with the functions from it.
+        cells = {name: entry for name, entry in linecache.cache.items() if entry[1:2] == (None,)}
+        job, left = transfer.dumps((cells, left)), None
+        child = (keep and _idle_child()) or _Child(limits, account)
+        try:
+            yield from cast(Iterator[T], child.run(job))
+        except Stopped as stop:
+            if not recover:
+                raise
+            left = recover(stop)
+        finally:
+            if keep and child.is_idle and not _idle:
+                _idle.append(child)
+            else:
+                child.close()
+            if child.is_idle:
+                print(_COUNT_OF_ERRORS.sub("", child.printed()), end="")
+
+
+@atexit.register
+def _close_idle() -> None:
+    while _idle:
+        _idle.pop().close()
+
+
+def _idle_child() -> "_Child | None":
+    """The kept process, unless it is out of date."""
+    try:
+        child = _idle.pop()
+    except IndexError:
+        return None
+    if child.is_current():
+        return child
+    child.close()
+    return None
+
+
+def _surroundings() -> dict[str, object]:
+    """What a process takes from this one. A module that is loaded again gets a new spec."""
+    specs = {
+        name: id(vars(x).get("__spec__"))
+        for name, x in list(sys.modules.items())
+        if type(x) is ModuleType
+    }
+    return {**specs, "": (os.getcwd(), tuple(sys.path), dict(os.environ))}
 
 
 # What the code in the other process may call. Elsewhere these do nothing.
@@ -142,21 +193,25 @@ def serve(memory: float | None, name: str) -> None:
     _send = send
     faulthandler.enable()
     stack_request.listen(name)
-    try:
-        cells, generator, args = _load(sys.stdin.buffer)
-        linecache.cache.update(cells)
-        if "numba" in sys.modules:
-            allow_for_numba()
-        _count_compilers(-1)
-        for item in generator(*args):
-            send("item", item)
-        send("done", None)
-    except Exception as error:
-        error.add_note("".join(traceback.format_tb(error.__traceback__)[-2:]).rstrip())
-        send("error", error)
+    jobs_pipe = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # and the kernel must not read the jobs
+    while jobs_pipe.peek(1):
+        try:
+            cells, work = _load(jobs_pipe)
+            linecache.cache.update(cells)
+            if "numba" in sys.modules:
+                allow_for_numba()
+            _count_compilers(-1)
+            for item in work():
+                send("item", item)
+            os.write(2, name.encode())  # all that it printed comes before this
+            send("done", None)
+        except Exception as error:
+            error.add_note("".join(traceback.format_tb(error.__traceback__)[-2:]).rstrip())
+            send("error", error)
 
 
-def _load(job: IO[bytes]) -> tuple[dict, Callable[..., Iterator[object]], tuple]:
+def _load(job: IO[bytes]) -> tuple[dict, Work[object]]:
     try:
         return pickle.load(job)
     except Exception as error:
@@ -170,6 +225,8 @@ class _Child:
     def __init__(self, limits: Limits, account: Account | None) -> None:
         self.is_trusted = account is None
         self.limits, self.head, self.tail = limits, b"", b""
+        self.is_idle, self.has_printed_all = False, threading.Event()
+        self.surroundings = _surroundings()
         self.messages: queue.SimpleQueue[tuple[str, object]] = queue.SimpleQueue()
         self.name = f"labkit-{uuid.uuid4().hex}"
         serving = f"from {__name__} import serve; serve({limits.memory}, {self.name!r})"
@@ -187,8 +244,11 @@ class _Child:
 
     def run(self, job: bytes) -> Iterator[object]:
         meter, compilers, step = Meter(self.process.pid, self.limits), 1, None
-        with contextlib.suppress(OSError), cast(IO[bytes], self.process.stdin) as pipe:
+        self.is_idle, pipe = False, cast(IO[bytes], self.process.stdin)
+        self.has_printed_all.clear()
+        with contextlib.suppress(OSError):
             pipe.write(job)
+            pipe.flush()
         while True:
             kind, value = self._receive(meter)
             if kind != "compilers":
@@ -205,10 +265,25 @@ class _Child:
             elif kind == "excess":
                 raise self._stop(cast(Excess | None, value), step)
             elif kind == "done":
+                self.is_idle = True
                 return
+
+    def is_current(self) -> bool:
+        """Whether it is alive, and would do what a new process would."""
+        before, self.surroundings = self.surroundings, _surroundings()
+        is_same = all(self.surroundings.get(name) == value for name, value in before.items())
+        return is_same and self.process.poll() is None
+
+    def printed(self) -> str:
+        """The start of what its last job printed."""
+        self.has_printed_all.wait(1)
+        text, self.head = self.head.partition(self.name.encode())[0][:_HEAD], b""
+        return text.decode(errors="replace").replace("\r\n", "\n")
 
     def close(self) -> None:
         end(self.process.pid)
+        with contextlib.suppress(OSError):
+            cast(IO[bytes], self.process.stdin).close()
         self.guardian.kill()
         self.guardian.communicate()
         self.process.wait()
@@ -252,8 +327,11 @@ class _Child:
     def _read_output(self, pipe: IO[bytes]) -> None:
         with pipe:
             while printed := os.read(pipe.fileno(), 1 << 16):
-                self.head = (self.head + printed)[:_HEAD]
+                self.head = (self.head + printed)[: _HEAD + len(self.name)]
                 self.tail = (self.tail + printed)[-_TAIL:]
+                if self.name.encode() in printed:
+                    self.has_printed_all.set()
+            self.has_printed_all.set()
 
 
 def _python(code: str, output: int, account: Account | None = None) -> subprocess.Popen[bytes]:

@@ -106,3 +106,14 @@ class Machine(Protocol[Program, Buffer]):
 
         `work` is about how many elements it reads. Much work is run so that it can be stopped.
         """
+
+
+def poison(size: int, dtype: np.dtype, sign: int = 0) -> np.ndarray:
+    """What memory holds before anything writes it. With a `sign`, a number of great magnitude."""
+    if dtype.kind == "f":
+        return np.full(size, sign * np.sqrt(np.finfo(dtype).max) if sign else np.nan, dtype)
+    if sign and dtype.kind != "b":
+        return np.full(
+            size, np.iinfo(dtype).max // 2 if sign > 0 else np.iinfo(dtype).min // 2, dtype
+        )
+    return np.full(size, 113, dtype)

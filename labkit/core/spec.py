@@ -1,5 +1,6 @@
 """What a kernel is supposed to compute, and the inputs that it is tried on."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -41,6 +42,24 @@ class Spec:
 
         return [draw(shape) for shape in self.shapes(*size)]
 
+    def start(self, shape: Shape) -> np.ndarray | None:
+        """What the result holds before the kernel runs. None if that may be anything."""
+        return None
+
+    def volume(self, size: Size) -> int:
+        """M · N · K, without the sizes that its shapes do not depend on."""
+        longer = ((*size[:axis], size[axis] + 1, *size[axis + 1 :]) for axis in range(3))
+        shapes = self.shapes(*size)
+        return math.prod(
+            x for x, other in zip(size, longer, strict=True) if self.shapes(*other) != shapes
+        )
+
+    def adopt(self, kernel: Kernel) -> Kernel:
+        """A learner's kernel that computes this, under none of a product's rules."""
+        shapes = self.shapes(2, 2, 2)
+        operation = PRODUCT._replace(names=operand_names(len(shapes)), is_product=False)
+        return replace(kernel, operation=operation, square=kernel.square and len(shapes[0]) > 1)
+
     def expected(self, inputs: list[np.ndarray]) -> np.ndarray:
         wide = [
             x.astype(np.float64 if x.dtype.kind == "f" else self.result_type or x.dtype)
@@ -56,7 +75,8 @@ class Spec:
         # With a wider result, the products may still be rounded to the inputs' type.
         is_narrow = self.result_type and inputs[0].dtype.kind == "f"
         epsilon = float(np.finfo(inputs[0].dtype).eps) if is_narrow else None
-        allowed = tolerance(expected, size[2] if sums_along_k else max(size[:2]), epsilon)
+        terms = size[2] if sums_along_k else max(*size[:2], inputs[0].size // max(expected.size, 1))
+        allowed = tolerance(expected, terms, epsilon)
         # Small whole numbers are added with no rounding, so one term shows in a sum of any length.
         is_exact = all((abs(x) == 1).all() for x in inputs) and expected.dtype.kind == "f"
         if is_exact and ((expected == np.rint(expected)) & (abs(expected) < 1024)).all():
@@ -122,12 +142,6 @@ class Spec:
 
 def operand_names(inputs: int) -> tuple[str, ...]:
     return (*"ABDEFGH"[:inputs], "C")
-
-
-def for_any_spec(kernel: Kernel, inputs: int) -> Kernel:
-    """A learner's kernel that computes whatever a spec says, under none of a product's rules."""
-    operation = PRODUCT._replace(names=operand_names(inputs), is_product=False)
-    return replace(kernel, operation=operation)
 
 
 def tolerance(expected: np.ndarray, terms: int = 1, epsilon: float | None = None) -> float:

@@ -17,7 +17,7 @@ class CannotCopy(TypeError):
 
 def dumps(value: object) -> bytes:
     try:
-        _Pickler(file := io.BytesIO()).dump(value)
+        Pickler(file := io.BytesIO()).dump(value)
     except (TypeError, ValueError, RuntimeError, pickle.PicklingError) as error:
         raise CannotCopy(
             f"the kernel runs in another process, and uses something that cannot be copied there "
@@ -39,7 +39,7 @@ def _reduce_file(file: io.TextIOWrapper) -> object:
     return cloudpickle.Pickler.dispatch_table[io.TextIOWrapper](file)
 
 
-class _Pickler(cloudpickle.Pickler):
+class Pickler(cloudpickle.Pickler):
     dispatch_table: ChainMap[type, Callable] = ChainMap(
         {
             # cloudpickle may drop a function's file name, which is how its source is found.

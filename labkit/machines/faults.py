@@ -69,7 +69,9 @@ class _Fault:
             what = f"{verb} {field.name}, which it has freed."
         if left_row:
             index, length = self.run.row
-            what = f"{verb} {field.name}, which is {shape}, with index {index} on an axis of {length}."
+            what = (
+                f"{verb} {field.name}, which is {shape}, with index {index} on an axis of {length}."
+            )
         if part.is_sized_by_launch:
             what += f" Its size comes from the launch: {field.name}=lk.Local(bytes)."
         return "out_of_bounds", what

@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
+from labkit.core import isolation
 from labkit.core.machine import Array, Order, Shape
 from labkit.core.semiring import OR_AND, PLUS_TIMES, Semiring
 from labkit.ladder import KernelLike
 from labkit.opencl import driver
 from labkit.opencl.device import Device
-from labkit.opencl.discovery import DeviceName, find_device
+from labkit.opencl.discovery import DeviceName, find_device, portable
 from labkit.opencl.driver import name_of
 from labkit.opencl.source import C_TYPES, c_number
 from labkit.ops import operands
 from labkit.ops.operands import Scaling, Task
 from labkit.ops.plan import Layout, Plan, plan_for
+from labkit.ops.protected import try_once
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -68,6 +70,9 @@ def gemm(
     plan = plan_for(kernel, layouts, target, semiring, threads, queue, params)
     gpu, task = cast(Device, plan.machine), plan.task
     scaling = operands.describe_scaling(task, z, out, alpha, beta)
+    if plan.kernel.by_learner and not isolation.is_inside():
+        shapes, dtypes = (x.shape, y.shape), (x.dtype, y.dtype)
+        try_once(plan.kernel, shapes, dtypes, portable(queue.device), tuple(params.items()))
 
     # They may be another queue's. Asking which fails on Intel's runtime, once that queue is gone.
     done = cl.command_execution_status.COMPLETE

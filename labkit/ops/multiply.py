@@ -5,12 +5,14 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from labkit.core import isolation
 from labkit.core.semiring import PLUS_TIMES, Semiring
 from labkit.ladder import KernelLike
-from labkit.opencl.discovery import DeviceName
+from labkit.opencl.discovery import DeviceName, portable
 from labkit.ops import device_arrays, operands
 from labkit.ops.operands import on_device, on_host
 from labkit.ops.plan import deliver, layout_of, plan_for
+from labkit.ops.protected import Product
 
 
 def matmul(
@@ -38,6 +40,9 @@ def matmul(
         a, b = on_host("a", a), on_host("b", b)
     target = None if out is None else layout_of(operands.writable(out))
     plan = plan_for(kernel, (layout_of(a), layout_of(b)), target, semiring, threads, device, params)
+    if plan.kernel.by_learner and not isolation.is_inside():
+        product = Product(plan.kernel, semiring, threads, portable(device), params).compute(a, b)
+        return deliver(product.reshape(plan.task.shape), plan.task.result, out, plan.task.semiring)
     return plan.run((a, b), out)
 
 
@@ -71,9 +76,14 @@ def gemm(
     task = plan.task
     scaling = operands.describe_scaling(task, cast(np.ndarray | None, c), out, alpha, beta)
     if scaling is None:
-        return plan.run((a, b), out)
+        return matmul(a, b, kernel=kernel, out=out, threads=threads, device=device, **params)  # type: ignore[arg-type]
 
-    product = plan.compute((a, b)) if alpha else np.zeros(task.shape, task.work)
+    if not alpha:
+        product = np.zeros(task.shape, task.work)
+    elif plan.kernel.by_learner and not isolation.is_inside():
+        product = Product(plan.kernel, PLUS_TIMES, threads, portable(device), params).compute(a, b)
+    else:
+        product = plan.compute((a, b))
     product = product.reshape(task.shape)
     with np.errstate(all="ignore"):  # overflow gives infinity here, as it does in the kernels
         if task.result.kind == "u":

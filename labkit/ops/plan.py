@@ -189,6 +189,11 @@ class Plan:
         self._on_host_arrays(*inputs, result)
         return result
 
+    def compute_into(self, inputs: Sequence[np.ndarray], result: np.ndarray) -> np.ndarray:
+        """`result` has the layout of `self.result`."""
+        self._on_host_arrays(*self.prepare(inputs), result)
+        return result
+
     def prepare(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The inputs in the types and layouts that the kernel reads."""
         task, prepared = self.task, []

@@ -43,7 +43,9 @@ class Storage:
 class Listener(Protocol):
     history: "PythonHistory | None"
 
-    def note(self, array: Storage, write: bool, indices: Sequence[int] | np.ndarray, view: int = -1) -> None: ...
+    def note(
+        self, array: Storage, write: bool, indices: Sequence[int] | np.ndarray, view: int = -1
+    ) -> None: ...
 
     def note_outside(
         self, array: Storage, write: bool, index: int, key: str, shape: Shape, view: int
@@ -57,14 +59,16 @@ class Listener(Protocol):
     def update(self, array: "Recorded", change: Callable[[], object]) -> None:
         """Carry out `array += ...`."""
 
-    def counts_from_the_end(self) -> bool:
-        """Whether the line that is running has a negative index written as such."""
+    def counts_from_the_end(self, index: int) -> bool:
+        """Whether this negative index is written as such in the source."""
 
 
 class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
     """`index` says where each element lies in `storage`. A slice is a view, and reads nothing."""
 
-    def __init__(self, listener: Listener, storage: Storage, index: np.ndarray, made: int = -1) -> None:
+    def __init__(
+        self, listener: Listener, storage: Storage, index: np.ndarray, made: int = -1
+    ) -> None:
         self._listener, self._storage, self._index = listener, storage, index
         self._made = made  # the step of the history that made this slice
         self.shape, self.ndim, self.size = index.shape, index.ndim, index.size
@@ -91,7 +95,9 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
             value = _operand(value, index.shape)
         self._listener.note(self._storage, True, ())  # what it holds now must be on record first
         self._storage.contents[index] = _plain(value)
-        self._listener.note(self._storage, True, index.ravel() if index.ndim else (int(index),), self._made)
+        self._listener.note(
+            self._storage, True, index.ravel() if index.ndim else (int(index),), self._made
+        )
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         self._listener.note_unseen("gives an array to other code")
@@ -221,7 +227,7 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
             if type(part) is int or isinstance(part, np.integer):
                 inside = 0 <= part < length
                 if not inside and -length <= part < 0:
-                    inside = self._listener.counts_from_the_end()
+                    inside = self._listener.counts_from_the_end(int(part))
             elif type(part) is slice:
                 continue
             elif type(part) is range:
@@ -243,7 +249,9 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
                 written.append(str(part) if isinstance(part, int | np.integer) else ":")
             if isinstance(part, int | np.integer):
                 index += int(part) * stride // self._index.itemsize
-        self._listener.note_outside(self._storage, write, index, ", ".join(written), self.shape, self._made)
+        self._listener.note_outside(
+            self._storage, write, index, ", ".join(written), self.shape, self._made
+        )
 
 
 def call(

@@ -11,7 +11,7 @@ from labkit.compiler.running import NO_LIMIT, Compiled, Options, compile_checked
 from labkit.core import isolation
 from labkit.core.errors import CompileError, Unsupported, Untraceable
 from labkit.core.kernel import round_up
-from labkit.core.machine import Array, Order
+from labkit.core.machine import Array, Order, poison
 from labkit.core.recording import Recording
 from labkit.machines import simulator
 from labkit.machines.simulator import Argument, Buffer, Simulator
@@ -22,7 +22,7 @@ from labkit.opencl.source import Source
 from labkit.tracing.compiled_history import CompiledHistory
 from labkit.tracing.decode import Reader
 from labkit.tracing.history import MOST_STEPS
-from labkit.tracing.record import EVENT, WATCHED, Detail, Launch, Memory, TooLong, Trace, poison
+from labkit.tracing.record import EVENT, WATCHED, Detail, Launch, Memory, TooLong, Trace
 
 MOST_ITEMS = 1 << 20
 #: Rounds of loops with no access between them, after which a loop counts as endless.
@@ -56,7 +56,7 @@ class TracingGpu(Simulator):
 
     def finish(self) -> None:
         self.trace.events = np.concatenate(self.logs)
-        self.trace.history = self.history and self.history.finish()
+        self.trace.history = self.history.finish() if self.history else None
 
     def _clear(self, buffer: Buffer) -> None:
         super()._clear(buffer)

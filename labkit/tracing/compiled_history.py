@@ -68,11 +68,15 @@ class CompiledHistory:
         steps = np.zeros(len(records), STEP)
         for kind, own in kinds.items():
             steps["kind"][rows["kind"] == kind] = own
-        self.names += [x for x in dict.fromkeys(x.name for x in code.variables) if x not in self.names]
+        self.names += [
+            x for x in dict.fromkeys(x.name for x in code.variables) if x not in self.names
+        ]
         holders = [-1 - self.names.index(x.name) for x in code.variables]
         steps["holder"] = np.array([*holders, UNNAMED])[rows["other"]]
         is_given = np.array([x.role == "parameter" for x in code.sites], bool)
-        steps["holder"][is_given[rows["site"]]] = UNNAMED  # no line of the kernel is to blame for it
+        steps["holder"][is_given[rows["site"]]] = (
+            UNNAMED  # no line of the kernel is to blame for it
+        )
         steps["index"] = (rows["offset"] + within) // units[records]
         steps["cell"] = rows["visit"].astype(np.uint32) + within
         steps["outside"] = rows["visit"] == 0

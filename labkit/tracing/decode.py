@@ -93,10 +93,12 @@ class Reader:
         found = Coverage()
         for site, reached in zip(self.run.code.sites, self.run.reached.tolist(), strict=True):
             if site.role == "access":
-                found.add(Coverage(lines={self._place(site): bool(reached)}))
+                found.add(Coverage(lines={(self._place(site), site.column): bool(reached)}))
             elif site.role in ("loop", "do", "fixed"):
                 rounds = {self._place(site): reached - (site.role != "do" or not reached)}
-                found.add(Coverage(rounds=rounds, fixed={*rounds} if site.role == "fixed" else set()))
+                found.add(
+                    Coverage(rounds=rounds, fixed={*rounds} if site.role == "fixed" else set())
+                )
         return found
 
     def watch(self) -> Watch:

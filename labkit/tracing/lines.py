@@ -4,6 +4,7 @@ variable was given."""
 import ast
 import dis
 import linecache
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -21,11 +22,14 @@ class Outline(NamedTuple):
     loops: dict[int, range]  #: the lines of each one's body, by its first line
     stores: dict[int, list[str]]  #: the variables that each line sets
     negative: set[int]  #: the lines with a negative number or a minus sign in an index
+    #: The lines with an index that is only a name, and the negative numbers that a name is given.
+    by_name: set[int]
+    given: set[int]
 
 
 @cache
 def outline(code: CodeType) -> Outline:
-    found, own = Outline(set(), {}, {}, set()), {line for *_, line in code.co_lines()}
+    found, own = Outline(set(), {}, {}, set(), set(), set()), {line for *_, line in code.co_lines()}
     for instruction in dis.get_instructions(code):
         line = instruction.positions and instruction.positions.lineno
         if line and instruction.opname.startswith(("STORE_FAST", "STORE_DEREF")):
@@ -43,13 +47,33 @@ def outline(code: CodeType) -> Outline:
             signs = (x.op for x in ast.walk(node.slice) if isinstance(x, ast.UnaryOp))
             if any(isinstance(sign, ast.USub | ast.Invert) for sign in signs):
                 found.negative.add(node.lineno)
+            if any(isinstance(x, ast.Name) for x in getattr(node.slice, "elts", [node.slice])):
+                found.by_name.add(node.lineno)
+        if node.lineno in own:
+            found.given.update(_negative_values(node))
     return found
+
+
+def _negative_values(node: ast.AST) -> Iterator[int]:
+    """The negative numbers, written as such, that it assigns or passes to a function of its own."""
+    values: list[ast.expr | None] = []
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id != "range":
+        values += [*node.args, *(x.value for x in node.keywords)]
+    elif isinstance(node, ast.Assign):
+        values += getattr(node.value, "elts", [node.value])
+    for value in values:
+        if value and re.fullmatch(r"-\d+", text := ast.unparse(value)):
+            yield int(text)
 
 
 @cache
 def _nodes(text: str) -> list[ast.stmt | ast.expr]:
     try:
-        return [x for x in ast.walk(ast.parse(text)) if isinstance(x, ast.stmt | ast.Subscript)]
+        return [
+            x
+            for x in ast.walk(ast.parse(text))
+            if isinstance(x, ast.stmt | ast.Subscript | ast.Call)
+        ]
     except SyntaxError:  # the file has changed since it was loaded
         return []
 
@@ -117,7 +141,7 @@ class Follower:
         for code, reached in self.reached.items():
             source, before = self.places[code]
             for line in outline(code).statements:
-                place = Place(source, line - before)
+                place = Place(source, line - before), 0
                 found.lines[place] = found.lines.get(place, False) or line in reached
             for line, rounds in self.rounds[code].items():
                 found.rounds[Place(source, line - before)] = rounds

@@ -11,7 +11,7 @@ from typing import cast
 import numpy as np
 
 from labkit.core import isolation
-from labkit.core.machine import Array, Order, Shape
+from labkit.core.machine import Array, Order, Shape, poison
 from labkit.core.recording import Clear
 from labkit.cpu.learner import parameters_of, plain_function, returns_result, store, taken
 from labkit.cpu.program import Program, Variant
@@ -30,7 +30,6 @@ from labkit.tracing.record import (
     TooLong,
     Trace,
     Variables,
-    poison,
     unlike_an_operand,
 )
 from labkit.tracing.twins import Function, Twins
@@ -117,7 +116,7 @@ class TracingHost:
         events = self.trace.events = np.zeros(self.count, EVENT)
         events[shared] = np.repeat(requests, lengths)
         events["index"], events["value"] = self.indices, self.values
-        self.trace.history = self.history and self.history.finish()
+        self.trace.history = self.history.finish() if self.history else None
         self.trace.coverage, reached = self.follower.coverage(), self.follower.reached
         self.trace.lines_run = {(x.co_filename, line) for x in reached for line in reached[x]}
 
@@ -141,7 +140,9 @@ class TracingHost:
             frame = self._frame()
             self._add(array, write, indices, outside, self._origin(frame), frame, view)
 
-    def note_outside(self, array: Storage, write: bool, index: int, key: str, shape: Shape, view: int) -> None:
+    def note_outside(
+        self, array: Storage, write: bool, index: int, key: str, shape: Shape, view: int
+    ) -> None:
         self.note(array, write, (index,), view, outside=True)
         assert array.number is not None
         memory = self.trace.arrays[array.number]
@@ -177,9 +178,19 @@ class TracingHost:
         finally:
             self.epoch = self.phase
 
-    def counts_from_the_end(self) -> bool:
-        frame = self._frame()
-        return frame is not None and frame.f_lineno in outline(frame.f_code).negative
+    def counts_from_the_end(self, index: int) -> bool:
+        if (frame := self._frame()) is None:
+            return False
+        own = outline(frame.f_code)
+        is_given = frame.f_lineno in own.by_name and any(
+            index in outline(x).given for x in self.places
+        )
+        return frame.f_lineno in own.negative or is_given
+
+    def thread(self, count: int) -> int:
+        """Which of `count` threads runs this iteration. That thread is the worker from now on."""
+        self.worker %= count
+        return self.worker
 
     def new_array(self, name: str, array: np.ndarray, is_set: bool) -> Recorded:
         self.trace.types.add(array.dtype.name)

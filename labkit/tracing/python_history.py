@@ -104,23 +104,22 @@ class PythonHistory:
             del call.values[mark:]
         return value
 
-    def set(self, name: str, value: T) -> T:
+    def set(self, name: str, value: object) -> None:
         call = self.calls[-1]
-        if type(value) is Recorded and value._storage in self.sources:
-            self.sources[value._storage] = [
-                self._write_variable(name, value, self.sources[value._storage], ())
-            ]
-        elif type(value) is not Recorded:
+        if not isinstance(value, Recorded):
             old = call.variables.get(name, ())
             call.variables[name] = self._write_variable(name, value, call.values, old)
-        return value
+        elif (sources := self.sources.get(value._storage)) is not None:
+            self.sources[value._storage] = [self._write_variable(name, value, sources, ())]
 
     def each(self, items: Iterable[T]) -> Iterator[T]:
         """The rounds of a loop. Each item comes from what the loop's statement used."""
         call = self.calls[-1]
         used, call.values = self._write_variable("", 0, call.values, ()), []
         for item in items:
-            known = self.vectors.get(id(item[-1] if type(item) is tuple and item else item))
+            known = self.vectors.get(
+                id(item[-1] if isinstance(item, tuple) and item else item)
+            )  # of enumerate
             call.values.append(known[0] if known else used)
             yield item
             self.begin()
@@ -221,5 +220,8 @@ class PythonHistory:
             elif len(operand) * len(steps) <= _REGISTERS**2 or len(steps) == 1:
                 self.value_pairs += [(step, source) for step in steps for source in operand]
             else:  # through a step of its own, so that the pairs stay few
-                self._link(whole := self._add(WRITE, UNNAMED, [0], [len(self.steps)], [math.nan]), [operand])
+                self._link(
+                    whole := self._add(WRITE, UNNAMED, [0], [len(self.steps)], [math.nan]),
+                    [operand],
+                )
                 self.value_pairs += [(step, source) for step in steps for source in whole]

@@ -63,26 +63,31 @@ class Place(NamedTuple):
 class Coverage:
     """How much of the source ran."""
 
-    lines: dict[Place, bool] = field(default_factory=dict)  #: whether each was reached
+    #: Whether each access or statement, at its line and column, was reached.
+    lines: dict[tuple[Place, int], bool] = field(default_factory=dict)
     #: The most times that each loop went round. -1: not reached.
     rounds: dict[Place, int] = field(default_factory=dict)
     fixed: set[Place] = field(default_factory=set)  #: the loops that no size makes longer
 
     def add(self, other: Self) -> None:
-        for place, reached in other.lines.items():
-            self.lines[place] = self.lines.get(place, False) or reached
+        for key, reached in other.lines.items():
+            self.lines[key] = self.lines.get(key, False) or reached
         self.fixed |= other.fixed
         for place, rounds in other.rounds.items():
             self.rounds[place] = max(self.rounds.get(place, -1), rounds)
 
     def unreached(self) -> list[Place]:
-        return sorted(place for place, reached in self.lines.items() if not reached)
+        return sorted({place for (place, _), reached in self.lines.items() if not reached})
 
     def longest_loop(self) -> Place | None:
         return max(self.rounds, key=self.rounds.__getitem__, default=None)
 
     def loops_below(self, rounds: int) -> list[Place]:
-        return sorted(place for place, most in self.rounds.items() if most < rounds and place not in self.fixed)
+        return sorted(
+            place
+            for place, most in self.rounds.items()
+            if most < rounds and place not in self.fixed
+        )
 
 
 class Text(NamedTuple):
@@ -327,14 +332,3 @@ class TooLong(Exception):
 def unlike_an_operand(name: str) -> str:
     """A, B and C name the operands in every trace, whatever the kernel calls them."""
     return f"{name}′" if name in ("A", "B", "C") else name
-
-
-def poison(size: int, dtype: np.dtype, sign: int = 0) -> np.ndarray:
-    """What memory holds before anything writes it. With a `sign`, a number of great magnitude."""
-    if dtype.kind == "f":
-        return np.full(size, sign * np.sqrt(np.finfo(dtype).max) if sign else np.nan, dtype)
-    if sign and dtype.kind != "b":
-        return np.full(
-            size, np.iinfo(dtype).max // 2 if sign > 0 else np.iinfo(dtype).min // 2, dtype
-        )
-    return np.full(size, 113, dtype)

@@ -21,7 +21,7 @@ def reporting(code: CodeType) -> CodeType:
         return code
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if min(x.lineno for x in (node, *node.decorator_list)) != code.co_firstlineno:
+            if min([node.lineno, *(x.lineno for x in node.decorator_list)]) != code.co_firstlineno:
                 continue
             names = {name for x in codes(code) for name in (*x.co_varnames, *x.co_cellvars)}
             # An outer function gives it the same free variables as it had.
@@ -86,7 +86,9 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         outer, self.in_index = self.in_index, True
         node.slice, self.in_index = self.visit(node.slice), outer
-        is_single = isinstance(node.ctx, ast.Load) and not isinstance(node.slice, ast.Tuple | ast.Slice)
+        is_single = isinstance(node.ctx, ast.Load) and not isinstance(
+            node.slice, ast.Tuple | ast.Slice
+        )
         if is_single and isinstance(node.value, ast.Name) and not self.in_index:
             return _report("item", node, node.value.id, node.value, node.slice)
         node.value = self.visit(node.value)

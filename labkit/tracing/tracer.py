@@ -14,7 +14,7 @@ from labkit.core.kernel import Kernel, Size, check_order, whole_number
 from labkit.core.limits import Limits
 from labkit.core.machine import Order, Shape
 from labkit.core.semiring import OR_AND, Semiring, find_semiring
-from labkit.core.spec import Spec, find_spec, for_any_spec
+from labkit.core.spec import Spec, find_spec
 from labkit.ladder import KernelLike
 from labkit.opencl.discovery import DeviceName
 from labkit.opencl.gpu import Gpu
@@ -56,6 +56,8 @@ def trace(
     if threads is not None:
         whole_number("threads", threads, 1, 64)
     found_kernel = catalogue.find(kernel, params, device)
+    if spec is not None and found_kernel.by_learner:
+        found_kernel = find_spec(spec).adopt(found_kernel)
     found_kernel.check_size((m, n, k))
     if spec is None:
         operands_for = partial(_operands, found_kernel, check_order(order), dtype, semiring)
@@ -91,15 +93,16 @@ def record(
     found: Trace,
     limit: int = LIMIT,
     detail: Detail = Detail.VARIABLES,
+    start: np.ndarray | None = None,
 ) -> Trace:
-    """Fill `found` by running `plan`. What the kernel gets wrong goes into its faults."""
+    """Fill `found` by running `plan`, on a result that holds `start`. What the kernel gets wrong goes into its faults."""
     machine: TracingHost | TracingGpu
     if isinstance(plan.machine, Gpu):
         machine = TracingGpu(found, limit, detail, plan.recording)
     else:
         machine = TracingHost(found, limit, detail)
     try:
-        found.result = plan.on(machine).compute(inputs)
+        found.result = plan.on(machine, start is not None).compute(inputs, start)
     except TooLong:
         found.faults.append(Fault("too_long", f"It made more than {machine.limit:,} accesses."))
     except CompileError as error:
@@ -167,7 +170,7 @@ def _operands_of_spec(kernel: Kernel, spec: Spec, any_type: bool, size: Size) ->
     inputs = spec.inputs(size)
     if type(spec).inputs is Spec.inputs and spec.semiring != "or_and":  # so any numbers will do
         inputs = [x.astype(spec.dtype) for x in _whole_numbers(spec.shapes(*size), 1, 10)]
-    return for_any_spec(kernel, len(inputs)), inputs, np.asarray(spec.expected(inputs), order="C")
+    return kernel, inputs, np.asarray(spec.expected(inputs), order="C")
 
 
 def _whole_numbers(shapes: Sequence[Shape], low: int, high: int) -> list[np.ndarray]:

@@ -32,6 +32,8 @@ class Host(arrays.Listener, Protocol):
 
     def side_by_side(self, workers: range) -> Iterator[int]: ...
 
+    def thread(self, count: int) -> int: ...
+
 
 class Twins:
     def __init__(self, host: Host) -> None:
@@ -82,6 +84,8 @@ class Twins:
         name, home = getattr(value, "__name__", ""), getattr(value, "__module__", None) or ""
         if name == "prange" and home.startswith("numba"):
             return range if serial else lambda *bounds: self.host.side_by_side(range(*bounds))
+        if name == "get_thread_id" and home.startswith("numba"):
+            return lambda: self.host.thread(sys.modules["numba"].get_num_threads())
         if id(value) == id(vars(np).get(name)) and not isinstance(value, type | np.ufunc):
             return partial(self._allocate if name in _ALLOCATORS else self._call_numpy, value)
         own_helper = isinstance(value, types.FunctionType) and home == user.__module__

@@ -36,7 +36,7 @@ def bars(*results: Results, order: Sequence[str] = ()) -> Plot:
             t.kernel: t for t in each.timings if t.seconds
         }
         drawn = {label: t.whole_call() if in_calls else t for label, t in latest.items()}
-        rates = [t.gflops for t in drawn.values() if t.gflops] or [1]
+        rates = [t.rate for t in drawn.values() if t.rate] or [1]
         left, right = min(rates) / 3, 3 * max(rates)
         for label, timing in drawn.items():
             row = labels.index(label)
@@ -44,7 +44,7 @@ def bars(*results: Results, order: Sequence[str] = ()) -> Plot:
                 end, alone = _bar(ax, row, left, timing, each), latest[label]
                 text = _figures(timing, each, with_ratio=len(results) == 1)
                 if timing.seconds > 1.25 * (alone.seconds or 0):
-                    text += f", kernel alone {figure(alone.gflops)}"
+                    text += f", kernel alone {figure(alone.rate)}"
                 ax.annotate(text, (end, row), (5, 0), textcoords="offset points", **_BESIDE)
                 room = min(0.7, (len(text) + 2) * len(results) / _LETTERS_ACROSS)
                 right = max(right, left * (end / left) ** (1 / (1 - room)))
@@ -56,7 +56,7 @@ def bars(*results: Results, order: Sequence[str] = ()) -> Plot:
         _mark_side_paths(labels, ax.get_yticklabels())
         ax.set_ylim(len(labels) - 0.4, -0.6)
         has_ratios = len(results) == 1 and any(map(each.fair_ratio, drawn.values()))
-        ax.set_xlabel("GFLOP/s (log scale)" + ", and the ratio to NumPy" * has_ratios, size=9)
+        ax.set_xlabel(f"{case.unit} (log scale)" + ", and the ratio to NumPy" * has_ratios, size=9)
         mixed = any(t.seconds and t.case != case for t in drawn.values())
         _finish(ax, ax.xaxis, each, case.label + " (hollow bars: a smaller n)" * mixed)
         ax.set_xticks([x for x in ax.get_xticks() if left <= x <= min(right, 10 * max(rates))])
@@ -81,18 +81,18 @@ def _mark_side_paths(labels: Iterable[str], texts: Iterable[Text]) -> None:
 
 def _bar(ax: Axes, row: int, left: float, timing: Timing, results: Results) -> float:
     """Returns the rate at which its marks end."""
-    assert timing.gflops
+    assert timing.rate
     look: dict = {"hatch": "///", "edgecolor": "white"} if results.recorded else {}
     if timing.case != results.cases[-1]:
         look = {"fill": False, "edgecolor": colour(timing.kernel), "linewidth": 1.5}
-    ax.barh(row, timing.gflops - left, 0.72, left, color=colour(timing.kernel), **look)
+    ax.barh(row, timing.rate - left, 0.72, left, color=colour(timing.kernel), **look)
     middle = [timing.case.operations / x / 1e9 for x in (timing.high, timing.low) if x]
     ax.plot(middle, [row] * len(middle), color="black", lw=1)
-    return max([timing.gflops, *middle])
+    return max([timing.rate, *middle])
 
 
 def _figures(timing: Timing, results: Results, with_ratio: bool) -> str:
-    text = figure(timing.gflops)
+    text = figure(timing.rate)
     if timing.case != results.cases[-1]:
         text += f" at n = {timing.case.n}"
     elif with_ratio and timing.kernel != "numpy" and (ratio := results.fair_ratio(timing)):
@@ -127,13 +127,14 @@ def _lines(*results: Results) -> Plot:
     for ax, each in zip(axes[0], results, strict=True):
         cases, in_calls = each.cases, _is_in_calls(each)
         first = cases[0]
-        squares = all(c == replace(first, m=c.n, n=c.n, k=c.n) for c in cases)
+        same = (replace(first, m=c.n, n=c.n, k=c.n, bytes=c.bytes, shape=c.shape) for c in cases)
+        squares = cases == list(same)
         places = {case: case.n if squares else i for i, case in enumerate(cases)}
         for label in each.kernels:
             timed = [t for t in each.select(label).timings if t.seconds]
             if timed:
                 drawn = (t.whole_call() if in_calls else t for t in timed)
-                x, y = zip(*sorted((places[t.case], t.gflops) for t in drawn), strict=True)
+                x, y = zip(*sorted((places[t.case], t.rate) for t in drawn), strict=True)
                 name = as_text(label + _unlike_the_rest(timed, each))
                 dashes = "--" if each.recorded else "-"
                 (lines[name],) = ax.plot(x, y, ls=dashes, markersize=5, **style[label])
@@ -145,7 +146,7 @@ def _lines(*results: Results) -> Plot:
         ticks = [str(case.n) for case in cases] if squares else names
         ax.set_xticks(list(places.values()), ticks, **tilt)
         ax.set_xlabel("n" if squares else "M × N × K", size=9)
-    axes[0, 0].set_ylabel("GFLOP/s (log scale)", size=9)
+    axes[0, 0].set_ylabel(f"{results[0].cases[0].unit} (log scale)", size=9)
     key = plot.legend(
         lines.values(), lines, loc="outside right center", frameon=False, fontsize=8.5
     )

@@ -67,7 +67,7 @@ def landscape(found: Landscape) -> Plot:
     plot, ax = subplots(height=1.6 + 0.36 * min(len(cells), 40))
     best = np.nanmax(rates, initial=0) or 1
     plot.colorbar(
-        ax.imshow(rates, cmap="viridis", aspect="auto", vmin=0, vmax=best), label="GFLOP/s"
+        ax.imshow(rates, cmap="viridis", aspect="auto", vmin=0, vmax=best), label=found.case.unit
     )
     for (row, col), cell in np.ndenumerate(cells):
         text = figure(cell) if not isinstance(cell, str) else "·" if cell == NOT_REACHED else "×"

@@ -1,22 +1,17 @@
 """A learner's OpenCL C, CUDA or plain C, in the shape of a rung."""
 
-import inspect
 import math
-import operator
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from labkit.compiler import front
-from labkit.compiler.running import Options
-from labkit.compiler.signature import Parameter
 from labkit.core.errors import CompileError, Unsupported
 from labkit.core.kernel import (
     CLanguage,
@@ -27,25 +22,21 @@ from labkit.core.kernel import (
     is_setting,
     keyword_settings,
 )
-from labkit.core.machine import Array, Local, Order
+from labkit.core.machine import Array, Local
 from labkit.core.semiring import Semiring
+from labkit.learner import binding
+from labkit.learner.launch import Group, OneLaunch, required
 from labkit.machines.guard import guard
 from labkit.machines.simulator import Simulator
-from labkit.opencl import binding
-from labkit.opencl.binding import SIZES, Roles
-from labkit.opencl.gpu import Gpu, Launch, Sizes, sizes_of
+from labkit.opencl.gpu import Launch, Sizes, sizes_of
 from labkit.opencl.program import Entry, Program
 from labkit.opencl.source import Source
-
-#: Or a function that gives them. It gets each macro that it has a parameter for.
-Group: TypeAlias = Sizes | Callable[..., Sizes]
-_PROBE_ROUNDS = 1 << 28  # of loops, after which a trial run counts as endless
 
 
 def from_opencl(
     source: str,
     *,
-    local: Group = (16, 16),
+    local: Group | None = None,
     grid: Callable[..., Sizes] | None = None,
     function: str | None = None,
     order: str = "C",
@@ -59,7 +50,7 @@ def from_opencl(
     """One launch of an OpenCL kernel, which goes wherever a rung's name does.
 
     Its parameters are bound by name (M, N, K, A, B, C, alpha, beta), or else by position. `local`
-    is the work-group's size. `grid(m, n)` gives the global size, (n, m) by default, which is
+    is the work-group's size, by default 16 × 16 unless the source requires another. `grid(m, n)` gives the global size, (n, m) by default, which is
     rounded up to whole groups. `function` picks one of several kernels. order="F" says that its
     arrays are column-major. `multiple` and `square` say which (M, N, K) it takes. With
     `accumulate` it adds to C, which therefore starts as zeros. Its own headers are read from
@@ -73,7 +64,7 @@ def from_opencl(
 def from_cuda(
     source: str,
     *,
-    local: Group = (16, 16),
+    local: Group | None = None,
     grid: Callable[..., Sizes] | None = None,
     function: str | None = None,
     order: str = "C",
@@ -86,8 +77,8 @@ def from_cuda(
 ) -> Kernel:
     """As `from_opencl`, for CUDA. Without an NVIDIA GPU and CuPy, it runs on the CPU.
 
-    `local` is the block's size, and `grid` counts threads, not blocks. Template parameters come
-    from `defines`.
+    `local` is the block's size, and `grid` counts threads, not blocks. If the host code launches
+    the kernel, that launch gives them both, and the template arguments. Keywords override it.
     """
     launch = _one_launch("cuda", source, name, folder, function, local, grid, order, defines)
     return _kernel(launch, multiple, square, accumulate)
@@ -147,91 +138,13 @@ def from_launch(
     return kernel
 
 
-@dataclass(frozen=True, eq=False)
-class OneLaunch:
-    """The launch of what `from_opencl`, `from_cuda` and `from_c` return."""
-
-    program: Program
-    function: str | None
-    local: Group
-    grid: Callable[..., Sizes] | None
-    order: Order
-    given: Mapping[str, object]  #: keywords that name its parameters
-    counts_groups: bool = False  #: its grid does. Only the checker sets this, to try it
-    _goes_by_position: dict[Source, bool] = field(default_factory=dict, init=False)
-
-    def __call__(self, gpu: Gpu, *arrays: Array, **settings: int) -> None:
-        program = self.program.with_numbers(settings)
-        self._call(gpu, program, self.roles(program, arrays), *arrays)
-
-    def roles(self, program: Program, arrays: Sequence[Array]) -> Roles:
-        entry = program.entry(self.function)
-        for name in self.given.keys() - {x.name for x in entry.parameters}:
-            raise entry.error(f"the keyword {name} names no parameter of {entry.function}")
-        named = binding.by_name(entry, len(arrays), self.order, self.given)
-        placed = binding.by_position(entry)
-        if placed is None or placed == named or self.given:
-            return named
-        if len(arrays) != 3:  # it is no product, so M, N and K have no fixed meaning
-            return placed
-        # In (N, M, K, A, B, C), N may well mean the rows. Only a run can tell.
-        if entry.source not in self._goes_by_position:
-            is_right = self._multiplies(program, placed, arrays)
-            self._goes_by_position[entry.source] = is_right
-        return placed if self._goes_by_position[entry.source] else named
-
-    def _multiplies(self, program: Program, roles: Roles, like: Sequence[Array]) -> bool:
-        rng, shapes = np.random.default_rng(0), ((128, 384), (384, 256), (128, 256))
-        a, b, c = (
-            rng.integers(0, 3, shape).astype(x.dtype, self.order)
-            for shape, x in zip(shapes, like, strict=True)
-        )
-        gpu = Simulator(Options(most_rounds=_PROBE_ROUNDS, prints=False))
-        buffers = [gpu.upload("", x, self.order) for x in (a, b, np.zeros_like(c))]
-        try:
-            arrays = (x.array for x in buffers)
-            recording = gpu.record(lambda gpu, *x: self._call(gpu, program, roles, *x), *arrays)
-            recording.replay(gpu)(*buffers)
-        except (Unsupported, CompileError):
-            return False
-        return np.array_equal(gpu.download(buffers[2], c), a.astype(np.float32) @ b)
-
-    def _call(self, gpu: Gpu, program: Program, roles: Roles, *arrays: Array) -> None:
-        entry, (m, n, k) = program.entry(self.function), _sizes(arrays)
-        known = program.numbers() | {"m": m, "n": n, "k": k}
-        local = sizes_of("local", _evaluated(self.local, known))
-        grid = (
-            sizes_of("grid(m, n)", _evaluated(self.grid, known, m, n), 0) if self.grid else (n, m)
-        )
-        if self.counts_groups:
-            grid = tuple(map(operator.mul, grid, (*local, 1, 1)))
-
-        is_cuda = program.source.language == "cuda"
-
-        def argument(parameter: Parameter) -> object:
-            role = roles.get(parameter.name)
-            if parameter.kind == "array":
-                return arrays[cast(int, role)]
-            if parameter.kind == "local":  # CUDA's single array usually holds two tiles
-                tiles = math.prod(local) * arrays[0].itemsize * (2 if is_cuda else 1)
-                size = _evaluated(role or tiles, known)
-                return size if isinstance(size, Local) else Local(cast(int, size))
-            is_size = isinstance(role, str) and role in SIZES
-            return known[str(role).lower()] if is_size else _evaluated(role, known)
-
-        arguments = map(argument, entry.parameters)
-        if any(x.name.lower().strip("_") == "beta" for x in entry.parameters):
-            gpu.clear(arrays[-1])  # 0 × NaN would be NaN
-        gpu.call(program, self.function, grid, local, *arguments)
-
-
 def _one_launch(
     language: CLanguage, source: str, name: str, folder: str | Path, function: str | None,
-    local: Group, grid: Callable[..., Sizes] | None, order: str, defines: Mapping[str, object],
+    local: Group | None, grid: Callable[..., Sizes] | None, order: str, defines: Mapping[str, object],
 ) -> OneLaunch:  # fmt: skip
     if grid is not None and not callable(grid):
         raise TypeError(f"grid is a function such as `lambda m, n: (n, m)`, not {grid!r}")
-    if not callable(local):
+    if local is not None and not callable(local):
         sizes_of("local", local)
     # A keyword is a macro, unless it names a parameter.
     unit = Program(source).source._replace(language=language).unit
@@ -251,7 +164,7 @@ def _kernel(launch: OneLaunch, multiple: Sizes, square: bool, accumulate: bool) 
     dtypes: tuple[str, ...] = ("float32",)
     largest = math.inf
     with suppress(CompileError):  # it is reported when the kernel is used
-        entry = program.entry(launch.function)
+        entry = launch.entry()
         dtypes, result_type = _element_types(entry)
         square = square or binding.is_square(entry, given)
         largest = binding.largest_size(entry)
@@ -265,7 +178,7 @@ def _kernel(launch: OneLaunch, multiple: Sizes, square: bool, accumulate: bool) 
         name=name,
     )  # fmt: skip
     functions = (launch.local, launch.grid, *given.values())
-    in_launch = [name for x in functions for name in _required(x)]
+    in_launch = [name for x in functions for name in required(x)]
     _warn_of_idle_keywords(program, in_launch)
     # Those that the launch follows come first, and so are tuned by default.
     found = program.numbers()
@@ -299,27 +212,6 @@ def _element_types(entry: Entry) -> tuple[tuple[str, ...], str]:
     return tuple(dict.fromkeys(names)), "" if is_usual else result.name
 
 
-def _evaluated(value: object, known: Mapping[str, int], *first: int) -> Sizes:
-    """A function's result. After `first`, it gets the macros and sizes that it names."""
-    if not callable(value):
-        return value  # type: ignore[return-value]
-    names = _required(value)
-    if names[:1] == ["n"] and all(x.isupper() and x in known for x in names[1:]):
-        first = ()  # for square sizes, `lambda n: ...` will do
-    return value(*first, **{x: known[x] for x in names[len(first) :] if x in known})
-
-
-def _required(function: object) -> list[str]:
-    parameters = inspect.signature(function).parameters.values() if callable(function) else ()
-    return [x.name for x in parameters if x.default is x.empty]
-
-
-def _sizes(arrays: Sequence[Array]) -> Size:
-    """With other arrays than a product's, M and N are the first one's shape."""
-    m, k = (*arrays[0].shape, 1)[:2]
-    return m, (*arrays[1].shape, 1)[1] if len(arrays) == 3 else k, k
-
-
 def _multiple(given: Sizes) -> Size:
     steps = sizes_of("multiple", given)
     if len(steps) == 2:
@@ -339,7 +231,7 @@ def _sources(kernel: Kernel) -> list[Source]:
     """Of the programs that it calls. Only running the launch shows which they are."""
     assert kernel.launch
     m, n, k = kernel.fit((64, 64, 64))
-    count = len(_required(kernel.launch)) - 1
+    count = len(required(kernel.launch)) - 1
     shapes = [(m, k), (k, n), *[(m, n)] * count][:count]
     arrays = (Array.dense("", shape, kernel.dtypes[0], kernel.order or "C") for shape in shapes)
     calls = Simulator().record(kernel.launch, *arrays).calls

@@ -1,0 +1,111 @@
+"""What was checked, in words: the function, its arguments, its launch, and where each came from."""
+
+import numpy as np
+
+from labkit.checking.trial import Case, Trial
+from labkit.compiler.declarations import words
+from labkit.core.spec import operand_names
+from labkit.cpu.learner import parameters_of
+from labkit.learner.launch import Call, OneLaunch, Origin
+from labkit.tracing.record import Trace
+
+#: A kernel that has none of these does the same in groups of any shape.
+_BY_GROUP = {"get_local_id", "get_group_id", "get_local_size", "get_global_size", "__shared__"}
+
+
+def checked(trial: Trial, case: Case) -> str:
+    kernel, names = trial.kernel, operand_names(len(case.inputs))
+    if kernel.function:
+        own = parameters_of(kernel.function, len(names))
+        return f"Checked: {kernel.name}({', '.join(map(_bound, own, names))}), bound by position."
+    if not isinstance(launch := kernel.launch, OneLaunch):
+        calls = dict.fromkeys(x.function for x in trial.launches(case))
+        return f"Checked: {' and '.join(calls)}, as {kernel.name} launches them."
+    call, origins = trial.call(case.size), dict[str, list[str]]()
+    shown = []
+    for parameter, argument in zip(call.entry.parameters, call.arguments, strict=True):
+        role = call.roles.get(parameter.name)
+        value = role.value if role else None
+        if parameter.kind == "array":
+            value = names[value]  # type: ignore[call-overload]
+        elif parameter.kind == "local":
+            value = f"{argument.nbytes:,} bytes"  # type: ignore[attr-defined]
+        shown.append(_bound(parameter.name, "a function" if callable(value) else str(value)))
+        if role:
+            origins.setdefault(role.origin, []).append(parameter.name)
+    usual = max(origins, key=lambda x: len(origins[x]), default="name")
+    others = "".join(
+        f", but {', '.join(x)} by {origin}" for origin, x in origins.items() if origin != usual
+    )
+    said = f"Checked: {call.entry.function}({', '.join(shown)}), bound by {usual}{others}."
+    return said if kernel.backend == "cpu" else f"{said} {_launch(launch, call)}"
+
+
+def doubt(trial: Trial, case: Case, problem: str) -> str:
+    """Empty unless labkit's default launch could be the cause of this problem."""
+    if not isinstance(trial.kernel.launch, OneLaunch) or trial.kernel.backend == "cpu":
+        return ""
+    call = trial.call(case.size)
+    used, (item, group, *_) = words(call.entry.source.text), call.entry.source.words
+    minds_groups = bool(used & _BY_GROUP) or ("threadIdx" in used and "blockDim" not in used)
+    minds_grid = problem == "unwritten" or not _uses_axes(call)
+    assumed = {}
+    if call.local_from == "default" and minds_groups:
+        assumed["`local`"] = f"{group}s of {_shape(call.local)}"
+    if call.grid_from == "default" and (minds_grid or assumed):
+        assumed["`grid`"] = f"one {item} for each element of the result"
+    if not assumed:
+        return ""
+    return (
+        f"labkit assumed {', and '.join(assumed.values())}. If the kernel is written for another "
+        f"launch, that may be the cause: give {' and '.join(assumed)}."
+    )
+
+
+def repeated_work(trial: Trial, case: Case, trace: Trace) -> str:
+    """Empty unless labkit's default grid makes several work-items store the same element."""
+    if not isinstance(trial.kernel.launch, OneLaunch) or trial.kernel.backend == "cpu":
+        return ""
+    stores = trace.accesses("C")
+    writers = np.unique(stores[stores["write"] & ~stores["atomic"]][["index", "group", "worker"]])
+    most = np.bincount(writers["index"]).max(initial=0)
+    if most < 2 or trial.call(case.size).grid_from != "default":
+        return ""
+    return (
+        f"In the grid that labkit assumed, up to {most} {trace.words.item}s repeat each other's "
+        "work, so its counts and its times are too high. Give `local` and `grid`."
+    )
+
+
+def _uses_axes(call: Call) -> bool:
+    """Whether the source has an index along each axis of the grid."""
+    text = "".join(call.entry.source.text.split())
+    return len(call.grid) < 2 or any(x in text for x in ("_id(1)", "Idx.y"))
+
+
+def _launch(launch: OneLaunch, call: Call) -> str:
+    line = launch.written.line if launch.written else 0
+    origins: dict[Origin, str] = {
+        "keyword": "from a keyword",
+        "launch": f"from the launch on line {line}",
+        "attribute": "from reqd_work_group_size",
+        "default": "by default",
+    }
+    group = f"{call.entry.source.words.group.capitalize()}s of {_shape(call.local)}"
+    grid = "a grid of N × M" if len(call.grid) > 1 else "a grid as long as the array"
+    grid = grid if call.grid_from == "default" else "the grid"
+    first = "" if call.local_from == call.grid_from else f" {origins[call.local_from]},"
+    said = f"{group}{first} and {grid} {origins[call.grid_from]}."
+    return (
+        f"{said} The launch on line {line} is not used in full: {call.remark}."
+        if call.remark
+        else said
+    )
+
+
+def _bound(name: str, role: str) -> str:
+    return name if name.lower().strip("_") == role.lower() else f"{name}={role}"
+
+
+def _shape(sizes: tuple[int, ...]) -> str:
+    return " × ".join(map(str, sizes))

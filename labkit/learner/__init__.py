@@ -1,0 +1,1 @@
+"""Makes a kernel of a learner's OpenCL C, CUDA or plain C."""

@@ -1,0 +1,148 @@
+"""What each parameter of a learner's kernel gets: by a keyword, or else by its name, or else by
+its position."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from labkit.compiler import front
+from labkit.compiler.instrument import instrument
+from labkit.compiler.signature import Parameter
+from labkit.core.errors import CompileError
+from labkit.opencl.program import Entry
+
+SIZES = ("M", "N", "K")
+#: The distances between the rows of A, B and C or, if they are column-major, between the columns.
+STRIDES = ("lda", "ldb", "ldc")
+FACTORS = {"alpha": 1, "beta": 0}
+#: The sizes of each matrix.
+_SHAPES = {"a": "MK", "b": "KN", "c": "MN"}
+_AXES = dict.fromkeys(("rows", "row", "height", "h"), 0) | dict.fromkeys(
+    ("cols", "col", "columns", "width", "w"), 1
+)
+
+
+class Role(NamedTuple):
+    #: The position of an array, one of SIZES, STRIDES or FACTORS, or a keyword's own value.
+    value: object
+    origin: Literal["keyword", "name", "position"]
+
+
+def bind(
+    entry: Entry, ranks: Sequence[int], order: str, given: Mapping[str, object]
+) -> dict[str, Role]:
+    """`ranks` has the number of axes of each array, the result last. `given` are keywords.
+
+    A parameter in local memory is left out, unless it is given.
+    """
+    for name in given.keys() - {x.name for x in entry.parameters}:
+        raise entry.error(f"the keyword {name} names no parameter of {entry.function}")
+    pointers = [x for x in entry.parameters if x.kind == "array"]
+    if len(pointers) != len(ranks):
+        wanted = "A, B and C" if len(ranks) == 3 else f"{len(ranks)}, the result last"
+        raise entry.error(
+            f"{entry.function} takes {len(pointers)} arrays, and labkit gives it {wanted}. "
+            "For other arrays, use lk.from_launch"
+        )
+    roles = {name: Role(value, "keyword") for name, value in given.items()}
+    numbers = [x for x in entry.parameters if x.kind == "number" and x.name not in given]
+    named = {x.name: role for x in numbers if (role := role_of(x.name))}
+    is_lone = ranks[0] == 1 and len(size_types(entry)) == 1  # then it is the length
+    by_position = not given and _goes_by_position(entry, named, order)
+    for name, role in named.items():
+        if not (role in SIZES and (is_lone or by_position)):
+            roles[name] = Role(role, "name")
+    free = [size for size in SIZES if all(x.value != size for x in roles.values())]
+    for x in (x for x in numbers if x.name not in roles):
+        if not free or x.dtype is None or x.dtype.kind == "f":
+            raise entry.error(
+                f"labkit does not know what to pass for `{x.name}`. Give it as a keyword: a "
+                f'size, as in {x.name}="K", or a number',
+                x.line,
+            )
+        roles[x.name] = Role(free.pop(0), "position")
+    is_named = _by_letter(pointers) is not None and not by_position
+    for position, x in enumerate(pointers if by_position else in_order(pointers)):
+        roles[x.name] = Role(position, "name" if is_named else "position")
+    return roles
+
+
+def role_of(name: str) -> str | None:
+    """What a name such as M, alpha, lda, rowsA or b_width says."""
+    plain, words = name.lower().strip("_"), _words(name)
+    if plain.upper() in SIZES:
+        return plain.upper()
+    if plain in (*STRIDES, *FACTORS):
+        return plain
+    shapes = [_SHAPES[word] for word in words if word in _SHAPES]
+    axes = [_AXES[word] for word in words if word in _AXES]
+    return shapes[0][axes[0]] if shapes and axes else None
+
+
+def _goes_by_position(entry: Entry, named: Mapping[str, str], order: str) -> bool:
+    """Whether the parameters are just the sizes and then the arrays, and the names mislead.
+
+    With two arrays they always may. In a product such as f(n, m, k, A, B, C), the source shows it:
+    its index into C uses the second size as the length of a row.
+    """
+    kinds = [x.kind for x in entry.parameters]
+    arrays = kinds.count("array")
+    if kinds != ["number"] * (3 if arrays == 3 else 2) + ["array"] * arrays:
+        return False
+    if all(
+        named.get(x.name, size) == size
+        for x, size in zip(entry.parameters, SIZES[: len(kinds) - arrays], strict=False)
+    ):
+        return False
+    if arrays != 3:
+        return True
+    with suppress(CompileError):  # only a driver builds it
+        code = instrument(front.prepare(entry.source.unit, entry.function), "history")
+        return (
+            code.in_index(5) & {0, 1, 2} == {int(order == "C")}
+            and named.get(entry.parameters[order == "C"].name) != SIZES[order == "C"]
+        )
+    return False
+
+
+def size_types(entry: Entry) -> dict[str, np.dtype]:
+    """Of the parameters that may be a size."""
+    return {
+        x.name: x.dtype
+        for x in entry.parameters
+        if x.kind == "number" and x.dtype is not None and x.dtype.kind in "iu"
+        if x.name.lower() not in FACTORS and not x.name.lower().startswith("ld")
+    }
+
+
+def largest_size(entry: Entry) -> float:
+    """That the types of all its sizes hold."""
+    return min((np.iinfo(dtype).max for dtype in size_types(entry).values()), default=math.inf)
+
+
+def is_square(entry: Entry, given: Mapping[str, object]) -> bool:
+    """Whether one size stands for all three. Beside a lone K, the grid may give M and N."""
+    sizes, arrays = list(size_types(entry)), sum(x.kind == "array" for x in entry.parameters)
+    return arrays == 3 and len(sizes) == 1 and sizes[0] not in given and sizes[0].upper() != "K"
+
+
+def in_order(pointers: Sequence[Parameter]) -> Sequence[Parameter]:
+    """As A, B and C. Without such names, the only one that is not const is the result."""
+    written = [x for x in pointers if not x.is_const]
+    unnamed = sorted(pointers, key=written.__contains__) if len(written) == 1 else pointers
+    return _by_letter(pointers) or unnamed
+
+
+def _by_letter(pointers: Sequence[Parameter]) -> list[Parameter] | None:
+    letters = {letter: x for x in pointers for letter in _words(x.name) if letter in _SHAPES}
+    is_named = len(pointers) == len(set(letters.values())) == 3 and not letters["c"].is_const
+    return [letters[letter] for letter in "abc"] if is_named else None
+
+
+def _words(name: str) -> list[str]:
+    """Of numARows: num, a, rows."""
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]", name)]

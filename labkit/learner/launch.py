@@ -1,0 +1,238 @@
+"""The one launch of a learner's kernel: its arguments, its groups and its grid."""
+
+import inspect
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias, cast
+
+from labkit.compiler import front
+from labkit.compiler.signature import Parameter
+from labkit.core.errors import CompileError
+from labkit.core.kernel import Size, pieces
+from labkit.core.machine import Array, Local, Order, Shape
+from labkit.learner import binding, host_code
+from labkit.learner.binding import FACTORS, SIZES, STRIDES, Role
+from labkit.learner.host_code import HostLaunch
+from labkit.opencl.gpu import Gpu, Sizes, sizes_of
+from labkit.opencl.program import Entry, Program
+
+#: Or a function that gives them. It gets each macro that it has a parameter for.
+Group: TypeAlias = Sizes | Callable[..., Sizes]
+Origin = Literal["keyword", "launch", "attribute", "default"]
+
+
+class Written(NamedTuple):
+    """What the source's own launch gives at one size."""
+
+    local: Shape = ()
+    grid: Shape = ()  #: in threads
+    bytes: int | None = None
+    remark: str = ""  #: why a part is missing
+
+
+class Call(NamedTuple):
+    """All that is decided for one size."""
+
+    program: Program
+    entry: Entry
+    roles: dict[str, Role]
+    arguments: list[object]
+    local: Shape
+    grid: Shape
+    local_from: Origin
+    grid_from: Origin
+    remark: str
+
+
+@dataclass(frozen=True, eq=False)
+class OneLaunch:
+    """The launch of what `from_opencl`, `from_cuda` and `from_c` return."""
+
+    program: Program
+    function: str | None
+    local: Group | None
+    grid: Callable[..., Sizes] | None
+    order: Order
+    given: Mapping[str, object]  #: keywords that name its parameters
+
+    # Only the checker changes these.
+    counts_groups: bool = False  #: its grid does
+    extra_groups: int = 0  #: along each axis
+    factors: tuple[int, int] | None = None  #: alpha and beta
+    padding: Size = (0, 0, 0)  #: of the rows of A, B and C, which is in their arrays' shapes
+
+    def __call__(self, gpu: Gpu, *arrays: Array, **settings: int) -> None:
+        call = self.call_for(arrays, settings)
+        has_beta = any(binding.role_of(x.name) == "beta" for x in call.entry.parameters)
+        if has_beta and not (self.factors or any(self.padding)):
+            gpu.clear(arrays[-1])  # 0 × NaN would be NaN
+        gpu.call(call.program, self.function, call.grid, call.local, *call.arguments)
+
+    @property
+    def written(self) -> HostLaunch | None:
+        """The launch in the source's host code, if it has one."""
+        source = self.program.source
+        if source.language != "cuda" or "<<<" not in source.text:
+            return None
+        return host_code.find(source.text, front.kernel_name(source.unit, self.function))
+
+    def entry(self) -> Entry:
+        return self._instantiated(self.program).entry(self.function)
+
+    def call_for(self, arrays: Sequence[Array], settings: Mapping[str, int]) -> Call:
+        program = self._instantiated(self.program.with_numbers(settings))
+        entry, (m, n, k) = program.entry(self.function), self._sizes(arrays)
+        roles = binding.bind(entry, [x.ndim for x in arrays], self.order, self.given)
+        is_flat = arrays[0].ndim == 1 and len(binding.size_types(entry)) < 2
+        known = program.numbers() | {"m": m, "n": m if is_flat else n, "k": k}
+        written = self._evaluated(program, entry, roles, dict(zip(SIZES, (m, n, k), strict=True)))
+
+        local: Shape
+        local_from: Origin
+        if self.local is not None:
+            local, local_from = sizes_of("local", _evaluated(self.local, known)), "keyword"
+        elif written.local or entry.required_group:
+            local = written.local or _trimmed(entry.required_group)
+            local_from = "launch" if written.local else "attribute"
+        else:
+            local, local_from = (256,) if is_flat else (16, 16), "default"
+        if written.local and _trimmed(local) != written.local:
+            written = Written(remark="`local` differs from its block")
+
+        grid: Shape
+        grid_from: Origin
+        if self.grid:
+            grid, grid_from = (
+                sizes_of("grid(m, n)", _evaluated(self.grid, known, m, n), 0),
+                "keyword",
+            )
+        elif written.grid:
+            grid, grid_from = written.grid, "launch"
+        else:
+            grid, grid_from = (m,) if is_flat and len(local) == 1 else (n, m), "default"
+        steps = (*local, 1, 1)[: len(grid)]
+        if self.counts_groups:
+            grid = tuple(map(operator.mul, grid, steps))
+        if self.extra_groups:
+            grid = tuple(
+                (pieces(x, y) + self.extra_groups) * y for x, y in zip(grid, steps, strict=True)
+            )
+
+        values = dict(zip(SIZES, (m, n, k), strict=True))
+        values |= dict(zip(FACTORS, self.factors or FACTORS.values(), strict=True))
+        values |= {
+            name: (*x.shape, 1, 1)[self.order == "C"]
+            for name, x in zip(STRIDES, (*arrays[:-1], arrays[0])[:2] + (arrays[-1],), strict=True)
+        }
+        # CUDA's single array usually holds two tiles.
+        tiles = (
+            math.prod(local) * arrays[0].itemsize * (2 if entry.source.language == "cuda" else 1)
+        )
+
+        def argument(parameter: Parameter) -> object:
+            value = roles[parameter.name].value if parameter.name in roles else None
+            if parameter.kind == "array":
+                return arrays[cast(int, value)]
+            if parameter.kind == "local":
+                size = _evaluated(
+                    value or (tiles if written.bytes is None else written.bytes), known
+                )
+                return size if isinstance(size, Local) else Local(cast(int, size))
+            return (
+                values[value]
+                if isinstance(value, str) and value in values
+                else _evaluated(value, known)
+            )
+
+        arguments = list(map(argument, entry.parameters))
+        return Call(
+            program, entry, roles, arguments, local, grid, local_from, grid_from, written.remark
+        )
+
+    def _sizes(self, arrays: Sequence[Array]) -> Size:
+        """With other arrays than a product's, M and N are the first one's shape."""
+        shapes = [[*x.shape, 1, 1][:2] for x in arrays]
+        for shape, extra in zip(shapes, self.padding, strict=False):
+            shape[self.order == "C"] -= extra
+        (m, k), n = shapes[0], shapes[len(arrays) == 3][1]
+        is_by_element = len(arrays) == 3 and shapes[0] == shapes[1] and m != k
+        return m, n, 1 if is_by_element else k
+
+    def _instantiated(self, program: Program) -> Program:
+        """With the template arguments of the source's own launch, unless keywords give them."""
+        if not ((written := self.written) and written.template):
+            return program
+        unit, macros = program.source.unit, dict(program.source.macros)
+        parameters = front.template_parameters(unit, self.function)
+        for (name, is_type), text in zip(parameters.items(), written.template, strict=False):
+            if name not in macros:
+                try:
+                    is_plain = is_type or text.isdecimal() or text in ("true", "false")
+                    macros[name] = (
+                        text if is_plain else str(written.evaluate(unit, [text], {})[0][0])
+                    )
+                except CompileError:  # the compiler will ask for a keyword
+                    continue
+        return Program(program.source._replace(macros=tuple(macros.items())))
+
+    def _evaluated(
+        self, program: Program, entry: Entry, roles: Mapping[str, Role], sizes: Mapping[str, int]
+    ) -> Written:
+        """The source's own launch, with the host's variables for the sizes set to these."""
+        if not (written := self.written) or (self.local is not None and self.grid):
+            return Written()
+        known, remark = dict[str, int](), ""
+        passed = [x for x in entry.parameters if x.kind != "local"][: len(written.arguments)]
+        for position, x in enumerate(passed):
+            if isinstance(size := roles[x.name].value, str) and size in SIZES:
+                for name in (names := written.variables_of(position)):
+                    known[name] = max(known.get(name, 0), sizes[size])
+                remark = remark if names else f"it passes `{written.arguments[position]}` as {size}"
+        unbound = set(SIZES) - {x.value for x in roles.values() if isinstance(x.value, str)}
+        for name in sorted(written.names() - known.keys()):
+            if (size := binding.role_of(name)) in unbound:
+                known[name] = sizes[size]
+        # A keyword for a template parameter also holds for the host's constant that it came from.
+        unit, macros = (
+            program.source.unit,
+            dict(self.program.source.macros) | dict(program.source.macros),
+        )
+        for name, text in zip(
+            front.template_parameters(unit, self.function), written.template, strict=False
+        ):
+            if text.isidentifier() and isinstance(value := macros.get(name), int):
+                known[text] = value
+
+        grid, block, size_text = (*written.configuration, "0")[:3]
+        for texts in ([block, size_text, grid], [block, size_text])[bool(remark) :]:
+            try:
+                local, (nbytes, *_), *blocks = written.evaluate(unit, texts, known)
+            except CompileError as error:
+                remark = f"labkit cannot work it out: {error.cause}"
+                continue
+            threads = tuple(map(operator.mul, blocks[0], local)) if blocks else ()
+            return Written(_trimmed(local), threads and _trimmed(threads), nbytes, remark)
+        return Written(remark=remark)
+
+
+def _trimmed(sizes: Shape) -> Shape:
+    """Without the axes of 1 at its end."""
+    return _trimmed(sizes[:-1]) if sizes[1:] and sizes[-1] == 1 else sizes
+
+
+def _evaluated(value: object, known: Mapping[str, int], *first: int) -> Sizes:
+    """A function's result. After `first`, it gets the macros and sizes that it names."""
+    if not callable(value):
+        return value  # type: ignore[return-value]
+    names = required(value)
+    if names[:1] == ["n"] and all(x.isupper() and x in known for x in names[1:]):
+        first = ()  # for square sizes and for vectors, `lambda n: ...` will do
+    return value(*first, **{x: known[x] for x in names[len(first) :] if x in known})
+
+
+def required(function: object) -> list[str]:
+    """The names of a function's parameters that have no default."""
+    parameters = inspect.signature(function).parameters.values() if callable(function) else ()
+    return [x.name for x in parameters if x.default is x.empty]
