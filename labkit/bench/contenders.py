@@ -300,7 +300,7 @@ def _plan(problem: Problem, kernel: Contender, params: Params, device: Place) ->
     case, layouts = problem.case, tuple(map(layout_of, problem.inputs))
     if not case.spec:
         return plan_for(kernel, layouts, None, case.semiring, None, device, params)
-    (own := case.spec.adopt(find_kernel(kernel))).check_size((case.m, case.n, case.k))
+    (own := case.spec.adopt(find_kernel(kernel), len(layouts))).check_size((case.m, case.n, case.k))
     like = dense_layout(problem.expected.shape, problem.expected.dtype)
     return plan_for(own, layouts, like, device=device, params=params)
 

@@ -43,7 +43,8 @@ class Inquiry:
         terms, used = self.terms, {self._cell(x[0]) for x in self.uses}
         lost = [x for x in map(self._in_memory, terms.needed()) if x not in used]
         if lost and not terms.counts(self._in_rows(lost[0])):
-            return self._replaced(lost) or self._mistaken(lost) or self._left_out(lost)
+            found = self._replaced(lost) or ([] if self.trace.unseen else self._mistaken(lost))
+            return found or self._left_out(lost) or self._constant()
         if self.trace.unseen and not self._is_one_line():
             return self._miscomputed()  # past a library's work, the history says too much
         found = self._mistaken([]) if terms.foreign or terms.repeated or terms.misused else []
@@ -56,7 +57,12 @@ class Inquiry:
         history, reached = self.history, self._reached(lost)
         for step in self.past[self.steps["kind"][self.past] == WRITE].tolist():
             old = int(history.previous[step])
-            if old in reached and not history.users[old] and self._is_sum(step):
+            if old not in reached or history.users[old]:
+                continue
+            first = step
+            while history.previous[first] >= 0:
+                first = int(history.previous[first])
+            if self._is_sum(step) or not history.sources[first]:  # a sum starts from a constant
                 held = self._origins(old, lost)[-1]
                 said = f"This line replaces {self._what(step)}, which held what came from {self._name(held)}."
                 return [Slip(step, said, [held])]
@@ -283,7 +289,9 @@ class Inquiry:
         is_there = (steps_of["holder"] == holder) & (steps_of["kind"] == WRITE)
         if holder < 0 or self.trace.arrays[holder].space == "local":
             is_there &= steps_of[sharers] == self.steps[sharers][read]
-        for write in steps[is_there & (steps < read if is_now else True)][::-1].tolist():
+        for write in steps[is_there & (steps < read if is_now else True)][
+            :: -1 if is_now else 1
+        ].tolist():
             if not is_now or self._stands(write, read):
                 return int(write)
         return None

@@ -22,7 +22,8 @@ def explain(trial: Trial, case: Case, got: np.ndarray, trace: Trace | None) -> F
     index = int(wrong[0])
 
     def element(at: int) -> str:
-        return f"{names[-1]}{[int(x) for x in np.unravel_index(at, got.shape or 1)]}"
+        position = [int(x) for x in np.unravel_index(at, got.shape)] if got.shape else ""
+        return f"{names[-1]}{position}"
 
     said = [f"With {case.corner},"] if case.corner else []
     values = _told_apart(got.flat[index], case.expected.flat[index])

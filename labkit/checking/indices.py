@@ -28,61 +28,79 @@ class Indices:
         accesses = [x.step for x in slips if x.access]
         outside = self.steps["holder"][self.steps["outside"]].tolist()
         self.wrong = {*gaps, *outside, *self.steps["holder"][accesses].tolist()}  # the arrays
-        is_below = self.steps["index"][self.slip.step] < 0
-        is_extra = self.slip.access == "extra" and self.array not in gaps and not is_below
+        self.is_outside = bool(self.steps["outside"][self.slip.step])
+        self.is_below = self.steps["index"][self.slip.step] < 0
+        is_extra = self.slip.access == "extra" and self.array not in gaps and not self.is_below
         #: It makes too many accesses and misses none, or too few and none that is wrong.
         self.is_range = is_extra or self.slip.access == "gap"
 
     def cause(self) -> Slip | None:
         """Of the first slip. None if that is its own cause."""
-        slip, values = self.slip, self.steps["value"]
-        used = self._variables_of([slip.step]) if slip.access else {}
-        if self.steps["outside"][slip.step] and (
-            below := [x for x in used.values() if values[x] < 0]
-        ):
-            said = f"The index comes from `{self.history.name(min(below))}`, which this line makes negative."
-            return Slip(min(below), said)
+        used, values = self._variables_of([self.slip.step]), self.steps["value"]
+        if not self.slip.access:
+            return None
+        if self.is_outside and (below := [x for x in used.values() if values[x] < 0]):
+            name = self.history.name(min(below))
+            return Slip(
+                min(below), f"The index comes from `{name}`, which this line makes negative."
+            )
         suspects = {x: step for x, step in used.items() if self._users(x) <= self.wrong}
         numbers = {x: step for x, step in suspects.items() if not np.isnan(values[step])}
-        moving = self._moving() if numbers else set()
-        shared = [x for x in numbers if len(self._users(x)) > 1]
-        if chosen := shared or [x for x in numbers if self.is_range and x[0] in moving]:
-            return self._at_variable(
-                numbers[max(chosen, key=lambda x: (x[0] in moving, numbers[x]))]
-            )
-        is_again = slip.access == "extra" and not self.steps["outside"][slip.step]
-        if self.is_range and not is_again and (guard := self._own_guard()) is not None:
+        if not self.is_below and (chosen := self._likeliest(numbers)) is not None:
+            return self._at_variable(chosen)
+        if (guard := self._own_guard()) is not None:
             return self._at_test(guard)
-        for pointer in sorted((x for x in suspects.values() if np.isnan(values[x])), reverse=True):
-            if self._leads_nowhere(pointer):
-                return Slip(
-                    pointer, "It gets there through the pointer or slice that this line makes."
-                )
+        pointers = sorted((x for x in suspects.values() if np.isnan(values[x])), reverse=True)
+        for pointer in filter(self._leads_nowhere, pointers):
+            return Slip(pointer, "It gets there through the pointer or slice that this line makes.")
         return None
+
+    def _likeliest(self, suspects: dict[Definition, int]) -> int | None:
+        """One that leads to what is wrong, or that several arrays share. Best if it does both."""
+        moving = self._moving() if suspects else set()
+        ranks = []
+        for definition, step in suspects.items():
+            leads, is_shared = definition[0] in moving, len(self._users(definition)) > 1
+            is_elsewhere = self._place(step) != self._place(self.slip.step)
+            if is_shared or (leads and self.is_range):
+                ranks.append(
+                    (
+                        leads and is_shared,
+                        leads and is_elsewhere and self.is_outside,
+                        is_shared,
+                        step,
+                    )
+                )
+        return max(ranks)[-1] if ranks else None
 
     def _at_variable(self, step: int) -> Slip | None:
         name, is_gap = self.history.name(step), self.slip.access == "gap"
         if not self.is_range:
-            return Slip(step, f"Each access with `{name}` goes wrong, and this line sets it.")
-        if self._is_loop(step):
-            bound = self._reached_bound(step)
-            if bound is not None:
-                said = f"The loop over `{name}` runs as far as `{self.history.name(bound)}`, which this line sets."
-                return Slip(bound, said)
-        else:
+            return Slip(
+                step, f"Several arrays are wrongly accessed with `{name}`, which this line sets."
+            )
+        if not self._is_loop(step):
             tests = [x for x in self._tests() if not self._is_loop(x)]
             own = [
                 x for x in tests if self._definition(step) in self._closure(self.history.sources[x])
             ]
             if not is_gap:
-                return (
-                    self._at_test([*tests, *own][-1])
-                    if tests and self.steps["outside"][self.slip.step]
-                    else None
-                )
-            if own and self._needed_value(name) in self._values_at(step):
+                return self._at_test([*tests, *own][-1]) if tests and self.is_outside else None
+            is_alone = len(self._users(self._definition(step))) == 1
+            if own and (is_alone or self._needed_value(name) in self._values_at(step)):
                 return self._at_test(own[-1])
-        how = "leaves out a value" if is_gap else "goes too far"
+        elif (bound := self._reached_bound(step)) is not None:
+            end = self.history.name(bound)
+            return Slip(
+                bound, f"The loop over `{name}` runs as far as `{end}`, which this line sets."
+            )
+        how = (
+            "leaves out a value"
+            if is_gap
+            else "goes too far"
+            if self.is_outside
+            else "leads there again"
+        )
         return Slip(step, f"The index comes from `{name}`, which {how}. This line sets it.")
 
     def _at_test(self, test: int) -> Slip:
@@ -204,6 +222,11 @@ class Indices:
 
     def _leads_nowhere(self, pointer: int) -> bool:
         """Whether no access that goes through this value of the pointer is of use."""
+        made_from = self.history.variables(self.history.sources[pointer])
+        if not made_from or self.history.name(pointer) in filter(
+            None, map(self.history.name, made_from)
+        ):
+            return False  # it has no offset, or it only takes one more step
         copies = self.history.users.reach([pointer])
         keys = np.repeat(np.arange(len(self.steps)), np.diff(self.history.indices.starts))
         through = keys[np.isin(self.history.indices.items, copies)]
@@ -227,7 +250,10 @@ class Indices:
         )
 
     def _own_guard(self) -> int | None:
-        """The test of an `if` on the line above the slip's."""
+        """The test of an `if` on the line above the slip's, if only its range is wrong."""
+        is_known = self.is_outside and 0 <= self.array <= self.trace.ids("C")[0]
+        if not (self.slip.access == "gap" or (self.is_range and is_known)):
+            return None
         source, line = self._place(self.slip.step)
         above = (x for x in self._tests()[-1:] if self._place(x) == (source, line - 1))
         return next((x for x in above if not self._is_loop(x)), None)

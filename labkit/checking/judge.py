@@ -94,7 +94,7 @@ class Judge:
     def by_values(self, case: Case, suspected: Outcome | None = None) -> Outcome:
         """`suspected` gives the line to report if the process has to be stopped."""
         kernel = self.trial.kernel
-        report = Report(kernel.name, size=case.size)
+        report = Report(kernel.name, size=case.size, checked=self.trial.checked)
         if suspected and suspected.fault:
             report = replace(report.showing(suspected.fault, suspected.trace), trace=None)
         isolation.begin_step(report)

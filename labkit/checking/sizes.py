@@ -109,8 +109,8 @@ class Sizes:
         try:
             for case in self.cases([size]):
                 self.trial.plan(case).compile()
-        except Unsupported:
-            return False
+        except Exception as error:  # any other is reported when the size is run
+            return not isinstance(error, Unsupported)
         return True
 
     @cached_property
@@ -166,7 +166,11 @@ class Sizes:
             return False
         scale = pieces(max(size), 64)
         m, n, k = (pieces(length, scale) if length > 64 else length for length in size)
-        return self.trial.case((m, n, k)).expected.size * scale > _MOST_ELEMENTS / scale
+        short = self.trial.case((min(m, 32), min(n, 32), min(k, 32))).expected.size
+        elements = self.trial.case((m, n, k)).expected.size
+        return (
+            elements * scale ** round(math.log2(max(1, elements) / max(1, short))) > _MOST_ELEMENTS
+        )
 
     def _is_covered(self) -> bool:
         return not (self.coverage.unreached() or self.coverage.loops_below(MANY_ROUNDS))

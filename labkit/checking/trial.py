@@ -50,6 +50,7 @@ class Trial:
     params: Params
     guarded: bool = False  #: a run that would overrun raises an error, as in `matmul`
     condition: str = ""  #: what is special about the kernel's arguments
+    checked: str = ""  #: as in a report, once it is known
 
     def case(self, size: Size, inputs: list[np.ndarray] | None = None, corner: str = "") -> Case:
         self.begin(size)
@@ -62,7 +63,7 @@ class Trial:
 
     def begin(self, size: Size) -> None:
         """If the process is stopped now, the report is about this size."""
-        isolation.begin_step(Report(self.kernel.name, size=size))
+        isolation.begin_step(Report(self.kernel.name, size=size, checked=self.checked))
 
     def takes(self, size: Size) -> bool:
         try:

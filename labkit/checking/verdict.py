@@ -52,13 +52,13 @@ class Verdict:
         if not self.trial.kernel.by_learner:
             return self._judged(self.trial.spec.dtype)
         asked = self.trial.spec.dtype
-        if (report := self._prepare()) is None:
-            report = self._judged(asked)
+        refusal = self._prepare()
         with suppress(Exception):  # of their launch, which the report is then about
-            case = self.trial.case(report.size or self.small[0])
-            report.checked = checked(self.trial, case)
-            if report.problem in _CURABLE:
-                report.doubt = doubt(self.trial, case, report.problem)
+            self.trial.checked = checked(self.trial, self.trial.case(self.small[0]))
+        report = self._judged(asked) if refusal is None else refusal
+        report.checked = self.trial.checked
+        if report.problem in _CURABLE and self.trial.checked:
+            report.doubt = doubt(self.trial, self.trial.case(self.small[0]), report.problem)
         return report
 
     def reports(self) -> Iterator[Report]:
@@ -110,14 +110,14 @@ class Verdict:
         return report
 
     def _at_short_grid(self, report: Report) -> Report:
-        """The report about the grid, if one more group along each axis would make it right."""
+        """The report about the grid, if a few more groups along each axis would make it right."""
         kernel = self.trial.kernel
         if (
             not (isinstance(launch := kernel.launch, OneLaunch) and report.size)
             or kernel.backend == "cpu"
         ):
             return report
-        longer = replace(kernel, launch=replace(launch, extra_groups=1))
+        longer = replace(kernel, launch=replace(launch, extra_groups=4))
         call, case = self.trial.call(report.size), self.trial.case(report.size)
         if call.grid_from == "default" or not is_right_on(replace(self.trial, kernel=longer), case):
             return report

@@ -204,7 +204,8 @@ def serve(memory: float | None, name: str) -> None:
             _count_compilers(-1)
             for item in work():
                 send("item", item)
-            os.write(2, name.encode())  # all that it printed comes before this
+            with contextlib.suppress(OSError):
+                os.write(2, name.encode())  # all that it printed comes before this
             send("done", None)
         except Exception as error:
             error.add_note("".join(traceback.format_tb(error.__traceback__)[-2:]).rstrip())

@@ -54,10 +54,13 @@ class Spec:
             x for x, other in zip(size, longer, strict=True) if self.shapes(*other) != shapes
         )
 
-    def adopt(self, kernel: Kernel) -> Kernel:
-        """A learner's kernel that computes this, under none of a product's rules."""
+    def adopt(self, kernel: Kernel, inputs: int = 0) -> Kernel:
+        """A learner's kernel that computes this, under none of a product's rules.
+
+        `inputs` is how many it gets, which a subclass's `shapes` need not say.
+        """
         shapes = self.shapes(2, 2, 2)
-        operation = PRODUCT._replace(names=operand_names(len(shapes)), is_product=False)
+        operation = PRODUCT._replace(names=operand_names(inputs or len(shapes)), is_product=False)
         return replace(kernel, operation=operation, square=kernel.square and len(shapes[0]) > 1)
 
     def expected(self, inputs: list[np.ndarray]) -> np.ndarray:

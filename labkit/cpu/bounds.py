@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Hashable
 from types import FunctionType, ModuleType
 
+import numpy as np
+
 from labkit.core import transfer
 from labkit.cpu.learner import codes, plain_function
 
@@ -73,6 +75,9 @@ class _WithChecks(transfer.Pickler):
     has_numba = False
 
     def reducer_override(self, value: object) -> object:
+        if isinstance(value, FunctionType) and value.__module__ == "labkit.cpu.vector":
+            if value.__name__ in ("load", "store"):
+                return _checked_move, (value.__name__,)
         if isinstance(value, type) or not _is_jitted(value):
             return super().reducer_override(value)
         self.has_numba, own = True, vars(value)
@@ -83,3 +88,20 @@ class _WithChecks(transfer.Pickler):
 
 def _jitted(function: Function, options: dict) -> Function:
     return sys.modules["numba"].jit(**options)(function)
+
+
+def _checked_move(name: str) -> Function:
+    """A vector's load or store, which Numba's own checks do not reach."""
+    from labkit.cpu import vector
+
+    def load(array: np.ndarray, row: int, col: int, lanes: int) -> np.ndarray:
+        if not (0 <= row < array.shape[0] and 0 <= col <= array.shape[1] - lanes):
+            raise IndexError
+        return vector.load(array, row, col, lanes)
+
+    def store(array: np.ndarray, row: int, col: int, value: np.ndarray) -> None:
+        if not (0 <= row < array.shape[0] and 0 <= col <= array.shape[1] - len(value)):
+            raise IndexError
+        vector.store(array, row, col, value)
+
+    return _jitted(load if name == "load" else store, {"nopython": True, "inline": "always"})

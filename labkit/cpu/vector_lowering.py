@@ -113,10 +113,6 @@ def _transfer(
     """Load the vector at args[0][args[1], args[2]], or store `value` there."""
     array = context.make_array(kind)(context, builder, args[0])
     first = cgutils.get_item_pointer(context, builder, kind, array, args[1:3])
-    if context.enable_boundscheck:
-        (rows, cols), last = cgutils.unpack_tuple(builder, array.shape), args[2].type(lanes - 1)
-        for index, length in ((args[1], rows), (args[2], cols), (builder.add(args[2], last), cols)):
-            cgutils.do_boundscheck(context, builder, index, length)
     element = context.get_data_type(kind.dtype)
     vector = ir.VectorType(element, lanes)
 
@@ -324,6 +320,12 @@ def register(functions: Mapping[str, Callable[..., object]]) -> None:
         "ne": "!=",
     }.items():
         _define_binary(getattr(operator, name), sign)
+
+
+@overload(len, strict=False)
+def _len(vector: Type) -> Callable[..., object] | None:
+    lanes = vector.lanes if isinstance(vector, VectorType) else 0
+    return (lambda vector: lanes) if lanes else None
 
 
 @overload(operator.getitem, strict=False)

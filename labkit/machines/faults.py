@@ -60,8 +60,8 @@ class _Fault:
         anchor = record["other" if left_row else "offset"]
         number = int(layout.find(np.array(record["region"]), np.array(anchor)))
         part, field = layout.parts[number], layout.parts[number].field
-        first = int(record["offset"] - field.offset) // field.dtype.itemsize
-        last = first + max(record["size"] // field.dtype.itemsize, 1) - 1
+        first = (int(record["offset"]) - field.offset) // field.dtype.itemsize
+        last = first + max(int(record["size"]) // field.dtype.itemsize, 1) - 1
         shape, self.cell = " × ".join(map(str, field.shape)), (number, first)
         span = f"element {first}" if first == last else f"elements {first} to {last}"
         what = f"{verb} {span} of {field.name}, which is {shape} and ends at {part.size - 1}."

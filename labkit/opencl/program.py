@@ -46,6 +46,9 @@ class Entry(NamedTuple):
 
     def converted(self, arguments: tuple[object, ...]) -> list[object]:
         """Each number in its parameter's type. Raises TypeError if any does not suit."""
+        has_spare = len(arguments) > len(self.parameters) and isinstance(arguments[-1], Local)
+        if has_spare and self.source.language == "cuda":  # any launch may ask for shared memory
+            arguments = arguments[:-1]
         if len(arguments) != len(self.parameters):
             names = ", ".join(x.name for x in self.parameters)
             raise TypeError(

@@ -128,6 +128,8 @@ class Memory:
         """How the element at this place in memory is written: A[1, 2]."""
         if not 0 <= index < self.size:
             return f"{self.label}[{index}]"
+        if not self.shape:
+            return self.label
         position = np.unravel_index(index, self.shape, self.order)
         return f"{self.label}[{', '.join(map(str, position))}]"
 

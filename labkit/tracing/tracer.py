@@ -170,7 +170,7 @@ def _operands_of_spec(kernel: Kernel, spec: Spec, any_type: bool, size: Size) ->
     inputs = spec.inputs(size)
     if type(spec).inputs is Spec.inputs and spec.semiring != "or_and":  # so any numbers will do
         inputs = [x.astype(spec.dtype) for x in _whole_numbers(spec.shapes(*size), 1, 10)]
-    return kernel, inputs, np.asarray(spec.expected(inputs), order="C")
+    return spec.adopt(kernel, len(inputs)), inputs, np.asarray(spec.expected(inputs), order="C")
 
 
 def _whole_numbers(shapes: Sequence[Shape], low: int, high: int) -> list[np.ndarray]:

@@ -53,7 +53,7 @@ def misspells_a_name(a, b, c):
     c[:] = a @ bb  # noqa: F821  # here
 
 
-@broken("out_of_bounds", "[0, 1] of a")
+@broken("out_of_bounds", "[0, 5] of a")
 def runs_k_one_too_far(a, b, c):
     for i, j in np.ndindex(c.shape):
         c[i, j] = sum(a[i, k] * b[k, j] for k in range(a.shape[1] + 1))  # here
@@ -68,13 +68,13 @@ def counts_from_minus_one(a, b, c):
             c[i] += a[i, k - 1] * b[k - 1]  # here
 
 
-@broken("out_of_bounds", "M, N, K = 2, 3, 4")
+@broken("out_of_bounds", "[3, :] of a")
 @numba.njit
 def assumes_squares(a, b, c):
     n = b.shape[1]
-    for i in range(n):
+    for i in range(n):  # here
         for j in range(n):
-            c[i, j] = np.sum(a[i, :] * b[:, j])  # here
+            c[i, j] = np.sum(a[i, :] * b[:, j])
 
 
 @broken("race", "iteration 1")
@@ -134,8 +134,8 @@ def scales_b_in_place(a, b, c):
 
 @broken("wrong_value", "The term a[0, 8] * b[8, 0] is missing")
 def drops_the_last_tile_of_k(a, b, c):
-    whole = len(b) if len(b) < 8 else len(b) // 8 * 8
-    c[:] = a[:, :whole] @ b[:whole]  # here
+    whole = len(b) if len(b) < 8 else len(b) // 8 * 8  # here
+    c[:] = a[:, :whole] @ b[:whole]  # or here
 
 
 @broken("wrong_value", "holds what belongs in c[1, 0]")
@@ -188,10 +188,10 @@ for how, make in {
 @broken("out_of_bounds", "[0, 0:4] of b")
 def loads_a_vector_past_the_row(a, b, c):
     for i in range(len(a)):
-        for j in range(0, b.shape[1], 4):
+        for j in range(0, b.shape[1], 4):  # here
             total = splat(np.float32(0), 4)
             for k in range(len(b)):
-                total += a[i, k] * load(b, k, j, 4)  # here
+                total += a[i, k] * load(b, k, j, 4)
             store(c, i, j, total)
 
 
@@ -237,7 +237,7 @@ def has_a_block_that_no_constant_shows(a, b, c):
         c[:] = a[:, k : k + block] @ b[k : k + block]  # here
 
 
-@broken("wrong_value", "a[0, 0] is multiplied by b[1, 0], not b[0, 0]")
+@broken("wrong_value", "a[0, 0] is multiplied by b[4, 0], not b[0, 0]")
 def pairs_the_wrong_factors(a, b, c):
     for i, j in np.ndindex(c.shape):
         c[i, j] = np.dot(a[i], b[::-1, j])  # here
@@ -249,7 +249,7 @@ SUMS = lk.Spec(lambda a: a.sum(axis=0), lambda m, n, k: [(m, n)])
 HALVES = lk.Spec(lambda x: x // 2, lambda m, n, k: [(m,)], "int16")
 
 
-@broken("wrong_value", "reads memory[1], but never memory[3]", GAPS)
+@broken("wrong_value", "takes memory[1], where it needs memory[3]", GAPS)
 def forgets_a_gap(memory, out):
     for i in range(len(out)):
         value = memory[i]  # here
@@ -280,8 +280,8 @@ def fails_at_the_end_of_its_type(x, halves):
 @broken("timeout", "never ends")
 def forgets_to_advance(a, b, c):
     k = total = 0
-    while k < len(b):
-        total += a[0, k] * b[k, 0]  # here
+    while k < len(b):  # here
+        total += a[0, k] * b[k, 0]
 
 
 @broken("timeout", "stopped after")
@@ -352,12 +352,12 @@ edited("undeclared", TILED, "= acc;", "= sum;", "= sum", "compile", "sum")
 edited("unknown_parameter", NAIVE, "int K, global const float *A",
        "int K, int L, global const float *A", "", "compile", "what to pass for `L`")
 edited("no_guard", NAIVE, "if (i >= M || j >= N) return;", "", "sum +=", "out_of_bounds", "reads")
-edited("guard_off_by_one", NAIVE, "j >= N", "j > N", "sum +=", "out_of_bounds", "of B")
+edited("guard_off_by_one", NAIVE, "j >= N", "j > N", "j > N", "out_of_bounds", "of B")
 edited("wrong_stride", NAIVE, "A[i * K + k]", "A[i * N + k]", "sum +=", "out_of_bounds", "of A")
 edited("unguarded_store", TILED, "if (row < M && col < N) C", "C", "= acc;", "out_of_bounds",
        "writes")
 edited("local_overrun", TILED, "k < T;", "k <= T;", "mad(", "out_of_bounds", "As")
-edited("pointer_overrun", POINTERS, "n-- > 0", "n-- >= 0", "s +=", "out_of_bounds", "of A")
+edited("pointer_overrun", POINTERS, "n-- > 0", "n-- >= 0", "s +=|n--", "out_of_bounds", "of A")
 edited("private_overrun", NAIVE, "C[i * N + j] = sum;",
        "float keep[2];\n keep[j] = sum;\n C[i * N + j] = keep[j];", "keep[j]", "out_of_bounds",
        "index 2 of keep")
@@ -375,37 +375,37 @@ edited("early_return", TILED, "float acc = 0;", "if (row >= M || col >= N) retur
        "filled", "barrier", "has left at the `return` on line 7")
 edited("barrier_in_a_branch", TILED, "barrier(CLK_LOCAL_MEM_FENCE); /* used",
        "if (x < 2) barrier(CLK_LOCAL_MEM_FENCE); /* used", "used|filled", "barrier", "8 of")
-edited("sum_never_set", NAIVE, "sum = 0.0f", "sum", "sum +=", "uninitialized", "`sum`")
+edited("sum_never_set", NAIVE, "sum = 0.0f", "sum", "float sum", "uninitialized", "`sum`")
 edited("adds_to_c", NAIVE, "] = sum", "] += sum", "+= sum", "uninitialized", "C[0, 0]")
 edited("tile_half_filled", TILED, "As[y][x] = (row < M && t + x < K) ? A[row * K + t + x] : 0;",
-       "if (row < M && t + x < K) As[y][x] = A[row * K + t + x];", "mad(", "uninitialized", "As[")
+       "if (row < M && t + x < K) As[y][x] = A[row * K + t + x];", "As[y][x] =", "uninitialized", "As[")
 edited("grid_the_wrong_way", NAIVE, "++k", "k++", "", "unwritten", "grid", grid=lambda m, n: (m, n))
 edited("clears_a", POINTERS, "    return s;", "*(global float *)(p - 1) = 0;\nreturn s;", "(p - 1)",
        "modified_input", "writes A")
-edited("misses_the_last_tile", TILED, "t < K;", "t + T <= K;", "As[y][x] =", "wrong_value",
+edited("misses_the_last_tile", TILED, "t < K;", "t + T <= K;", "t + T", "wrong_value",
        "The term A[0, 4] * B[4, 0] is missing")
 edited("column_major_b", NAIVE, "B[k * N + j]", "B[j * K + k]", "sum +=", "wrong_value",
-       "reads B[0, 1], but never B[1, 0]")
+       "takes B[0, 2], where it needs B[2, 0]")
 edited("tile_indices_swapped", TILED, "mad(As[y][k]", "mad(As[k][y]", "mad(", "wrong_value",
-       "Line 9 puts A[0, 1] in As[0, 1]")
+       "needs A[0, 1], which line 9 put in As[0, 1]")
 edited("offset_left_out", TILED, "A[row * K + t + x]", "A[row * K + x]", "As[y][x] =",
-       "wrong_value", "but never A[0, 4]")
-edited("steps_by_one", TILED, "t += T", "t++", "s[y][x] =", "wrong_value", "counts 2 times")
+       "wrong_value", "takes A[0, 0], where it needs A[0, 4]")
+edited("steps_by_one", TILED, "t += T", "t++", "t++", "wrong_value", "counts 2 times")
 edited("sums_in_an_int", NAIVE, "float sum", "int sum", "sum +=", "wrong_value", "`sum` = 2")
 edited("assigns", NAIVE, "sum +=", "sum =", "sum = A", "wrong_value", "replaces `sum`")
 edited("starts_from_one", NAIVE, "0.0f", "1.0f", "1.0f", "wrong_value", "identity of plus_times")
 edited("guards_the_wrong_index", TILED, "(col < N && t + y < K)", "(col < N && t + y < min(K, N))",
        "Bs[y][x] =", "wrong_value", "is missing")
-edited("tiles_are_private", TILED, "__local float", "float", "mad(", "uninitialized",
-       "not declared `local`")
+edited("tiles_are_private", TILED, "__local float", "float", "float As", "uninitialized",
+       "declare it `local`")
 edited("counter_never_set", NAIVE, "int k = 0", "int k", "for (", "uninitialized", "`k`")
 edited("copied_from_a_listing", NAIVE, "float sum = 0.0f", "T sum = ZERO", "ZERO", "compile",
        "T stands for float")
 edited("skips_columns_of_a_third_group", NAIVE, "int j = get_global_id(0),",
-       "int j = get_global_id(0) % 200,", "= sum;", "unwritten", "C[0, 200]")
+       "int j = get_global_id(0) % 200,", "% 200", "unwritten", "C[0, 200]")
 edited("endless", NAIVE, "++k)\n        sum += A[i * K + k] * B[k * N + j];", ") sum += 1;",
        "for (", "timeout", "never ends")
-edited("endless_with_barriers", TILED, "t += T", "t += 0", "filled|used|for (int t|mad(",
+edited("endless_with_barriers", TILED, "t += T", "t += 0", "for (int t",
        "timeout", "never ends")
 # fmt: on
 

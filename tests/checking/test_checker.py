@@ -64,11 +64,13 @@ def test_agrees_with_oclgrind(tmp_path):
     del cases["private_overrun"]  # the compiler removes that array before Oclgrind can see it
     code = f"""
 import dataclasses, json, numpy as np, labkit as lk, broken, unusual
+from labkit.ops.plan import layout_of, plan_for
 kernels = unusual.OPENCL | {{name: case.kernel for name, case in broken.OPENCL.items()}}
 rng, log = np.random.default_rng(0), open({str(tmp_path / "oclgrind.log")!r}, "a+")
 for name in {list(cases)}:
     unguarded = dataclasses.replace(kernels[name], guard=None)
-    lk.matmul(rng.random((7, 5), "f4"), rng.random((5, 9), "f4"), kernel=unguarded)
+    inputs = rng.random((7, 5), "f4"), rng.random((5, 9), "f4")
+    plan_for(unguarded, tuple(map(layout_of, inputs))).run(inputs)
     print(json.dumps(log.read()))
 """
     said, _ = oclgrind(code, tmp_path)
@@ -154,9 +156,7 @@ def test_a_pass_says_what_it_covered():
                 c[:] = 0
 
     said = str(lk.check(mine))
-    assert (
-        "No trace reached line 5." in said and "a second iteration of the loop on line 3." in said
-    )
+    assert "reached all of line 5." in said and "a second iteration of the loop on line 3." in said
     assert "matmul do the multiplying" in said and "extreme inputs" in said
 
 

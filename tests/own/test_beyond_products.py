@@ -75,7 +75,7 @@ def test_passes_far_along_its_axis(text):
         (TOTAL, "i += gridDim.x * blockDim.x", "i += blockDim.x", "for (int i"),
         (TOTAL, "atomicAdd(sum, own)", "*sum += own", "*sum"),
         (TOTAL, "own += x[i]", "own = x[i]", "own = x"),
-        (SOFTMAX, "sum = 0", "sum = 1", "sum = 1"),
+        (SOFTMAX, "sum += exp(x[row * cols + j]", "sum += exp(x[j]", "x[j]"),
     ],
     ids=range(6),
 )

@@ -51,7 +51,7 @@ def test_a_vector_is_one_access():
     [
         ("packed.c", "n * BLOCK * sizeof(double)", "n * BLOCK", "out_of_bounds", "memcpy"),
         ("intrinsics.c", "sums[LANES] = {0}", "sums[LANES]", "uninitialized", "sums"),
-        slow("packed.c", "depth * sizeof(double))", "depth * 4)", "uninitialized", "b_panel[k"),
+        slow("packed.c", "depth * sizeof(double))", "depth * 4)", "uninitialized", "depth * 4"),
         slow("packed.c", "    for (int k0", "    free(b_panel);\n    for (int k0",
              "out_of_bounds", "memcpy"),
         slow("packed.c", "free(b_panel);", "free(b_panel + 1);", "exception", "free("),

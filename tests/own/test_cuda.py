@@ -137,8 +137,8 @@ def test_a_file_as_windows_saves_it():
         slow("walking.cu", "__syncthreads(); // filled", "if (threadIdx.x) __syncthreads();",
              "barrier", "__sync", "does not come"),
         slow("strips.cu", "BM * BK ==", "BM ==", "exception", "assert(BM ==", "fails this assert"),
-        slow("walking.cu", "__shared__ float b", "float b", "uninitialized", "sum +=",
-             "not declared `__shared__`"),
+        slow("walking.cu", "__shared__ float b", "float b", "uninitialized", "float b_tile",
+             "declare it `__shared__`"),
         slow("vectors.cu", "K + a_col]", "K + a_col / 2]", "misaligned", "a_col / 2", "16 bytes"),
     ],
 )  # fmt: skip
@@ -187,7 +187,7 @@ def test_a_time_on_the_cpu_says_so_in_every_table_and_chart():
     results = lk.benchmark(kernel := load("templates.cu"), 32, budget=0.5)
     landscape = lk.tune(kernel, 32, axes={"TILE": (8,)}, budget=2)
     assert results.find(kernel.name).seconds
-    charts = views.plot(results), views.landscape(landscape)
+    charts = views.chart(results), views.landscape(landscape)
     shown = [
         " ".join(x.get_text() for x in chart.findobj(lambda x: hasattr(x, "get_text")))
         for chart in charts

@@ -48,15 +48,15 @@ def test_beta_gets_zeros_on_device_arrays_too(to_device):
         pytest.param("local_arguments.cl", (), ("multiple",),
                      "right on square sizes that are multiples of 8.", marks=slow),
         pytest.param("strips.cu", (), ("multiple",), "give multiple=(64, 64, 8).", marks=slow),
-        pytest.param("result_first.cu", ("wA", "depth"), (), 'depth="K", wB="N"', marks=slow),
+        pytest.param("result_first.cu", (), ("local",), "give local=(8, 8).", marks=slow),
         pytest.param("naive.cu", ("A[row * K + k]", "A[row * N + k]"), (), "give square=True.",
                      marks=slow),
     ],
 )  # fmt: skip
 def test_a_missing_keyword_is_named(name, edit, without, advice):
     report = lk.check(load(name, *edit, without=without))
-    assert not report.ok and advice in report.message, str(report)
-    keywords = eval(f"dict({report.message.rpartition(' give ')[2][:-1]})")
+    assert not report.ok and advice in str(report), str(report)
+    keywords = eval(f"dict({str(report).rpartition('mean, give ')[2].splitlines()[0][:-1]})")
     lk.check(load(name, *edit, without=without, **keywords)).require()
 
 
@@ -112,8 +112,8 @@ def test_an_overrun_is_an_error_with_its_line():
 @pytest.mark.parametrize(
     "name, edit, settings, says",
     [
-        ("dynamic.cu", ("  for (int done", "  if (row >= M) return;\n  for (int done"), {},
-         "Only some of a block's threads"),
+        ("dynamic.cu", ("    __syncthreads();\n  }", "    if (row < M) __syncthreads();\n  }"), {},
+         "and all must"),
         ("vectors.cu", (), {"grid": lambda m, n: (256, 1)}, "Line "),  # many faults fill the log
     ],
 )  # fmt: skip

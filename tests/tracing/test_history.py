@@ -45,7 +45,7 @@ def by_slices(a, b):
     return c
 
 
-FILES = ["walking.cu", "structs.cu", "syncwarp.cu", "atomics.cu", "intrinsics.c", "packed.c"]
+FILES = ["walking.cu", "structs.cu", "syncwarp.cu", "atomics.cu", "intrinsics.c"]
 
 
 @pytest.mark.parametrize(

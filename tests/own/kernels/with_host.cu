@@ -1,4 +1,3 @@
-// labkit: local=(4, 4)
 #include <iostream>
 #include <vector>
 #include "timer.h"
@@ -24,7 +23,7 @@ public:
 
 int main() {
     std::vector<Buffer> buffers(3);
-    multiply<<<dim3(WIDTH / 4, WIDTH / 4), dim3(4, 4)>>>(buffers[0].data, buffers[1].data, buffers[2].data, WIDTH);
+    multiply<<<dim3((WIDTH + 3) / 4, (WIDTH + 3) / 4), dim3(4, 4)>>>(buffers[0].data, buffers[1].data, buffers[2].data, WIDTH);
     auto status = cudaDeviceSynchronize();
     return status;
 }
