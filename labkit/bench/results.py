@@ -251,8 +251,8 @@ class Results:
             lines += [
                 "",
                 f"{case.label}, {case.threads} thread{'s' * (case.threads > 1)}",
-                f"{'kernel':{width}} {case.unit:>9}   × NumPy     median  spread   transfer     error"
-                "  what is timed",
+                f"{'kernel':{width}} {case.unit:>9}   × NumPy     median  spread   transfer"
+                "     error  what is timed",
             ]
             for t in (t for t in self.timings if t.case == case):
                 what = "kernel time" if t.is_kernel_time else f"call, {t.runs_on}"

@@ -110,7 +110,8 @@ def tune(
     """Time every combination along the `axes`, by default the kernel's first two settings.
 
     The settings of a kernel of your own are its macros, or parameters such as `tile=16`. `budget`
-    is in seconds, compiling included. `spec` is as in `benchmark`. Nothing is kept until `.store()` is called.
+    is in seconds, compiling included. `spec` is as in `benchmark`. Nothing is kept until
+    `.store()` is called.
     """
     rung, seconds = find_kernel(kernel), harness.check_budget(budget)
     if not rung.tunable:

@@ -4,10 +4,12 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 
 import numpy as np
 
+from labkit.checking import further
 from labkit.checking.budget import Budget
 from labkit.checking.building import placed
 from labkit.checking.report import Report
@@ -132,7 +134,9 @@ def _in_another_process(verdict: Verdict, limits: Limits) -> Report:
         return lambda: (x for x in [again.reach()] if x.line)
 
     try:
-        for report in isolation.stream(verdict.reports, limits=limits, recover=recover):
+        for report in isolation.stream(
+            partial(further.reports, verdict), limits=limits, recover=recover
+        ):
             reports.append(report)
     except CannotCopy as error:
         return Report(kernel.name, "exception", _sentence(error))

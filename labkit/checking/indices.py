@@ -208,7 +208,7 @@ class Indices:
         return 2 * values[1] - values[0] if values else np.nan
 
     def _reached_bound(self, counter: int) -> int | None:
-        """The computed variable at which the loop of `counter` stops, if the slip is at that end."""
+        """The computed variable at which a counter's loop stops, if the slip is at that end."""
         name, steps = self.history.name(counter), self._sites[self.steps["site"][self.slip.step]]
         last = max(self._values(x).get(name, -1) for x in steps[-1:].tolist() + [self.slip.step])
         if self.slip.access == "gap" and self._needed_value(name) != last + 1:

@@ -118,7 +118,7 @@ class Judge:
         unset, loop = faults.get("uninitialized"), trace.coverage.longest_loop()
         if cause and loop and (endless := faults.get("timeout") or faults.get("too_long")):
             if cause.problem == "out_of_bounds":
-                said = f"{cause.message} That is on line {cause.line}.\nThe loop on this line never ends."
+                said = f"{cause.message} That is on line {cause.line}.\nThis loop never ends."
                 return cause._replace(message=said, source=loop.source, line=loop.line)
             cause = (
                 cause._replace(source=loop.source, line=loop.line) if cause is endless else cause

@@ -59,7 +59,6 @@ class Terms:
         self.runs_left = max(20, min(600, _EFFORT[self.trial.kernel.compiled] // self.case.work))
         self.outcome = cache(self._outcome)
         self.allowed = self.case.allowed
-        self._needed: list[Cell] | None = None
         self.ring = self.trial.spec.ring if self._is_plain_product() else None
         self.got, self.expected = self.outcome(())
         if not _same(self._outcome(())[0], self.got):
@@ -87,14 +86,14 @@ class Terms:
         """Whether the kernel's value depends on it."""
         return any(self.effect((cell,), change)[0] for change in ("up", "down"))
 
-    def needed(self) -> list[Cell]:
-        """The elements that the reference's value depends on."""
-        if self._needed is None:
-            cells = [x for number in range(len(self.case.inputs)) for x in self._cells(number)]
-            self.runs_left = 5000  # the reference is quick
-            found = filter(self._term, cells) if self.ring else self._search(cells, self._matter)
-            self._needed = list(found)
-        return self._needed
+    def needed(self) -> list[Cell] | None:
+        """The elements that the reference's value depends on. None if they are too many to find."""
+        cells = [x for number in range(len(self.case.inputs)) for x in self._cells(number)]
+        if self.ring:
+            return list(filter(self._term, cells))
+        self.runs_left = min(2000, _EFFORT[False] // self.case.work)
+        found = list(self._search(cells, self._matter))
+        return found if self.runs_left > 0 else None
 
     def total(self, cells: list[Cell]) -> float | None:
         """The sum of the terms that these elements make up. None unless they are whole terms."""
@@ -139,8 +138,13 @@ class Terms:
 
     def _outcome(self, cells: tuple[Cell, ...], change: Change = "slight") -> tuple[float, float]:
         self.runs_left -= 1
-        case = self.trial.case(self.case.size, changed(self.case, list(cells), change).inputs)
-        return float(self.trial.run(case).flat[self.index]), float(case.expected.flat[self.index])
+        self.trial.begin(self.case.size)
+        case = changed(self.case, list(cells), change)
+        expected = float(self.trial.expected(case).flat[self.index])
+        try:
+            return float(self.trial.run(case).flat[self.index]), expected
+        except Exception:  # of the learner's, who may assume that no input is like this
+            return math.nan, expected
 
     def _is_plain_product(self) -> bool:
         """A spec may name a semiring and yet take a transposed operand, say."""
@@ -189,7 +193,7 @@ class Terms:
     def _matter(self, cells: tuple[Cell, ...]) -> bool:
         self.runs_left -= 1
         cases = (changed(self.case, list(cells), change) for change in ("slight", "up", "down"))
-        results = (self.trial.case(self.case.size, x.inputs).expected for x in cases)
+        results = map(self.trial.expected, cases)
         return any(not _same(float(x.flat[self.index]), self.expected) for x in results)
 
     def _is_faulty(self, cells: tuple[Cell, ...]) -> bool:

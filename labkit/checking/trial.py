@@ -61,6 +61,14 @@ class Trial:
         work = max(volume, expected.size * volume // self.spec.volume((size[0], size[1], 1)))
         return Case(size, inputs, expected, allowed, corner, work)
 
+    def expected(self, case: Case) -> np.ndarray:
+        """For its inputs, which have been changed. NaN if the reference does not take them."""
+        try:
+            with np.errstate(all="ignore"):
+                return self.spec.expected(case.inputs)
+        except (ArithmeticError, LookupError, ValueError):
+            return np.full(case.expected.shape, np.nan)
+
     def begin(self, size: Size) -> None:
         """If the process is stopped now, the report is about this size."""
         isolation.begin_step(Report(self.kernel.name, size=size, checked=self.checked))
@@ -82,11 +90,10 @@ class Trial:
         return [*own, *operand_names(len(case.inputs))[len(own) :]]
 
     def plan(self, case: Case, for_trace: bool = False) -> Plan:
-        kernel = (
-            self.kernel
-            if self.guarded or not self.kernel.guard
-            else replace(self.kernel, guard=None)
-        )
+        kernel = self.kernel
+        if kernel.by_learner:
+            kernel = self.spec.adopt(kernel, len(case.inputs))
+            kernel = kernel if self.guarded else replace(kernel, guard=None)
         return plan_for(
             kernel, tuple(map(layout_of, case.inputs)), layout_of(self._poisoned(case)),
             self.spec.semiring or PLUS_TIMES,

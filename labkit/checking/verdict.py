@@ -10,27 +10,26 @@ import numpy as np
 
 from labkit.checking.budget import Budget
 from labkit.checking.building import build
+from labkit.checking.causes import at_idle_loop, trace_back
 from labkit.checking.checked import checked, doubt, repeated_work
 from labkit.checking.constants import element_types
-from labkit.checking.explain import at_idle_loop, explain, trace_back
+from labkit.checking.explain import explain
 from labkit.checking.judge import Judge, Outcome
-from labkit.checking.keywords import is_right_on, suggest, whole_tile
 from labkit.checking.report import Report
 from labkit.checking.rule import Rule
 from labkit.checking.sizes import Sizes
 from labkit.checking.summary import summary
 from labkit.checking.trial import Trial
 from labkit.checking.varied import variations
-from labkit.core.kernel import Kernel, Size, pieces
+from labkit.core.kernel import Size
 from labkit.core.semiring import PLUS_TIMES
-from labkit.learner.launch import OneLaunch
 from labkit.machines.choice import SIMULATOR
-from labkit.tracing.record import EVENT, WATCHED, Detail, Fault, Trace
+from labkit.tracing.record import WATCHED, Detail, Fault, Trace
 
 #: These may be only the effect of a cause that another size will show. The first is most telling.
 SYMPTOMS = ("uninitialized", "unwritten", "wrong_value")
 #: What a kernel may show at a size, or in an order, that it was not written for.
-_CURABLE = (*SYMPTOMS, "out_of_bounds", "misaligned", "race", "barrier", "exception")
+CURABLE = (*SYMPTOMS, "out_of_bounds", "misaligned", "race", "barrier", "exception")
 #: How many failing sizes are looked into, in search of one that shows the line at fault.
 _MOST_TRIES = 8
 
@@ -43,11 +42,11 @@ class Verdict:
     budget: Budget | None
     any_type: bool  #: the spec was given by name, and so holds for every type of element
     any_device: bool  #: the caller named none
-    repeated: str = ""  #: says so, if work-items repeat each other's work
 
     def reach(self) -> Report:
         self.judge, self.sizes = Judge(self.trial), Sizes(self.trial)
         self.small = self.chosen or self.sizes.small()
+        self.repeated = ""  # says so, if work-items repeat each other's work
         self._at = cache(self._trace_in_full)
         if not self.trial.kernel.by_learner:
             return self._judged(self.trial.spec.dtype)
@@ -57,31 +56,9 @@ class Verdict:
             self.trial.checked = checked(self.trial, self.trial.case(self.small[0]))
         report = self._judged(asked) if refusal is None else refusal
         report.checked = self.trial.checked
-        if report.problem in _CURABLE and self.trial.checked:
+        if report.problem in CURABLE and self.trial.checked:
             report.doubt = doubt(self.trial, self.trial.case(self.small[0]), report.problem)
         return report
-
-    def reports(self) -> Iterator[Report]:
-        """The verdict. Then, if other sizes or keywords show more, the same with that."""
-        yield (report := self.reach())
-        if report.problem not in _CURABLE or not report.size:
-            return
-        if report.problem == "unwritten":
-            yield (report := self._at_short_grid(report))
-        if self.chosen:
-            return
-        if not self.trial.kernel.is_python and (variant := suggest(self.trial, self.sizes)):
-            declared = self._with(variant.kernel).reach()
-            if declared.ok and variant.has_other_launch:
-                yield replace(report, doubt=f"{report.doubt} {variant.advice}".strip())
-                return
-            if declared.ok:
-                yield replace(report, doubt="", message=f"{report.message}\n{variant.advice}")
-                return
-        yield self._on_whole_tiles(report)
-
-    def _with(self, kernel: Kernel) -> "Verdict":
-        return replace(self, trial=replace(self.trial, kernel=kernel), repeated="")
 
     def _judged(self, asked_type: str) -> Report:
         for failures in (self._by_traces(), self._by_values()):
@@ -108,47 +85,6 @@ class Verdict:
                 return replace(report, size=self.budget.size).showing(fault, trace)
             report.message = f"{said} {report.message}"
         return report
-
-    def _at_short_grid(self, report: Report) -> Report:
-        """The report about the grid, if a few more groups along each axis would make it right."""
-        kernel = self.trial.kernel
-        if (
-            not (isinstance(launch := kernel.launch, OneLaunch) and report.size)
-            or kernel.backend == "cpu"
-        ):
-            return report
-        longer = replace(kernel, launch=replace(launch, extra_groups=4))
-        call, case = self.trial.call(report.size), self.trial.case(report.size)
-        if call.grid_from == "default" or not is_right_on(replace(self.trial, kernel=longer), case):
-            return report
-        group = call.entry.source.words.group
-        counts = " × ".join(map(str, map(pieces, call.grid, (*call.local, 1, 1))))
-        said = f"The grid has {counts} {group}s, which is too few. With more, it is right at this size."
-        line = launch.written.line if launch.written and call.grid_from == "launch" else None
-        code = call.entry.source.unit.code(line) if line else ""
-        return replace(report, message=said, line=line, code=code, source=0)
-
-    def _on_whole_tiles(self, report: Report) -> Report:
-        """If the kernel assumes whole tiles, and is wrong on those too, a report of both."""
-        kernel, whole = self.trial.kernel, whole_tile(self.sizes)
-        if (report.problem != "unwritten" and len(_overruns(report)) < 2) or whole > 128:
-            return report
-        other = self._with(replace(kernel, multiple=(whole,) * 3)).reach()
-        is_short = report.problem == "unwritten" != other.problem and not report.line == other.line
-        if (
-            other.ok
-            or other.problem not in _CURABLE
-            or not (is_short or _overruns(report) - _overruns(other))
-        ):
-            return report
-        where = f"line {report.line}: " if report.line else ""
-        said = (
-            "It has a second fault: it assumes whole tiles. With M, N, K = {}, {}, {}, see ".format(
-                *report.size or ()
-            )
-            + f"{where}{report.message.splitlines()[0]} If that is what you mean, give multiple={whole}."
-        )
-        return replace(other, message=f"{other.message}\n{said}")
 
     def _prepare(self) -> Report | None:
         trial, ring = self.trial, self.trial.spec.ring
@@ -276,9 +212,3 @@ class Verdict:
         if trace is None and self.judge.untraced and fault.problem != "exception":
             report.message += f"\nIt could not be traced: {self.judge.untraced}."
         return report
-
-
-def _overruns(report: Report) -> set[int]:
-    """The arrays that it leaves."""
-    events = report.trace.events if report.trace is not None else np.empty(0, EVENT)
-    return set(events["array"][events["outside"]].tolist())

@@ -73,14 +73,14 @@ class Site(NamedTuple):
 
     file: str
     line: int
-    #: "access", "parameter" of the kernel, "division", or a loop: "loop" if the size may decide its rounds, or else "fixed".
-    #: A "do" loop has no test before its first round.
+    #: "access", "division", "parameter" if it sets one of the kernel's, or a loop: "loop" if the
+    #: size may decide its rounds, "fixed" if not, and "do" with no test before its first round.
     role: str = ""
     dtype: np.dtype | None = None  #: of what is moved, where the instruction says
     visible: tuple[int, ...] = ()  #: the variables in scope, the innermost first
     column: int = 0
     is_pointer: bool = False  #: what is moved is one
-    #: For a history: each lane, a site or a scalar that its value is computed from, and the lane there.
+    #: For a history: each lane, a site or scalar that it is computed from, and the lane there.
     value_from: tuple[tuple[int, int, int], ...] = ()
     index_from: tuple[int, ...] = ()
     scalar: int = 0  #: the one that it writes, as a negative number

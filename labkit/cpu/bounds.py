@@ -6,6 +6,7 @@ import pickle
 import sys
 from collections.abc import Callable, Hashable
 from types import FunctionType, ModuleType
+from typing import cast
 
 import numpy as np
 
@@ -75,9 +76,9 @@ class _WithChecks(transfer.Pickler):
     has_numba = False
 
     def reducer_override(self, value: object) -> object:
-        if isinstance(value, FunctionType) and value.__module__ == "labkit.cpu.vector":
-            if value.__name__ in ("load", "store"):
-                return _checked_move, (value.__name__,)
+        is_vectors = isinstance(value, FunctionType) and value.__module__ == "labkit.cpu.vector"
+        if is_vectors and (name := cast(FunctionType, value).__name__) in ("load", "store"):
+            return _checked_move, (name,)
         if isinstance(value, type) or not _is_jitted(value):
             return super().reducer_override(value)
         self.has_numba, own = True, vars(value)

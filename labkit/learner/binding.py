@@ -4,7 +4,6 @@ its position."""
 import math
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -93,20 +92,21 @@ def _goes_by_position(entry: Entry, named: Mapping[str, str], order: str) -> boo
     arrays = kinds.count("array")
     if kinds != ["number"] * (3 if arrays == 3 else 2) + ["array"] * arrays:
         return False
-    if all(
-        named.get(x.name, size) == size
-        for x, size in zip(entry.parameters, SIZES[: len(kinds) - arrays], strict=False)
-    ):
+    sizes = dict(
+        zip((x.name for x in entry.parameters), SIZES[: len(kinds) - arrays], strict=False)
+    )
+    if all(named.get(name, size) == size for name, size in sizes.items()):
         return False
     if arrays != 3:
         return True
-    with suppress(CompileError):  # only a driver builds it
+    stride = int(order == "C")  # the position of the size that is the length of C's rows
+    if named.get(entry.parameters[stride].name) == SIZES[stride]:
+        return False
+    try:
         code = instrument(front.prepare(entry.source.unit, entry.function), "history")
-        return (
-            code.in_index(5) & {0, 1, 2} == {int(order == "C")}
-            and named.get(entry.parameters[order == "C"].name) != SIZES[order == "C"]
-        )
-    return False
+    except CompileError:  # only a driver builds it
+        return False
+    return code.in_index(5) & {0, 1, 2} == {stride}
 
 
 def size_types(entry: Entry) -> dict[str, np.dtype]:

@@ -20,6 +20,7 @@ from labkit.core.errors import Unsupported
 Tokens = Sequence[re.Match[str]]
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 _NOT_TYPES = {"return", "else", "do", "using", "delete", "goto", "case"}
+_ASSIGNED = re.compile(r"(\w+)(?:\. [xyz])?(?:[-+*/]?=(?!=)|\+\+|--)")
 _OPTIONS = Options(most_rounds=1 << 20, prints=False)
 
 
@@ -140,7 +141,9 @@ def _parts(statement: Tokens) -> Iterator[Statement]:
     count = next((i for i, x in enumerate(first) if not re.fullmatch(r"\w+|::", x[0])), len(first))
     if count < 2 or first[0][0] in _NOT_TYPES or first[count - 2][0] == "::":
         text = _text(statement)
-        sets = re.findall(r"(\w+)(?:\.[xyz])?\s*(?:[-+*/]?=(?!=)|\+\+|--)", text)
+        sets = _ASSIGNED.findall(
+            "".join(f" {x[0]}" if x[0].isidentifier() else x[0][0] for x in statement)
+        )
         yield Statement(text, frozenset(sets), False)
         return
     for part in filter(None, (first[count - 1 :], *others)):
@@ -164,7 +167,7 @@ def _needed(
 def _program(
     launch: HostLaunch, unit: Unit, expressions: tuple[str, ...], known: tuple[str, ...]
 ) -> front.Prepared:
-    """A kernel that reads the values of `known` from its array, and writes the results after them."""
+    """A kernel that reads `known` from its array, and writes the results after them."""
     needed = [re.sub(r"^static\b", "", x.text) for x in _needed(launch.before, expressions, known)]
     lines = [f"#undef {name}" for name in known]
     lines.append("__global__ void lk_host(long long *lk_values) {")

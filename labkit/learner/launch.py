@@ -4,13 +4,14 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias, cast
 
 from labkit.compiler import front
 from labkit.compiler.signature import Parameter
 from labkit.core.errors import CompileError
-from labkit.core.kernel import Size, pieces
+from labkit.core.kernel import Size
 from labkit.core.machine import Array, Local, Order, Shape
 from labkit.learner import binding, host_code
 from labkit.learner.binding import FACTORS, SIZES, STRIDES, Role
@@ -87,69 +88,56 @@ class OneLaunch:
         roles = binding.bind(entry, [x.ndim for x in arrays], self.order, self.given)
         is_flat = arrays[0].ndim == 1 and len(binding.size_types(entry)) < 2
         known = program.numbers() | {"m": m, "n": m if is_flat else n, "k": k}
-        written = self._evaluated(program, entry, roles, dict(zip(SIZES, (m, n, k), strict=True)))
+        written = self._from_text(program, entry, roles, dict(zip(SIZES, (m, n, k), strict=True)))
 
-        local: Shape
-        local_from: Origin
-        if self.local is not None:
-            local, local_from = sizes_of("local", _evaluated(self.local, known)), "keyword"
-        elif written.local or entry.required_group:
-            local = written.local or _trimmed(entry.required_group)
-            local_from = "launch" if written.local else "attribute"
-        else:
-            local, local_from = (256,) if is_flat else (16, 16), "default"
+        keyword = () if self.local is None else sizes_of("local", _evaluated(self.local, known))
+        groups: dict[Origin, Shape] = {
+            "keyword": keyword,
+            "launch": written.local,
+            "attribute": _trimmed(entry.required_group),
+            "default": (256,) if is_flat else (16, 16),
+        }
+        local_from, local = next((origin, x) for origin, x in groups.items() if x)
         if written.local and _trimmed(local) != written.local:
             written = Written(remark="`local` differs from its block")
 
-        grid: Shape
-        grid_from: Origin
-        if self.grid:
-            grid, grid_from = (
-                sizes_of("grid(m, n)", _evaluated(self.grid, known, m, n), 0),
-                "keyword",
-            )
-        elif written.grid:
-            grid, grid_from = written.grid, "launch"
-        else:
-            grid, grid_from = (m,) if is_flat and len(local) == 1 else (n, m), "default"
-        steps = (*local, 1, 1)[: len(grid)]
-        if self.counts_groups:
-            grid = tuple(map(operator.mul, grid, steps))
-        if self.extra_groups:
-            grid = tuple(
-                (pieces(x, y) + self.extra_groups) * y for x, y in zip(grid, steps, strict=True)
-            )
-
-        values = dict(zip(SIZES, (m, n, k), strict=True))
-        values |= dict(zip(FACTORS, self.factors or FACTORS.values(), strict=True))
-        values |= {
-            name: (*x.shape, 1, 1)[self.order == "C"]
-            for name, x in zip(STRIDES, (*arrays[:-1], arrays[0])[:2] + (arrays[-1],), strict=True)
+        keyword = sizes_of("grid(m, n)", _evaluated(self.grid, known, m, n), 0) if self.grid else ()
+        grids: dict[Origin, Shape] = {
+            "keyword": keyword,
+            "launch": written.grid,
+            "default": (m,) if is_flat and len(local) == 1 else (n, m),
         }
+        grid_from, grid = next((origin, x) for origin, x in grids.items() if x)
+        pairs = list(zip(grid, (*local, 1, 1), strict=False))
+        if self.counts_groups:
+            grid = tuple(count * step for count, step in pairs)
+        if self.extra_groups:
+            grid = tuple(count + self.extra_groups * step for count, step in pairs)
+
         # CUDA's single array usually holds two tiles.
-        tiles = (
-            math.prod(local) * arrays[0].itemsize * (2 if entry.source.language == "cuda" else 1)
-        )
-
-        def argument(parameter: Parameter) -> object:
-            value = roles[parameter.name].value if parameter.name in roles else None
-            if parameter.kind == "array":
-                return arrays[cast(int, value)]
-            if parameter.kind == "local":
-                size = _evaluated(
-                    value or (tiles if written.bytes is None else written.bytes), known
-                )
-                return size if isinstance(size, Local) else Local(cast(int, size))
-            return (
-                values[value]
-                if isinstance(value, str) and value in values
-                else _evaluated(value, known)
-            )
-
-        arguments = list(map(argument, entry.parameters))
+        tiles = math.prod(local) * (2 if entry.source.language == "cuda" else 1)
+        room = tiles * arrays[0].itemsize if written.bytes is None else written.bytes
+        arguments = [self._argument(x, roles, arrays, known, room) for x in entry.parameters]
         return Call(
             program, entry, roles, arguments, local, grid, local_from, grid_from, written.remark
         )
+
+    def _argument(
+        self, parameter: Parameter, roles: Mapping[str, Role], arrays: Sequence[Array],
+        known: Mapping[str, int], room: int,
+    ) -> object:  # fmt: skip
+        """`room` is the bytes of local memory, unless a keyword gives them."""
+        value = roles[parameter.name].value if parameter.name in roles else room
+        if parameter.kind == "array":
+            return arrays[cast(int, value)]
+        if parameter.kind == "local":
+            size = _evaluated(value, known)
+            return size if isinstance(size, Local) else Local(cast(int, size))
+        matrices = arrays[0], arrays[len(arrays) > 2], arrays[-1]
+        strides = ((*x.shape, 1, 1)[self.order == "C"] for x in matrices)
+        numbers = (*self._sizes(arrays), *strides, *(self.factors or FACTORS.values()))
+        named = dict(zip((*SIZES, *STRIDES, *FACTORS), numbers, strict=True))
+        return named.get(value, value) if isinstance(value, str) else _evaluated(value, known)
 
     def _sizes(self, arrays: Sequence[Array]) -> Size:
         """With other arrays than a product's, M and N are the first one's shape."""
@@ -167,17 +155,14 @@ class OneLaunch:
         unit, macros = program.source.unit, dict(program.source.macros)
         parameters = front.template_parameters(unit, self.function)
         for (name, is_type), text in zip(parameters.items(), written.template, strict=False):
-            if name not in macros:
-                try:
-                    is_plain = is_type or text.isdecimal() or text in ("true", "false")
-                    macros[name] = (
-                        text if is_plain else str(written.evaluate(unit, [text], {})[0][0])
-                    )
-                except CompileError:  # the compiler will ask for a keyword
-                    continue
+            if is_type or text.isdecimal() or text in ("true", "false"):
+                macros.setdefault(name, text)
+            elif name not in macros:
+                with suppress(CompileError):  # then the compiler asks for a keyword
+                    macros[name] = str(written.evaluate(unit, [text], {})[0][0])
         return Program(program.source._replace(macros=tuple(macros.items())))
 
-    def _evaluated(
+    def _from_text(
         self, program: Program, entry: Entry, roles: Mapping[str, Role], sizes: Mapping[str, int]
     ) -> Written:
         """The source's own launch, with the host's variables for the sizes set to these."""
@@ -190,30 +175,28 @@ class OneLaunch:
                 for name in (names := written.variables_of(position)):
                     known[name] = max(known.get(name, 0), sizes[size])
                 remark = remark if names else f"it passes `{written.arguments[position]}` as {size}"
+        # A size that the kernel does not take goes by the name of the host's variable.
         unbound = set(SIZES) - {x.value for x in roles.values() if isinstance(x.value, str)}
         for name in sorted(written.names() - known.keys()):
             if (size := binding.role_of(name)) in unbound:
                 known[name] = sizes[size]
         # A keyword for a template parameter also holds for the host's constant that it came from.
-        unit, macros = (
-            program.source.unit,
-            dict(self.program.source.macros) | dict(program.source.macros),
-        )
-        for name, text in zip(
-            front.template_parameters(unit, self.function), written.template, strict=False
-        ):
+        unit, macros = program.source.unit, dict(program.source.macros)
+        templates = front.template_parameters(unit, self.function)
+        for name, text in zip(templates, written.template, strict=False):
             if text.isidentifier() and isinstance(value := macros.get(name), int):
                 known[text] = value
 
-        grid, block, size_text = (*written.configuration, "0")[:3]
-        for texts in ([block, size_text, grid], [block, size_text])[bool(remark) :]:
+        grid, block, room = (*written.configuration, "0")[:3]
+        attempts = [[block, room]] if remark or self.grid else [[block, room, grid], [block, room]]
+        for texts in attempts:
             try:
                 local, (nbytes, *_), *blocks = written.evaluate(unit, texts, known)
             except CompileError as error:
-                remark = f"labkit cannot work it out: {error.cause}"
+                remark = f"labkit cannot work it out ({error.cause})"
                 continue
             threads = tuple(map(operator.mul, blocks[0], local)) if blocks else ()
-            return Written(_trimmed(local), threads and _trimmed(threads), nbytes, remark)
+            return Written(_trimmed(local), _trimmed(threads), nbytes, "" if self.grid else remark)
         return Written(remark=remark)
 
 

@@ -50,12 +50,12 @@ def from_opencl(
     """One launch of an OpenCL kernel, which goes wherever a rung's name does.
 
     Its parameters are bound by name (M, N, K, A, B, C, alpha, beta), or else by position. `local`
-    is the work-group's size, by default 16 × 16 unless the source requires another. `grid(m, n)` gives the global size, (n, m) by default, which is
-    rounded up to whole groups. `function` picks one of several kernels. order="F" says that its
-    arrays are column-major. `multiple` and `square` say which (M, N, K) it takes. With
-    `accumulate` it adds to C, which therefore starts as zeros. Its own headers are read from
-    `folder`. `defines` become macros, and replace the source's own. One with a parameter's name is
-    that parameter's value.
+    is the work-group's size: by default reqd_work_group_size, or else 16 × 16. `grid(m, n)` gives
+    the global size, (n, m) by default, which is rounded up to whole groups. `function` picks one of
+    several kernels. order="F" says that its arrays are column-major. `multiple` and `square` say
+    which (M, N, K) it takes. With `accumulate` it adds to C, which therefore starts as zeros. Its
+    own headers are read from `folder`. `defines` become macros, and replace the source's own. One
+    with a parameter's name is that parameter's value.
     """
     launch = _one_launch("opencl", source, name, folder, function, local, grid, order, defines)
     return _kernel(launch, multiple, square, accumulate)
@@ -140,7 +140,8 @@ def from_launch(
 
 def _one_launch(
     language: CLanguage, source: str, name: str, folder: str | Path, function: str | None,
-    local: Group | None, grid: Callable[..., Sizes] | None, order: str, defines: Mapping[str, object],
+    local: Group | None, grid: Callable[..., Sizes] | None, order: str,
+    defines: Mapping[str, object],
 ) -> OneLaunch:  # fmt: skip
     if grid is not None and not callable(grid):
         raise TypeError(f"grid is a function such as `lambda m, n: (n, m)`, not {grid!r}")

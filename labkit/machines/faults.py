@@ -121,7 +121,7 @@ class _Fault:
         variable, line = self.run.code.variables[number], self.site.line
         self.site, name = Site(*variable.place), variable.name
         if not variable.type.shape:
-            return f"uses `{name}` on line {line}, but this line gives it no value, and nothing else does."
+            return f"uses `{name}` on line {line}, before anything has given it a value."
         what = f"uses an element of `{name}` on line {line} that it has not set."
         if self.launch.source.language == "c" or not (has_set_others and self.record["phase"]):
             return what

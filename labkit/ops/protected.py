@@ -65,10 +65,10 @@ class Product(NamedTuple):
         if unset.any():
             first = [int(x) for x in np.argwhere(unset)[0]]
             raise Unsupported(
-                f"{self.kernel.name} cannot run on {_shapes(a, b)}: it does not set {unset.sum():,} "
-                f"of the result's {unset.size:,} elements, such as C{first}. A `grid` counts "
-                "threads and not blocks, and a kernel that adds to C needs accumulate=True. "
-                "lk.check says more"
+                f"{self.kernel.name} cannot run on {_shapes(a, b)}: it does not set "
+                f"{unset.sum():,} of the result's {unset.size:,} elements, such as C{first}. A "
+                "`grid` counts threads and not blocks, and a kernel that adds to C needs "
+                "accumulate=True. lk.check says more"
             )
         return result
 

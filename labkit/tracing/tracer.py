@@ -95,7 +95,10 @@ def record(
     detail: Detail = Detail.VARIABLES,
     start: np.ndarray | None = None,
 ) -> Trace:
-    """Fill `found` by running `plan`, on a result that holds `start`. What the kernel gets wrong goes into its faults."""
+    """Fill `found` by running `plan`. What the kernel gets wrong goes into its faults.
+
+    `start` is what the result holds before.
+    """
     machine: TracingHost | TracingGpu
     if isinstance(plan.machine, Gpu):
         machine = TracingGpu(found, limit, detail, plan.recording)

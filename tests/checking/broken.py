@@ -378,7 +378,8 @@ edited("barrier_in_a_branch", TILED, "barrier(CLK_LOCAL_MEM_FENCE); /* used",
 edited("sum_never_set", NAIVE, "sum = 0.0f", "sum", "float sum", "uninitialized", "`sum`")
 edited("adds_to_c", NAIVE, "] = sum", "] += sum", "+= sum", "uninitialized", "C[0, 0]")
 edited("tile_half_filled", TILED, "As[y][x] = (row < M && t + x < K) ? A[row * K + t + x] : 0;",
-       "if (row < M && t + x < K) As[y][x] = A[row * K + t + x];", "As[y][x] =", "uninitialized", "As[")
+       "if (row < M && t + x < K) As[y][x] = A[row * K + t + x];", "As[y][x] =", "uninitialized",
+       "As[")
 edited("grid_the_wrong_way", NAIVE, "++k", "k++", "", "unwritten", "grid", grid=lambda m, n: (m, n))
 edited("clears_a", POINTERS, "    return s;", "*(global float *)(p - 1) = 0;\nreturn s;", "(p - 1)",
        "modified_input", "writes A")

@@ -1,5 +1,4 @@
-"""The right kernels that mutants are made from: the built-in ones, the solutions, and the CUDA and C
-in `kernels/`."""
+"""The right kernels that mutants are made from: rungs, solutions, and those in `kernels/`."""
 
 import ast
 import re

@@ -1,4 +1,4 @@
-"""Single slips, of the kinds that people make, and which lines may be blamed for each."""
+"""Single slips, of the kinds that people make."""
 
 import ast
 import re
@@ -45,31 +45,6 @@ class Mutant(NamedTuple):
     def __str__(self):
         name, language = self.original[:2]
         return f"{name} ({language}), line {self.line}: {self.code.strip()}"
-
-    def may_blame(self, line):
-        """The mutated line, or one that names what it sets, tests, orders or calls with."""
-        lines = self.original.text.split("\n")
-        before, kernel = _code(lines[self.line - 1], self.original), self.kernel
-        if line is None or line == self.line:
-            return line is not None
-        names = set()
-        for code in (before, self.code):
-            plain = re.sub(r"\[[^=]*\]", "", code)
-            names |= set(re.findall(r"(\w+)(?=(?:, \w+)* (?:[-+]?=(?!=)|in ))", plain))
-            names |= set(re.findall(r"store\((\w+)", code))
-            if re.match(r"\s*((if|elif|while)\b|(local |__shared__ )?(T|float) \w+\[)", code):
-                names |= set(re.findall(r"[a-z_]\w*", code)) - {"if", "local", "float", "int"}
-        if re.search("barrier|__syncthreads", before):
-            names |= set(re.findall(r"\w*tile\b", kernel.text))
-        # A helper knows these under the names of its parameters.
-        parameters = {x.name: x for x in _functions(kernel)}
-        for call in [x for function in parameters.values() for x in ast.walk(function)]:
-            helper = isinstance(call, ast.Call) and parameters.get(ast.unparse(call.func))
-            if helper and helper.lineno <= line <= helper.end_lineno:
-                for given, parameter in zip(call.args, helper.args.args, strict=False):
-                    if call.lineno == self.line or ast.unparse(given).partition("[")[0] in names:
-                        names.add(parameter.arg)
-        return bool(names & set(re.findall(r"\w+", _code(lines[line - 1], kernel))))
 
 
 def mutants(kernel):

@@ -53,21 +53,18 @@ def main(each=8, seed=1):
     for report in alarms:
         print(f"FALSE ALARM\n{report}\n")
     for mutant, report in wrong:
-        if not mutant.may_blame(report.line):
+        if report.line != mutant.line:
             print(f"{'MISSED' if report.ok else 'NOT BLAMED'} {mutant}\n{report}\n")
     for mutant, report in others:
         if not report.ok:
             print(f"FAILS ONLY ITS CHECK {mutant}\n{report}\n")
 
-    print("| Language | Really wrong | Caught | Blamed on the line | or on one that uses it |")
+    print("| Language | Really wrong | Caught | Blamed on the line |")
     for language in ("Python", "Numba", "OpenCL", "CUDA", "C", "all"):
         rows = [x for x in wrong if language in (x[0].original.language, "all")]
         caught = sum(not report.ok for _, report in rows)
         exact = sum(report.line == mutant.line for mutant, report in rows)
-        near = sum(mutant.may_blame(report.line) for mutant, report in rows)
-        print(
-            f"| {language} | {len(rows)} | {caught} | {exact} | {near} ({near / len(rows):.0%}) |"
-        )
+        print(f"| {language} | {len(rows)} | {caught} | {exact} ({exact / len(rows):.0%}) |")
     print(f"{len(right)} right kernels drew {len(alarms)} false alarms.")
     failing = sum(not report.ok for _, report in others)
     print(f"Of {len(others)} mutants that ran right, {failing} fail their check.")

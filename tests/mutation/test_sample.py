@@ -10,12 +10,12 @@ from support import need, usable
 MUTANTS = sample(each=1, seed=2026)
 
 
-@pytest.mark.parametrize("language, count", [("Python", 8), ("Numba", 1), ("OpenCL", 2)])
-def test_wrong_mutants_are_caught_and_blamed(language, count):
-    if language == "OpenCL":
-        usable("cl.")
-        need(shutil.which("oclgrind"), "Oclgrind")
-    chosen = random.Random(0).sample([x for x in MUTANTS if x.original.language == language], count)
+@pytest.mark.parametrize("count", [8, pytest.param(45, marks=pytest.mark.slow)])
+def test_wrong_mutants_are_caught_and_blamed_on_their_own_line(count):
+    usable("cl.")
+    need(shutil.which("oclgrind"), "Oclgrind")
+    chosen = random.Random(count).sample(MUTANTS, count)
     wrong = [(x, report) for x, really, report in map(examine, chosen) if really == "wrong"]
-    assert wrong and not [str(x) for x, report in wrong if report.ok]
-    assert 2 * sum(x.may_blame(report.line) for x, report in wrong) >= len(wrong)
+    assert 2 * len(wrong) > count and not [str(x) for x, report in wrong if report.ok]
+    elsewhere = [f"{x}\n{report}" for x, report in wrong if report.line != x.line]
+    assert len(elsewhere) <= 0.25 * len(wrong), "\n\n".join(elsewhere)

@@ -28,7 +28,7 @@ HOSTS = {
         int m = count > 1 ? atoi(words[1]) : 1000, n = 300, k = 20;
         std::vector<float> host(m * k);
         dim3 block(SIDE, SIDE), grid((m + block.x - 1) / block.x, (n + block.y - 1) / block.y);
-        for (int run = 0; run < 3; run++) { std::cout << run; }
+        for (int run = 0; run < 3; run++) { std::cout << "grid = " << run; }
         tiled<float, SIDE><<<grid, block, 2 * SIDE * SIDE * sizeof(float)>>>(a, b, c, m, n, k);
     }""",
     "launcher": """template <class T> static T up(T x, T y) { return (x + y - 1) / y; }
@@ -49,7 +49,8 @@ HOSTS = {
     int main() {
         int h = HEIGHT, d = 9;
         dim3 block = {SIDE, SIDE};
-        tiled<float, SIDE><<<dim3(BLOCKS(HEIGHT), across), block, 8 * SIDE * SIDE>>>(a, b, c, h, WIDTH, d);
+        tiled<float, SIDE><<<dim3(BLOCKS(HEIGHT), across), block, 8 * SIDE * SIDE>>>(
+            a, b, c, h, WIDTH, d);
     }""",
 }
 

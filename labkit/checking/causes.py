@@ -1,0 +1,124 @@
+"""From the access at which a fault shows, back to the line that is its cause."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from labkit.checking.blame import Slip
+from labkit.checking.indices import Indices, bounds
+from labkit.checking.terms import changed
+from labkit.checking.trial import Case, Trial
+from labkit.tracing.history import READ, UNNAMED, WRITE, History
+from labkit.tracing.record import Cell, Detail, Fault, Trace
+
+
+def with_history(trial: Trial, case: Case) -> Trace | None:
+    """None if it is too long, or if the kernel does not run to its end."""
+    trial.begin(case.size)
+    trace = trial.trace(case, Detail.HISTORY)
+    return trace if trace.history and len(trace.history.steps) and trace.result.size else None
+
+
+def trace_back(trial: Trial, case: Case, fault: Fault) -> Fault:
+    """A fault of one access, moved to the variable or the test that is its cause."""
+    is_of_access = fault.problem in ("out_of_bounds", "unwritten", "uninitialized", "race")
+    if not (is_of_access and fault.line and (trace := with_history(trial, case)) and trace.history):
+        return fault
+    steps = trace.history.steps
+    on_line = (steps["source"] == fault.source) & (steps["line"] == fault.line)
+    if fault.problem == "out_of_bounds":
+        slips = [Slip(x, "", access="extra") for x in _first(on_line & steps["outside"])]
+    elif fault.problem == "race":  # on a tile, the cause is most often a barrier
+        is_store = on_line & (steps["event"] == fault.step) & (steps["holder"] == len(case.inputs))
+        slips = [Slip(x, "", access="wrong") for x in _first(is_store)]
+    elif slips := _left_unset(trace.history, fault):
+        fault = _moved(fault, trace, slips[0])
+    return at_cause(fault, trial, case, trace, slips) if slips else fault
+
+
+def at_cause(fault: Fault, trial: Trial, case: Case, trace: Trace, slips: Sequence[Slip]) -> Fault:
+    cause = Indices(trace, slips, list(_gaps(trial, case, trace))).cause()
+    return _moved(fault, trace, cause) if cause else fault
+
+
+def at_idle_loop(trial: Trial, case: Case, fault: Fault, trace: Trace) -> Fault:
+    """If an operand is never touched, and just one loop does not run, that loop is the cause."""
+    idle = [place for place, rounds in trace.coverage.rounds.items() if rounds == 0]
+    operands = trace.arrays[: len(case.inputs) + 1]
+    unused = [x.label for n, x in enumerate(operands) if n not in trace.events["array"]]
+    if len(idle) != 1 or not unused or trace.unseen:
+        return fault
+    said = f"It never touches {unused[-1]}, and the loop on this line has no iteration."
+    said = f"{fault.message}\n{said}" if fault.problem == "wrong_value" else said
+    fault = Fault(fault.problem, said, *idle[0], fault.step)
+    if (followed := with_history(trial, case)) and followed.history:
+        steps = followed.history.steps
+        own = np.flatnonzero((steps["source"] == fault.source) & (steps["line"] == fault.line))
+        for bound in bounds(followed, own[:4].tolist())[:1]:
+            said = f"The loop ends at `{followed.history.name(bound)}`, which this line sets."
+            return _moved(fault, followed, Slip(bound, said))
+    return fault
+
+
+def _left_unset(history: History, fault: Fault) -> list[Slip]:
+    """The line that writes the neighbours of an element which nothing writes."""
+    steps = history.steps
+    writes, reads = steps["kind"] == WRITE, steps["kind"] == READ
+    holder, element = fault.cells[0] if fault.cells else (UNNAMED, 0)
+    if fault.problem == "uninitialized":
+        is_held = steps["holder"] == holder if fault.cells else steps["holder"] < UNNAMED
+        if not (found := _first(reads & is_held & (history.previous < 0))):
+            return []
+        holder, element, worker = steps[["holder", "index", "worker"]][found[0]].tolist()
+        own = steps["holder"] == holder
+        writes &= ~np.isin(steps["line"], steps["line"][own & reads])  # a sum sets nothing
+        by_others = writes & own & (steps["index"] == element) & (steps["worker"] != worker)
+        if holder < 0 and by_others.any():
+            return []  # each worker sets its own copy, so the declaration is at fault
+        writes[found[0] :] = False
+    fills = np.flatnonzero(writes & (steps["holder"] == holder))
+    nearest = fills[np.argsort(abs(steps["index"][fills] - element), kind="stable")[:1]].tolist()
+    said = "This line fills the array, but leaves that element out."
+    return [Slip(x, said, access="gap", wanted=element) for x in nearest]
+
+
+def _gaps(trial: Trial, case: Case, trace: Trace) -> Iterator[int]:
+    """Each input of which a needed element is never read, and the result if an element of it is
+    wrong and is computed from nothing."""
+    assert trace.history
+    steps, result = trace.history.steps, len(case.inputs)
+
+    def left_out(array: int, counted: np.ndarray) -> np.ndarray:
+        memory, used = trace.arrays[array], steps["index"][counted & (steps["holder"] == array)]
+        return memory.as_matrix(~np.isin(np.arange(memory.size), used)).ravel()
+
+    for array in range(result):
+        cells = [Cell(array, int(x)) for x in np.flatnonzero(left_out(array, ~steps["outside"]))]
+        others = (trial.expected(changed(case, cells, change)) for change in ("up", "down"))
+        if cells and not all(np.array_equal(x, case.expected) for x in others):
+            yield array
+    is_computed = (steps["kind"] == WRITE) & (np.diff(trace.history.sources.starts) > 0)
+    if (left_out(result, is_computed & ~steps["outside"]) & case.wrong(trace.result).ravel()).any():
+        yield result
+
+
+def _moved(fault: Fault, trace: Trace, cause: Slip) -> Fault:
+    """The same fault, on the line of its cause. The stepper still opens where it shows."""
+    assert trace.history
+    source, line = trace.history.steps[["source", "line"]][cause.step].tolist()
+    if (source, line) == (fault.source, fault.line):
+        return fault
+    where = str(fault.line)
+    if source != fault.source:
+        where += f" of {trace.sources[fault.source].name}"
+    said = re.sub(r"\bthis line\b", f"line {where}", fault.message).replace(
+        "This line", f"Line {where}"
+    )
+    if said == fault.message:
+        said += f" That is on line {where}."
+    return fault._replace(message=f"{said}\n{cause.message}", source=source, line=line)
+
+
+def _first(chosen: np.ndarray) -> list[int]:
+    return np.flatnonzero(chosen)[:1].tolist()

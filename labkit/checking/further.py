@@ -1,0 +1,79 @@
+"""What more a failure can tell: a grid that is too small, a missing keyword, or a second fault."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from labkit.checking.keywords import is_right_on, suggest, whole_tile
+from labkit.checking.report import Report
+from labkit.checking.trial import Trial
+from labkit.checking.verdict import CURABLE, Verdict
+from labkit.core.kernel import Kernel, pieces
+from labkit.learner.launch import OneLaunch
+
+#: A trace of one whole tile that is larger than this would take too long.
+_LARGEST_TILE = 128
+
+
+def reports(verdict: Verdict) -> Iterator[Report]:
+    """The verdict, and then each fuller one. If the process is stopped, the last so far stands."""
+    yield (report := verdict.reach())
+    if report.problem not in CURABLE or not report.size:
+        return
+    if report.problem == "unwritten":
+        yield (report := _at_short_grid(verdict.trial, report))
+    if verdict.chosen:
+        return
+    variant = None if verdict.trial.kernel.is_python else suggest(verdict.trial, verdict.sizes)
+    if not (variant and _check(verdict, variant.kernel).ok):
+        yield _on_whole_tiles(verdict, report)
+    elif variant.has_other_launch:
+        yield replace(report, doubt=f"{report.doubt} {variant.advice}".strip())
+    else:
+        yield replace(report, doubt="", message=f"{report.message}\n{variant.advice}")
+
+
+def _check(verdict: Verdict, kernel: Kernel) -> Report:
+    return replace(verdict, trial=replace(verdict.trial, kernel=kernel)).reach()
+
+
+def _at_short_grid(trial: Trial, report: Report) -> Report:
+    """The report about the grid, if a few more groups along each axis would make it right."""
+    kernel, launch = trial.kernel, trial.kernel.launch
+    if not (isinstance(launch, OneLaunch) and report.size) or kernel.backend == "cpu":
+        return report
+    longer = replace(trial, kernel=replace(kernel, launch=replace(launch, extra_groups=4)))
+    call = trial.call(report.size)
+    if call.grid_from == "default" or not is_right_on(longer, trial.case(report.size)):
+        return report
+    source, counts = call.entry.source, map(pieces, call.grid, (*call.local, 1, 1))
+    said = (
+        f"The grid has {' × '.join(map(str, counts))} {source.words.group}s, which is too few. "
+        "With more, it is right at this size."
+    )
+    line = launch.written.line if launch.written and call.grid_from == "launch" else None
+    return replace(report, message=said, line=line, code=source.unit.code(line or 0), source=0)
+
+
+def _on_whole_tiles(verdict: Verdict, report: Report) -> Report:
+    """If the kernel assumes whole tiles, and is wrong on those too, a report of both."""
+    whole, is_short = whole_tile(verdict.sizes), report.problem == "unwritten"
+    if not (is_short or len(_overruns(report)) > 1) or whole > _LARGEST_TILE or not report.size:
+        return report
+    other = _check(verdict, replace(verdict.trial.kernel, multiple=(whole,) * 3))
+    is_short = is_short and other.problem != "unwritten" and other.line != report.line
+    if other.problem not in CURABLE or not (is_short or _overruns(report) - _overruns(other)):
+        return report
+    where = f", see line {report.line}" if report.line else ""
+    said = (
+        "It has a second fault: it assumes whole tiles. With M, N, K = "
+        f"{', '.join(map(str, report.size))}{where}: {report.message.splitlines()[0]} "
+        f"If that is what you mean, give multiple={whole}."
+    )
+    return replace(other, message=f"{other.message}\n{said}")
+
+
+def _overruns(report: Report) -> set[int]:
+    """The arrays that it leaves."""
+    if report.trace is None:
+        return set()
+    return set(report.trace.events["array"][report.trace.events["outside"]].tolist())
