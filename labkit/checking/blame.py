@@ -49,6 +49,10 @@ class Inquiry(Past):
 
     def slips(self) -> list[Slip]:
         """The most telling first. A slip in one input's index often has a twin in the other's."""
+        if self.uses and not self.needed:
+            return [
+                Slip(self.store, f"This line stores a result in {self.goal}, which needs none.")
+            ]
         # A library's result seems to come from all its operands, so an unneeded one proves nothing.
         mistaken = [] if self.trace.unseen else self._mistaken()
         if self.lost:

@@ -124,6 +124,9 @@ def _in_another_process(verdict: Verdict, limits: Limits) -> Report:
             return None
         report = stopped(stop, kernel.name)
         reports.append(report if report.line else placed(report, kernel.function, stop.stack))
+        if stop.excess is None and kernel.guard:  # an overrun may crash only at a later size
+            guarded = replace(verdict, trial=replace(verdict.trial, guarded=True))
+            return lambda: (x for x in [guarded.reach()] if x.line)
         # At a size that was only run, an overrun can crash, and a device shows no stack. A trace
         # of that size finds the line.
         is_placed = verdict.chosen or (reports[0].line and stop.excess)

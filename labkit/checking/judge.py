@@ -11,7 +11,7 @@ from labkit.checking.building import placed
 from labkit.checking.report import Report
 from labkit.checking.trial import Case, Trial
 from labkit.core import isolation
-from labkit.core.errors import Unsupported
+from labkit.core.errors import Overrun, Unsupported
 from labkit.core.kernel import Size
 from labkit.tracing.record import Detail, Fault, Trace
 
@@ -100,6 +100,8 @@ class Judge:
         isolation.begin_step(report)
         try:
             got = self.trial.run(case)
+        except Overrun as error:  # the simulator checks each access
+            return Outcome(case, Fault(error.problem, error.cause, 0, error.line))
         except BaseException as error:
             if not kernel.by_learner:
                 raise
@@ -115,7 +117,7 @@ class Judge:
         faults = {fault.problem: fault for fault in trace.faults[::-1]}
         cause = next((faults[cause] for cause in _CAUSES if cause in faults), None)
         cause = cause or hazards.modified_input(trace) or hazards.race(trace)
-        unset, loop = faults.get("uninitialized"), trace.coverage.longest_loop()
+        unset, loop = faults.get("uninitialized"), trace.coverage.endless_loop(max(case.size))
         if cause and loop and (endless := faults.get("timeout") or faults.get("too_long")):
             if cause.problem == "out_of_bounds":
                 said = f"{cause.message} That is on line {cause.line}.\nThis loop never ends."
@@ -152,7 +154,10 @@ class Judge:
         self.untraced, self.can_trace = "it makes too many accesses", bool(self.traced)
         said = f"{fault.message} Is this a loop that never ends?"
         endless = Outcome(
-            case, Fault("timeout", said, *trace.coverage.longest_loop() or ()), None, trace
+            case,
+            Fault("timeout", said, *trace.coverage.endless_loop(max(case.size)) or ()),
+            None,
+            trace,
         )
         is_small = case.many_accesses < 1_000_000
         if not self.trial.kernel.is_python and is_small and not self.traced:

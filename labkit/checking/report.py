@@ -34,7 +34,7 @@ class Report:
     message: str = ""
     line: int | None = None  #: 1 is the source's first
     code: str = ""  #: the text of that line
-    size: Size | None = None  #: the smallest (m, n, k) that showed the problem
+    size: Size | None = None  #: a small (m, n, k) that shows the problem
     step: int = 0  #: of `trace`, where it happens
     trace: Trace | None = None
     got: np.ndarray | None = None

@@ -13,9 +13,12 @@ class Overrun(Unsupported):
     """At this size, a learner's kernel would leave its arrays, fail an assert, or have only a part
     of a group reach a barrier."""
 
-    def __init__(self, message: str, line: int | None = None) -> None:
+    def __init__(
+        self, message: str, line: int | None = None, problem: str = "exception", cause: str = ""
+    ) -> None:
+        """`problem` and `cause` are as a check's report would give them."""
         super().__init__(message)
-        self.line = line
+        self.line, self.problem, self.cause = line, problem, cause or message
 
 
 class Interrupted(Exception):

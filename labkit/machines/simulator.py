@@ -89,4 +89,6 @@ def overrun(name: str, launch: Launch, inputs: Sequence[Array], finding: Finding
         f"{launch.source.unit.code(site.line, site.file)}\n{finding.message}\n"
         "lk.check says which sizes it is right on",
         site.line,
+        finding.problem,
+        finding.message,
     )

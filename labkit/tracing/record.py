@@ -79,8 +79,11 @@ class Coverage:
     def unreached(self) -> list[Place]:
         return sorted({place for (place, _), reached in self.lines.items() if not reached})
 
-    def longest_loop(self) -> Place | None:
-        return max(self.rounds, key=self.rounds.__getitem__, default=None)
+    def endless_loop(self, length: int) -> Place | None:
+        """The longest, if it went round far more often than a size of `length` explains."""
+        least = {x: 10_000 if x in self.fixed else max(32, 4 * length) for x in self.rounds}
+        found = (x for x, rounds in self.rounds.items() if rounds > least[x])
+        return max(found, key=self.rounds.__getitem__, default=None)
 
     def loops_below(self, rounds: int) -> list[Place]:
         return sorted(

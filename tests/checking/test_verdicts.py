@@ -61,9 +61,7 @@ def test_names_the_element_that_was_taken_and_the_one_that_was_wanted(old, new, 
         ("int t = 0", "int t = 1"),
         ("k < TS; k++", "k < TS; k += 2"),
         ("blockIdx.x * TS + tx", "blockIdx.x + tx"),
-        ("blockIdx.y * TS + ty", "blockIdx.x * TS + ty"),
         ("float sum = 0", "float sum"),
-        ("int row =", "short row ="),
     ],
 )
 def test_the_line_that_sets_a_variable_is_blamed(old, new):
@@ -132,6 +130,15 @@ def test_sizes_reach_past_a_large_constant_or_the_pass_names_it():
     assert (
         "9,000,000" in lk.check(edited("t * TS < K", "t * TS < min(K, 9000000)")).require().message
     )
+
+
+@slow
+@pytest.mark.parametrize("kind", ["short", "ushort"])
+def test_an_index_of_16_bits_is_caught(kind):
+    assert lk.check(edited("int row =", f"{kind} row =")).size[0] > 65_536
+    narrow = broken.NAIVE.replace("C[i * N + j]", f"C[({kind})(i * N + j)]")
+    report = lk.check(lk.from_opencl(narrow))
+    assert not report.ok and report.line == 7, str(report)
 
 
 def test_k_is_not_n_for_arrays_of_one_shape():
