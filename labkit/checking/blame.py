@@ -6,6 +6,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -154,6 +155,12 @@ class Inquiry(Past):
                 )
                 yield Slip(read, said, [lost], "gap", self.cell(place).element)
                 return
+        way, workers = self.onward(neighbours), self.steps["worker"]
+        handed = [y for x, y in pairwise(way) if workers[x] != workers[y] and not self.what(y)]
+        for step in handed[:1] if len(reached) else ():  # by a shuffle
+            said = f"Another thread has {name}, but this line never hands it on to {self.goal}."
+            yield Slip(step, said, [lost])
+            return
         own = np.flatnonzero(self.steps["holder"] == lost.array)
         distance = abs(self.steps["index"][own] - lost.element)
         is_far = (self.steps["group"][own] != self.steps["group"][self.store]) | (distance == 0)

@@ -29,17 +29,19 @@ def explain(trial: Trial, case: Case, got: np.ndarray, trace: Trace | None) -> F
         said += [overflows[0].message, "Widen a number before you compute with it."]
         return overflows[0]._replace(problem="wrong_value", message=" ".join(said))
 
-    terms = Terms(trial, case, index)
+    terms, followed = (
+        Terms(trial, case, index),
+        None if trace is None else with_history(trial, case),
+    )
+    inquiry = None if followed is None else Inquiry(followed, terms)
     if swapped := _swapped_with(case, got, index):
         belongs, went = map(element, swapped)
         said.append(f"It holds what belongs in {belongs}, and its own value went to {went}.")
-    else:
+    elif terms.missing or not (inquiry and inquiry.lost):  # or else the history says it better
         said.append(_precision(case, got, terms) or terms.describe(names))
     message = " ".join(filter(None, said))
-    if trace is None or not (trace := with_history(trial, case)):
+    if inquiry is None:
         return Fault("wrong_value", message)
-
-    inquiry = Inquiry(trace, terms)
     if inquiry.store < 0:  # it still holds what it held at the start
         return Fault("wrong_value", message, cells=(inquiry.target,))
     slips = [Slip(inquiry.store, "This line stores it.")] if swapped else inquiry.slips()
@@ -49,7 +51,7 @@ def explain(trial: Trial, case: Case, got: np.ndarray, trace: Trace | None) -> F
     place = inquiry.steps[["source", "line", "event"]][slips[0].step].tolist()
     fault = Fault("wrong_value", f"{message}\n{slips[0].message}", *place)
     return at_cause(
-        fault._replace(cells=(inquiry.target, *slips[0].cells)), trial, case, trace, slips
+        fault._replace(cells=(inquiry.target, *slips[0].cells)), trial, case, inquiry.trace, slips
     )
 
 

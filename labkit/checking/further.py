@@ -1,6 +1,6 @@
 """What more a failure can tell: a grid that is too small, a missing keyword, or a second fault."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from labkit.checking.keywords import is_right_on, suggest, whole_tile
@@ -8,7 +8,7 @@ from labkit.checking.report import Report
 from labkit.checking.trial import Trial
 from labkit.checking.verdict import CURABLE, Verdict
 from labkit.core.kernel import Kernel, pieces
-from labkit.learner.launch import OneLaunch
+from labkit.learner.launch import OneLaunch, Origin
 
 #: A trace of one whole tile that is larger than this would take too long.
 _LARGEST_TILE = 128
@@ -29,6 +29,11 @@ def reports(verdict: Verdict) -> Iterator[Report]:
     elif variant.has_other_launch:
         yield replace(report, doubt=f"{report.doubt} {variant.advice}".strip())
     else:
+        if (
+            report.problem == "unwritten"
+            and variant.kernel.multiple != verdict.trial.kernel.multiple
+        ):
+            report = _about_grid(verdict.trial, report, ["launch"])
         yield replace(report, doubt="", message=f"{report.message}\n{variant.advice}")
 
 
@@ -42,13 +47,20 @@ def _at_short_grid(trial: Trial, report: Report) -> Report:
     if not (isinstance(launch, OneLaunch) and report.size) or kernel.backend == "cpu":
         return report
     longer = replace(trial, kernel=replace(kernel, launch=replace(launch, extra_groups=4)))
-    call = trial.call(report.size)
-    if call.grid_from == "default" or not is_right_on(longer, trial.case(report.size)):
+    is_cured = is_right_on(longer, trial.case(report.size))
+    return _about_grid(trial, report, ["launch", "keyword"]) if is_cured else report
+
+
+def _about_grid(trial: Trial, report: Report, origins: Sequence[Origin]) -> Report:
+    """The report that its grid is too small, if the grid has one of these origins."""
+    if not (isinstance(launch := trial.kernel.launch, OneLaunch) and report.size):
+        return report
+    if (call := trial.call(report.size)).grid_from not in origins:
         return report
     source, counts = call.entry.source, map(pieces, call.grid, (*call.local, 1, 1))
     said = (
-        f"The grid has {' × '.join(map(str, counts))} {source.words.group}s, which is too few. "
-        "With more, it is right at this size."
+        f"The grid has {' × '.join(map(str, counts))} {source.words.group}s, which is too few to "
+        "cover the result."
     )
     line = launch.written.line if launch.written and call.grid_from == "launch" else None
     return replace(report, message=said, line=line, code=source.unit.code(line or 0), source=0)

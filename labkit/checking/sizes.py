@@ -224,7 +224,8 @@ class Sizes:
         first, lengths = self._groups(1, axis), range(1, 1026)
         if self._groups(lengths[-1], axis) == first:
             return 1
-        return bisect.bisect_left(lengths, True, key=lambda x: self._groups(x, axis) != first)
+        same = bisect.bisect_left(lengths, True, key=lambda x: self._groups(x, axis) != first)
+        return same if first else same + 1  # a grid that rounds down is empty at first
 
 
 def _past(length: int) -> int:

@@ -108,11 +108,16 @@ class Instrumented:
     def in_index(self, array: int) -> set[int]:
         """With a history: the parameters that an index into this one is computed from."""
 
+        writers: dict[int, list[Site]] = {}
+        for at, site in enumerate(self.sites):
+            for operand in {at, site.scalar or at}:
+                writers.setdefault(operand, []).append(site)
+
         def parameters(operands: Sequence[int]) -> set[int]:
             found = list(operands)
             for operand in found:
-                own = (x for at, x in enumerate(self.sites) if operand in (at, x.scalar or None))
-                found += {y for x in own for _, y, _ in x.value_from}.difference(found)
+                own = (y for x in writers.get(operand, ()) for _, y, _ in x.value_from)
+                found += set(own).difference(found)
             return {self.parameters[x] for x in found if x in self.parameters}
 
         used = (parameters(site.index_from) for site in self.sites if site.role == "access")

@@ -1,5 +1,5 @@
 """What each parameter of a learner's kernel gets: by a keyword, or else by its name, or else by
-its position."""
+its position. Where the source's own indices contradict that, they decide."""
 
 import math
 import re
@@ -28,7 +28,7 @@ _AXES = dict.fromkeys(("rows", "row", "height", "h"), 0) | dict.fromkeys(
 class Role(NamedTuple):
     #: The position of an array, one of SIZES, STRIDES or FACTORS, or a keyword's own value.
     value: object
-    origin: Literal["keyword", "name", "position"]
+    origin: Literal["keyword", "name", "position", "use"]
 
 
 def bind(
@@ -51,7 +51,8 @@ def bind(
     numbers = [x for x in entry.parameters if x.kind == "number" and x.name not in given]
     named = {x.name: role for x in numbers if (role := role_of(x.name))}
     is_lone = ranks[0] == 1 and len(size_types(entry)) == 1  # then it is the length
-    by_position = not given and _goes_by_position(entry, named, order)
+    kinds = [x.kind for x in entry.parameters]  # as in a transpose, where names mean little
+    by_position = not given and len(ranks) != 3 and kinds == ["number"] * 2 + ["array"] * len(ranks)
     for name, role in named.items():
         if not (role in SIZES and (is_lone or by_position)):
             roles[name] = Role(role, "name")
@@ -67,7 +68,7 @@ def bind(
     is_named = _by_letter(pointers) is not None and not by_position
     for position, x in enumerate(pointers if by_position else in_order(pointers)):
         roles[x.name] = Role(position, "name" if is_named else "position")
-    return roles
+    return roles | _by_use(entry, roles, order)
 
 
 def role_of(name: str) -> str | None:
@@ -82,31 +83,27 @@ def role_of(name: str) -> str | None:
     return shapes[0][axes[0]] if shapes and axes else None
 
 
-def _goes_by_position(entry: Entry, named: Mapping[str, str], order: str) -> bool:
-    """Whether the parameters are just the sizes and then the arrays, and the names mislead.
+def _by_use(entry: Entry, roles: Mapping[str, Role], order: str) -> dict[str, Role]:
+    """A product's three sizes as its indices use them, if that is not how they are bound.
 
-    With two arrays they always may. In a product such as f(n, m, k, A, B, C), the source shows it:
-    its index into C uses the second size as the length of a row.
+    B and C have rows of N, and A of K. The indices into B and C must agree, so one slip is not
+    enough to change the sizes. In column-major order, A and C have columns of M, and B of K.
     """
-    kinds = [x.kind for x in entry.parameters]
-    arrays = kinds.count("array")
-    if kinds != ["number"] * (3 if arrays == 3 else 2) + ["array"] * arrays:
-        return False
-    sizes = dict(
-        zip((x.name for x in entry.parameters), SIZES[: len(kinds) - arrays], strict=False)
-    )
-    if all(named.get(name, size) == size for name, size in sizes.items()):
-        return False
-    if arrays != 3:
-        return True
-    stride = int(order == "C")  # the position of the size that is the length of C's rows
-    if named.get(entry.parameters[stride].name) == SIZES[stride]:
-        return False
+    names = [x.name for x in entry.parameters]
+    sizes = {x: role for x, role in roles.items() if x in size_types(entry) and role.value in SIZES}
+    arrays = {roles[x.name].value: at for at, x in enumerate(entry.parameters) if x.kind == "array"}
+    if not len(sizes) == len(arrays) == 3 or any(x.origin == "keyword" for x in sizes.values()):
+        return {}
     try:
         code = instrument(front.prepare(entry.source.unit, entry.function), "history")
     except CompileError:  # only a driver builds it
-        return False
-    return code.in_index(5) & {0, 1, 2} == {stride}
+        return {}
+    a, b, c = ({names[at] for at in code.in_index(arrays[x])} & sizes.keys() for x in range(3))
+    shared, other, inner, twin = ("N", "M", a, b) if order == "C" else ("M", "N", b, a)
+    if not (len(inner) == len(c) == 1 and twin == c != inner) or sizes[min(c)].value == shared:
+        return {}
+    used = dict.fromkeys(sizes, other) | {min(c): shared, min(inner): "K"}
+    return {name: Role(size, "use") for name, size in used.items()}
 
 
 def size_types(entry: Entry) -> dict[str, np.dtype]:
@@ -145,4 +142,4 @@ def _by_letter(pointers: Sequence[Parameter]) -> list[Parameter] | None:
 
 def _words(name: str) -> list[str]:
     """Of numARows: num, a, rows."""
-    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]", name)]
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]

@@ -3,6 +3,7 @@
 import inspect
 import math
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -155,6 +156,8 @@ class OneLaunch:
         unit, macros = program.source.unit, dict(program.source.macros)
         parameters = front.template_parameters(unit, self.function)
         for (name, is_type), text in zip(parameters.items(), written.template, strict=False):
+            if is_type and re.search(rf"(typename|class)\s+{re.escape(text)}\b", unit.text):
+                continue  # the launcher is a template too, so the compiler asks for a keyword
             if is_type or text.isdecimal() or text in ("true", "false"):
                 macros.setdefault(name, text)
             elif name not in macros:
@@ -178,8 +181,8 @@ class OneLaunch:
         # A size that the kernel does not take goes by the name of the host's variable.
         unbound = set(SIZES) - {x.value for x in roles.values() if isinstance(x.value, str)}
         for name in sorted(written.names() - known.keys()):
-            if (size := binding.role_of(name)) in unbound:
-                known[name] = sizes[size]
+            if name.upper() in unbound:
+                known[name] = sizes[name.upper()]
         # A keyword for a template parameter also holds for the host's constant that it came from.
         unit, macros = program.source.unit, dict(program.source.macros)
         templates = front.template_parameters(unit, self.function)

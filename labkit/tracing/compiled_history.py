@@ -78,7 +78,11 @@ class CompiledHistory:
             UNNAMED  # no line of the kernel is to blame for it
         )
         steps["index"] = (rows["offset"] + within) // units[records]
-        steps["cell"] = rows["visit"].astype(np.uint32) + within
+        # Threads take turns on one stack, so a variable's address alone does not say whose it is.
+        owners = (rows["group"].astype(np.int64) << 10) + rows["thread"] + 1
+        steps["cell"] = (
+            rows["visit"].astype(np.uint32) + within - (owners * (rows["other"] >= 0) << 32)
+        )
         steps["outside"] = rows["visit"] == 0
         steps["outside"] &= steps["kind"] != TEST
         steps["event"] = np.maximum(reader.steps[records] - 1, 0)

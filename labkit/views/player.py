@@ -144,6 +144,15 @@ def _scene(trace: Trace, step: int, cache: tuple[int, int, int]) -> dict[str, ob
     }  # fmt: skip
 
 
+def _shown(value: object) -> str:
+    """A part that has no value yet is a question mark."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_shown, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name}: {_shown(x)}" for name, x in value.items()) + "}"
+    return "?" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
+
+
 def _variables(trace: Trace) -> tuple[dict[str, np.ndarray], list[str]]:
     """Each distinct "name = value" once, and for each access a run of positions in that list."""
     texts: dict[tuple[str, object], int] = {}
@@ -151,17 +160,13 @@ def _variables(trace: Trace) -> tuple[dict[str, np.ndarray], list[str]]:
     for step, variables in enumerate(map(trace.variables, range(trace.watched))):
         if variables != previous:
             pairs = (
-                (name, str(x) if isinstance(x, list | dict) else x) for name, x in variables.items()
+                (name, _shown(x) if isinstance(x, list | dict) else x)
+                for name, x in variables.items()
             )
             entries += [texts.setdefault(pair, len(texts)) for pair in pairs]
             starts.append(len(entries))
         scope[step], previous = len(starts) - 2, variables
-    shown = [
-        f"{name} = {x:.7g}"
-        if isinstance(x, float)
-        else f"{name} = {str(x).replace('.0,', ',').replace('.0]', ']')}"
-        for name, x in texts
-    ]
+    shown = [f"{name} = {_shown(x)}" for name, x in texts]
     return {
         "scope": scope,
         "scopeStarts": np.array(starts),

@@ -152,15 +152,15 @@ def test_k_is_not_n_for_arrays_of_one_shape():
         ("int N, int M, int K", "N, M, K"),
         ("int M, int K, int N", "M, K, N"),
         ("int n, int m, int k", "n=M, m=N, k"),
+        ("int m, int n, int k", "m, n=K, k=N"),
         ("int m, int p, int n", "m, p=N, n=K"),
     ],
 )
-def test_names_count_unless_the_index_into_c_contradicts_them(head, roles):
+def test_names_count_unless_the_indices_contradict_them(head, roles):
     text = re.sub(r"\bk\b", "at", broken.NAIVE)
-    if head.islower():  # then the names are the sizes by position
-        for size, name in zip("MNK", re.findall(r"int (\w)", head), strict=True):
-            text = re.sub(rf"\b{size}\b", name, text)
     text = text.replace("int M, int N, int K", head)
+    for name, _, size in (x.partition("=") for x in roles.split(", ")):
+        text = re.sub(rf"\b{size or name.upper()}\b", name, text)
     assert (
         f"({roles}, A, B, C)" in lk.check(lk.from_opencl(text), sizes=[(3, 4, 5)]).require().checked
     )

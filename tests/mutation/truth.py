@@ -9,6 +9,7 @@ import os
 import pickle
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -119,6 +120,7 @@ def main(kernel, is_simulated, folder):
     import resource
 
     resource.setrlimit(resource.RLIMIT_CPU, (200 if is_simulated else 40,) * 2)
+    signal.alarm(600)  # an overrun can leave a driver waiting for ever
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     spec, rng = kernel.specification(), np.random.default_rng(7)
     if isinstance(spec, str):

@@ -74,10 +74,11 @@ def test_passes_far_along_its_axis(text):
         (ADD, "int i", "short i", "short i"),
         (TOTAL, "i += gridDim.x * blockDim.x", "i += blockDim.x", "for (int i"),
         (TOTAL, "atomicAdd(sum, own)", "*sum += own", "*sum"),
+        (TOTAL, "by = 16", "by = 8", "__shfl"),
         (TOTAL, "own += x[i]", "own = x[i]", "own = x"),
         (SOFTMAX, "sum += exp(x[row * cols + j]", "sum += exp(x[j]", "x[j]"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_slip_is_blamed(text, old, new, blamed):
     report = lk.check(load(text, old, new), SPECS[text])

@@ -33,7 +33,7 @@ HOSTS = {
     }""",
     "launcher": """template <class T> static T up(T x, T y) { return (x + y - 1) / y; }
     void run(size_t M, size_t N, size_t K, float *A, float *B, float *C, cudaStream_t stream) {
-        const unsigned BM = SIDE;
+        const unsigned THREADS{SIDE}, BM = THREADS;
         dim3 grid;
         grid.x = up<size_t>(M, BM);
         grid.y = (unsigned)std::ceil(N / double(BM));
@@ -88,6 +88,13 @@ def test_the_launch_follows_the_size_and_the_settings(host):
 def test_a_wrong_launch_fails(old, new, problem, blamed):
     report = lk.check(lk.from_cuda(source("main", old, new)))
     assert report.problem == problem and blamed in report.code, str(report)
+
+
+@slow
+def test_a_grid_for_whole_tiles_is_blamed_and_the_keyword_is_named():
+    text = source("main", "(m + block.x - 1)", "m").replace("row < rows && ", "")
+    report = lk.check(lk.from_cuda(text))
+    assert "<<<" in report.code and "multiple=(8, 1, 1)" in report.message, str(report)
 
 
 def test_keywords_override_it_and_the_verdict_says_where_each_part_came_from():

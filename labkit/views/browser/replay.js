@@ -73,6 +73,7 @@ class Replay {
 
   element(array, index) {
     if (index < 0 || index >= array.initial.length) return `${array.label}[${index}]`;
+    if (!array.shape.length) return array.label;
     const axes = array.columnMajor ? array.shape : [...array.shape].reverse();
     const position = place(index, axes);
     return `${array.label}[${(array.columnMajor ? position : position.reverse()).join(", ")}]`;
