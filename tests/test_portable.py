@@ -87,7 +87,7 @@ def test_a_wrong_line_is_named_in_a_file(tmp_path, capsys):
     )
     (path := tmp_path / "Zoë's kernel.py").write_text(text, "utf-8-sig", newline="\r\n")
     assert main(["check", str(path)]) == 1
-    assert "Line 3: c[i] = a[i] @ b" in capsys.readouterr().out
+    assert "Line 2: for i in range(c.shape[0] + 1)" in capsys.readouterr().out
 
 
 def test_a_stuck_line_is_named_while_the_gil_is_held():

@@ -27,10 +27,9 @@ class Slip(NamedTuple):
     message: str
     cells: Sequence[Cell] = ()  #: that the message names
     #: Of an access: it takes the wrong element, or its line also takes one that it should not, or
-    #: its line never takes `wanted`.
-    access: Literal["", "wrong", "extra", "gap"] = ""
+    #: its line never takes `wanted`, or it writes to a variable whose type is too narrow.
+    access: Literal["", "wrong", "extra", "gap", "narrow"] = ""
     wanted: int = -1  #: an index in the array that it accesses
-    needed: frozenset[int] = frozenset()  #: all that the element of the result needs from there
 
 
 class Inquiry(Past):
@@ -57,7 +56,13 @@ class Inquiry(Past):
         # A library's result seems to come from all its operands, so an unneeded one proves nothing.
         mistaken = [] if self.trace.unseen else self._mistaken()
         if self.lost:
-            return self._replaced() or mistaken or self._left_out() or self._constant()
+            return (
+                self._replaced()
+                or self._other_sum()
+                or mistaken
+                or self._left_out()
+                or self._constant()
+            )
         return mistaken or self._constant() or self._miscomputed()
 
     def _replaced(self) -> list[Slip]:
@@ -72,10 +77,34 @@ class Inquiry(Past):
                 return [Slip(step, f"{said}{self.name(held)}.", [held])]
         return []
 
+    def _other_sum(self) -> list[Slip]:
+        """The right sum is in a variable, but another is stored."""
+        reached, worker = self.reached(self.lost[:1]), self.steps["worker"][self.store]
+        own = self.steps[reached]
+        is_own = (own["kind"] == WRITE) & (own["holder"] < 0) & (own["worker"] == worker)
+        expected, step = self.terms.expected, self.store
+        for right in reached[is_own & (abs(own["value"] - expected) <= self.terms.allowed)][
+            :1
+        ].tolist():
+            way = [step]  # the copies of the wrong sum, from the store back
+            while self.history.sources[way[-1]] and not self.computes(way[-1]):
+                way.append(self.history.sources[way[-1]][0])
+            step = next(reversed(way[:-1]), step)
+            if (
+                way[1:]
+                and self.computes(right)
+                and self.stands(right, step)
+                and {*self.inputs_of(right)} == self.needed
+            ):
+                said = f"The right value of {self.goal} is in {self.what(right)}, but this line takes another."
+                return [Slip(step, said)]
+        return []
+
     def _mistaken(self) -> list[Slip]:
         """For each input, the first use of an element that is not needed, or not needed again."""
         terms, slips, seen = self.terms, dict[int, Slip](), Counter[Cell]()
-        suspects = {x.array for x in (*self.lost, *terms.foreign, *terms.repeated)}
+        suspects = {x.array for x in (*terms.foreign, *terms.repeated)}
+        suspects = set(range(self.target.array)) if self.lost else suspects
         for use in self.uses:
             seen[use.cell] += 1
             is_again = seen[use.cell] > 1 and bool(terms.ring or terms.repeated)
@@ -102,9 +131,16 @@ class Inquiry(Past):
             read = next((x for x in reads[::-1] if x not in first), reads[0])
             said = f"This line takes {taken} for {self.goal} a second time."
             return Slip(read, said, [use.cell], "extra")
-        said = f"This line reads {taken}, which {self.goal} does not need."
-        counts = self.terms.counts(self._in_rows(use.cell))
-        return Slip(reads[-1], said, [use.cell], "extra") if counts else None
+        if not self.terms.counts(self._in_rows(use.cell)):
+            return None
+        said = f"This line takes {taken}, which {self.goal} does not need."
+        # If the element comes by way of a tile or a variable, it is there for another result.
+        is_direct = self.line(reads[-1]) == self.line(use.user) or not self.terms.ring
+        return (
+            Slip(reads[-1], said, [use.cell], "extra")
+            if is_direct
+            else Slip(use.user, said, [use.cell])
+        )
 
     def _taken_for(self, use: Use, wanted: Cell) -> Slip:
         """The last step on the way of the wrong element that could have taken `wanted`."""
@@ -129,14 +165,14 @@ class Inquiry(Past):
             for place in (x for x in self.beside(copies, read) if self.stands(x, read)):
                 return Slip(read, message(read, place), cells, "wrong")
         said = f"For {self.goal}, this line takes {self.name(use.cell)}, where it needs "
-        needed = frozenset(x.element for x in self.needed if x.array == wanted.array)
-        return Slip(first, f"{said}{self.name(wanted)}.", cells, "wrong", wanted.element, needed)
+        return Slip(first, f"{said}{self.name(wanted)}.", cells, "wrong", wanted.element)
 
     def _left_out(self) -> list[Slip]:
         """For each input, the read that never takes its first lost element."""
         firsts = sorted({cell.array: cell for cell in self.lost[::-1]}.values())
         if any(x.array not in self.steps["holder"] for x in firsts):
-            return []  # a whole loop does not run
+            said = f"This line computes {self.goal} without {self.name(firsts[-1])}."
+            return [Slip(x.user, said) for x in self.uses[:1]]  # with none, a loop does not run
         # When one factor is never read, the other has no effect either, but it gets further.
         unread = [x for x in firsts if not len(self.at(x, READ))]
         return [slip for cell in unread or firsts for slip in self._dead_end(cell)]
@@ -216,12 +252,20 @@ class Inquiry(Past):
                 right is not None
                 and not abs(self.steps["value"][step] - right) <= self.terms.allowed
             ):
-                return [Slip(step, f"{computes(step)}, where its terms give {right:.9g}.")]
+                said = f"{computes(step)}, where its terms give {right:.9g}."
+                return [Slip(step, said, access="narrow" if self._is_rounded(step, right) else "")]
         for step in sums[-1:]:
             others = " or ".join(map(str, sorted({*map(self.line, sums)} - {self.line(step)})))
             doubt = others and f" Its arithmetic is wrong, or that on line {others}."
             return [Slip(step, f"{computes(step)}.{doubt}")]
         return []
+
+    def _is_rounded(self, step: int, right: float) -> bool:
+        """Whether it gives a variable the right value, but in a narrower type."""
+        with np.errstate(all="ignore"):
+            narrow = np.trunc(right), np.float16(right), np.float32(right)
+        is_declared = self.trace.language != "python" and self.history.name(step)
+        return bool(is_declared) and self.steps["value"][step] in map(float, narrow)
 
     def _partner(self, use: Use) -> Cell | None:
         """What belongs in the place of an element, judged by the factor that it is used with."""

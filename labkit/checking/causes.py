@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from labkit.checking.blame import Slip
-from labkit.checking.indices import Indices, bounds
+from labkit.checking.indices import Indices
 from labkit.checking.terms import changed
 from labkit.checking.trial import Case, Trial
+from labkit.checking.variables import Variables
 from labkit.tracing.history import READ, UNNAMED, WRITE, History
 from labkit.tracing.record import Cell, Detail, Fault, Trace
 
@@ -29,9 +30,16 @@ def trace_back(trial: Trial, case: Case, fault: Fault) -> Fault:
     on_line = (steps["source"] == fault.source) & (steps["line"] == fault.line)
     if fault.problem == "out_of_bounds":
         slips = [Slip(x, "", access="extra") for x in _first(on_line & steps["outside"])]
-    elif fault.problem == "race":  # on a tile, the cause is most often a barrier
-        is_store = on_line & (steps["event"] == fault.step) & (steps["holder"] == len(case.inputs))
-        slips = [Slip(x, "", access="wrong") for x in _first(is_store)]
+    elif fault.problem == "race":  # between a write and a read of a tile, a barrier is missing
+        own = _first(on_line & (steps["event"] == fault.step) & (steps["holder"] >= 0))
+        rivals = trace.history.previous[own]
+        is_twice = (
+            (rivals >= 0)
+            & (steps["site"][rivals] == steps["site"][own])
+            & (steps["worker"][rivals] != steps["worker"][own])
+        )
+        is_index = is_twice | (steps["holder"][own] == len(case.inputs))
+        slips = [Slip(x, "", access="wrong") for x in own if is_index.all()]
     elif slips := _left_unset(trace.history, fault):
         fault = _moved(fault, trace, slips[0])
     return at_cause(fault, trial, case, trace, slips) if slips else fault
@@ -55,8 +63,11 @@ def at_idle_loop(trial: Trial, case: Case, fault: Fault, trace: Trace) -> Fault:
     if (followed := with_history(trial, case)) and followed.history:
         steps = followed.history.steps
         own = np.flatnonzero((steps["source"] == fault.source) & (steps["line"] == fault.line))
-        for bound in bounds(followed, own[:4].tolist())[:1]:
-            said = f"The loop ends at `{followed.history.name(bound)}`, which this line sets."
+        for bound in Variables(followed).bounds(own[:4].tolist())[:1]:
+            name = followed.history.name(bound)
+            said = (
+                f"Its range comes from {f'`{name}`' if name else 'a slice'}, which this line sets."
+            )
             return _moved(fault, followed, Slip(bound, said))
     return fault
 

@@ -1,77 +1,166 @@
 """Whether a wrong access is the fault of its own line, or of a variable or a test before it.
 
-A variable is at fault if no right access uses it, and either several arrays are wrongly accessed
-with it, or it only has too many or too few values.
+A variable is a suspect if no right access uses it. It is at fault if several arrays are wrongly
+accessed with it, if it only has too many or too few values, or if it is the wrong row or column.
 """
 
-import re
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from labkit.checking.blame import Slip
-from labkit.tracing.history import TEST, WRITE
+from labkit.checking.variables import Variables
+from labkit.tracing.history import TEST
 from labkit.tracing.record import Trace
 
-#: A variable, and the source and line that set it.
-Definition = tuple[str, int, int]
 
-
-class Indices:
+class Indices(Variables):
     """`slips` are of this trace's history. `gaps` are the operands that the kernel uses in part."""
 
     def __init__(self, trace: Trace, slips: Sequence[Slip], gaps: Collection[int]) -> None:
-        assert trace.history
-        self.trace, self.history, self.steps = trace, trace.history, trace.history.steps
-        self.slip, self.array = slips[0], int(self.steps["holder"][slips[0].step])
+        super().__init__(trace)
+        self.slip, self.step = slips[0], slips[0].step
+        self.array, self.index, self.is_outside = self.steps[["holder", "index", "outside"]][
+            self.step
+        ].tolist()
+        self.is_operand = 0 <= self.array <= trace.ids("C")[0]
         accesses = [x.step for x in slips if x.access]
         outside = self.steps["holder"][self.steps["outside"]].tolist()
         self.wrong = {*gaps, *outside, *self.steps["holder"][accesses].tolist()}  # the arrays
-        self.is_outside = bool(self.steps["outside"][self.slip.step])
-        self.is_below = self.steps["index"][self.slip.step] < 0
-        is_extra = self.slip.access == "extra" and self.array not in gaps and not self.is_below
-        #: It makes too many accesses and misses none, or too few and none that is wrong.
-        self.is_range = is_extra or self.slip.access == "gap"
+        self.own = self.sites.get(int(self.steps["site"][self.step]), np.array([self.step]))
+        inside = self.steps["index"][self.own[~self.steps["outside"][self.own]]]
+        misses_none = not self.is_operand or len(set(inside)) == trace.arrays[self.array].size
+        is_extra = self.slip.access == "extra" and self.index >= 0
+        #: Its instruction makes too many accesses and misses none, or too few and none is wrong.
+        self.is_range = self.slip.access == "gap" or (
+            is_extra and (misses_none or not self.is_outside)
+        )
 
     def cause(self) -> Slip | None:
         """Of the first slip. None if that is its own cause."""
-        used, values = self._variables_of([self.slip.step]), self.steps["value"]
         if not self.slip.access:
             return None
+        if self.slip.access == "narrow":
+            first = int(np.argmax(self.steps["holder"] == self.array))
+            return Slip(
+                first, f"`{self.history.name(first)}` has too narrow a type, and loses precision."
+            )
+        used, values = self.used_by([self.step]), self.steps["value"]
         if self.is_outside and (below := [x for x in used.values() if values[x] < 0]):
             name = self.history.name(min(below))
             return Slip(
                 min(below), f"The index comes from `{name}`, which this line makes negative."
             )
-        suspects = {x: step for x, step in used.items() if self._users(x) <= self.wrong}
-        numbers = {x: step for x, step in suspects.items() if not np.isnan(values[step])}
-        if not self.is_below and (chosen := self._likeliest(numbers)) is not None:
+        suspects = list(filter(self._is_suspect, used.values()))
+        numbers = [x for x in suspects if not np.isnan(values[x])]
+        if self.index >= 0 and (chosen := self._likeliest(numbers)) is not None:
             return self._at_variable(chosen)
         if (guard := self._own_guard()) is not None:
             return self._at_test(guard)
-        pointers = sorted((x for x in suspects.values() if np.isnan(values[x])), reverse=True)
-        for pointer in filter(self._leads_nowhere, pointers):
-            return Slip(pointer, "It gets there through the pointer or slice that this line makes.")
+        if (coordinate := self._wrong_coordinate()) is not None:
+            name = self.history.name(coordinate)
+            return Slip(coordinate, f"That row or column is `{name}`, which this line sets.")
+        for pointer in sorted(set(suspects) - set(numbers), reverse=True):
+            if self._leads_nowhere(pointer):
+                return Slip(
+                    pointer, "It gets there through the pointer or slice that this line makes."
+                )
         return None
 
-    def _likeliest(self, suspects: dict[Definition, int]) -> int | None:
+    # Choosing a variable
+
+    @cached_property
+    def _by_array(self) -> dict[int, set[tuple[str, int, int]]]:
+        """What the indices of each array are computed from, if the array is known to be right or
+        wrong. Of a tile, it is only known whether it stays in bounds."""
+        found, last_operand = dict[int, set[tuple[str, int, int]]](), self.trace.ids("C")[0]
+        for steps in self.sites.values():
+            array = int(self.steps["holder"][steps[0]])
+            is_alike = array >= 0 and self.is_outside and not self.is_operand
+            if array in self.wrong or 0 <= array <= last_operand or is_alike:
+                some = steps[np.linspace(0, len(steps) - 1, 8, dtype=int)].tolist()
+                found.setdefault(array, set()).update(self.used_by(some))
+        return found
+
+    def _users(self, variable: int) -> set[int]:
+        return {x for x, used in self._by_array.items() if self.definition(variable) in used}
+
+    def _is_suspect(self, variable: int) -> bool:
+        return self._users(variable) <= self.wrong
+
+    def _likeliest(self, suspects: list[int]) -> int | None:
         """One that leads to what is wrong, or that several arrays share. Best if it does both."""
-        moving = self._moving() if suspects else set()
         ranks = []
-        for definition, step in suspects.items():
-            leads, is_shared = definition[0] in moving, len(self._users(definition)) > 1
-            is_elsewhere = self._place(step) != self._place(self.slip.step)
+        for step in suspects:
+            name, is_shared = self.history.name(step), len(self._users(step)) > 1
+            if self.slip.access == "gap" and self._needed(name) < 0:
+                continue  # it starts at 0, as it should
+            leads = name in self._moving if self._approach else self._starts_late(step)
+            is_far = leads and self.is_outside and self.place(step) != self.place(self.step)
             if is_shared or (leads and self.is_range):
                 ranks.append(
-                    (
-                        leads and is_shared,
-                        leads and is_elsewhere and self.is_outside,
-                        is_shared,
-                        step,
-                    )
+                    (leads and is_shared, is_far, is_shared, leads, self._starts_late(step), step)
                 )
         return max(ranks)[-1] if ranks else None
+
+    def _starts_late(self, step: int) -> bool:
+        return self.slip.access == "gap" and self.is_loop(step) and self.values_at(step).min() > 0
+
+    def _wrong_coordinate(self) -> int | None:
+        """If the index is plainly [row, col], the variable for the one that is wrong."""
+        memory, direct = self.trace.arrays[max(self.array, 0)], self.direct(self.step)
+        if not self.is_operand or self.is_outside or len(memory.shape) != 2:
+            return None
+        some = self.own[np.linspace(0, len(self.own) - 1, 12, dtype=int)].tolist()
+        places = np.divmod(self.steps["index"][some], memory.shape[memory.order == "C"])
+        values = [self.values(x) for x in some]
+        pair = [
+            next(
+                (x for x in direct if [y.get(self.history.name(x)) for y in values] == list(axis)),
+                -1,
+            )
+            for axis in places
+        ]
+        if min(pair) < 0 or pair[0] == pair[1]:
+            return None
+        if self.slip.access == "wrong" and self.slip.wanted >= 0:
+            wanted, taken = (
+                divmod(x, memory.shape[memory.order == "C"]) for x in (self.slip.wanted, self.index)
+            )
+            pair = [x for x, y, z in zip(pair, wanted, taken, strict=True) if y != z]
+        is_one = len({*map(self.place, pair)}) == 1 and not self.is_loop(pair[0])
+        others = [x[0] for x in self.sites.values() if self.steps["holder"][x[0]] not in self.wrong]
+        rightly_used = {self.definition(x) for step in others for x in self.direct(step)}
+        is_alone = all(self._is_suspect(x) and self.definition(x) not in rightly_used for x in pair)
+        return pair[0] if is_one and is_alone else None
+
+    def _leads_nowhere(self, pointer: int) -> bool:
+        """Whether this value of a pointer or a slice cannot reach what is needed."""
+        made_from = self.history.variables(self.history.sources[pointer])
+        if not made_from or (self.history.name(pointer) or "?") in map(
+            self.history.name, made_from
+        ):
+            return False  # it has no offset, or it only takes one more step
+        links = self.history.indices
+        accesses = np.repeat(np.arange(len(self.steps)), np.diff(links.starts))
+        through = accesses[np.isin(links.items, self.history.users.reach([pointer]))]
+        if self.is_outside and self.trace.language == "python":  # x[j], where x is too short
+            values = self.steps["value"][self.direct(self.step)]
+            return self.index >= 0 and np.count_nonzero(~np.isnan(values)) == 1
+        if self.is_outside or self.slip.wanted < 0 or not self.is_operand:
+            return bool(self.steps["outside"][through].all())
+        length = self.trace.arrays[self.array].shape[-1]
+        pairs = zip(
+            np.divmod(self.steps["index"][through], length),
+            divmod(self.slip.wanted, length),
+            strict=True,
+        )
+        return len(through) > 1 and any(
+            len(set(axis)) == 1 and own not in axis for axis, own in pairs
+        )
+
+    # What is wrong with it
 
     def _at_variable(self, step: int) -> Slip | None:
         name, is_gap = self.history.name(step), self.slip.access == "gap"
@@ -79,21 +168,20 @@ class Indices:
             return Slip(
                 step, f"Several arrays are wrongly accessed with `{name}`, which this line sets."
             )
-        if not self._is_loop(step):
-            tests = [x for x in self._tests() if not self._is_loop(x)]
-            own = [
-                x for x in tests if self._definition(step) in self._closure(self.history.sources[x])
-            ]
-            if not is_gap:
-                return self._at_test([*tests, *own][-1]) if tests and self.is_outside else None
-            is_alone = len(self._users(self._definition(step))) == 1
-            if own and (is_alone or self._needed_value(name) in self._values_at(step)):
+        tests = [x for x in self._tests if not self.is_loop(x)]
+        own = [x for x in tests if self.definition(step) in self.closure(self.history.sources[x])]
+        if self.is_loop(step) and (bound := self._bound(step, own)) is not None:
+            what = f"`{self.history.name(bound)}`" if self.history.name(bound) else "a slice"
+            return Slip(bound, f"The range of `{name}` comes from {what}, which this line sets.")
+        if not self.is_loop(step) and is_gap:
+            if own and (len(self._users(step)) == 1 or self._needed(name) in self.values_at(step)):
                 return self._at_test(own[-1])
-        elif (bound := self._reached_bound(step)) is not None:
-            end = self.history.name(bound)
-            return Slip(
-                bound, f"The loop over `{name}` runs as far as `{end}`, which this line sets."
-            )
+        elif not self.is_loop(step):
+            parts = self.closure([step]).keys()
+            related = [x for x in tests if x > step or parts & self.closure([x]).keys()]
+            guards = own or related
+            if guards or not self.is_outside or not self.history.sources[step]:
+                return self._at_test(guards[-1]) if guards and self.is_outside else None
         how = (
             "leaves out a value"
             if is_gap
@@ -108,174 +196,75 @@ class Indices:
             return Slip(test, "The test on this line keeps out an access that is needed.")
         return Slip(test, "The test on this line lets that access through.")
 
-    # Variables
+    def _bound(self, counter: int, tests: list[int]) -> int | None:
+        """The variable or the slice at which a loop starts or stops, if the slip is at that end."""
+        name, is_gap = self.history.name(counter), self.slip.access == "gap"
+        if not (is_gap or self.is_outside):
+            return None
+        seen = [self.values(x).get(name, np.nan) for x in (self.own[0], self.step, self.own[-1])]
+        head = [x for x in (counter, *self._tests) if self.place(x) == self.place(counter)]
+        if is_gap and self._needed(name) == min(seen) - 1:
+            first = np.flatnonzero(self.steps["line"] == self.steps["line"][counter])[:3].tolist()
+            starts = (x for x in self.operands(first) if self.steps["value"][x] == min(seen))
+            return next((x for x in starts if self.place(x) != self.place(counter)), None)
+        if is_gap and self._needed(name) != max(seen) + 1:
+            return None
+        for bound in self.bounds(head + tests):
+            is_end = np.isnan(self.steps["value"][bound]) or max(seen) + 1 in self.values_at(bound)
+            if is_end and self._is_suspect(bound) and bound not in self.direct(self.step):
+                return bound
+        return next((x for x in self.bounds(head) if np.isnan(self.steps["value"][x])), None)
 
-    @cached_property
-    def _sites(self) -> dict[int, np.ndarray]:
-        """The steps of each instruction that has an index."""
-        indexed = np.flatnonzero(np.diff(self.history.indices.starts))
-        sites = self.steps["site"][indexed]
-        return {int(site): indexed[sites == site] for site in np.unique(sites)}
-
-    @cached_property
-    def _by_array(self) -> dict[int, set[Definition]]:
-        """What the indices of each array are computed from.
-
-        That an access to an operand is right can be known. Another array is only seen to be in
-        bounds, so it counts only beside one of its own kind.
-        """
-        found, last_operand = dict[int, set[Definition]](), self.trace.ids("C")[0]
-        for steps in self._sites.values():
-            array = int(self.steps["holder"][steps[0]])
-            is_witness = (
-                0 <= array <= (last_operand if 0 <= self.array <= last_operand else 1 << 30)
-            )
-            if array in self.wrong or is_witness:
-                some = steps[np.linspace(0, len(steps) - 1, 8, dtype=int)].tolist()
-                found.setdefault(array, set()).update(self._variables_of(some))
-        return found
-
-    def _users(self, definition: Definition) -> set[int]:
-        return {array for array, used in self._by_array.items() if definition in used}
-
-    def _definition(self, step: int) -> Definition:
-        return self.history.name(step) or f"<{self.steps['site'][step]}>", *self._place(step)
-
-    def _variables_of(self, accesses: Sequence[int]) -> dict[Definition, int]:
-        return self._closure([x for step in accesses for x in self.history.indices[step]])
-
-    def _closure(self, steps: list[int]) -> dict[Definition, int]:
-        """The variables and slices that these steps are computed from, each with its last write."""
-        found: dict[Definition, int] = {}
-        waiting, seen = sorted(set(steps), reverse=True), set[tuple[int, int]]()
-        for step in waiting:
-            kind, holder, site, value = self.steps[["kind", "holder", "site", "value"]][
-                step
-            ].tolist()
-            is_slice = self.trace.language == "python" and np.isnan(value)
-            if holder < 0 and kind == WRITE and (self.history.name(step) or is_slice):
-                found.setdefault(self._definition(step), step)
-            for source in self.history.sources[step] if holder < 0 else ():
-                if (link := (site, int(self.steps["site"][source]))) not in seen:
-                    seen.add(link)  # once is enough for a counter's k = k + 1
-                    waiting.append(source)
-        return found
-
-    def _values(self, access: int) -> dict[str, float]:
-        found = self._variables_of([access]).items()
-        return {name: self.steps["value"][step] for (name, *_), step in reversed(found)}
-
-    def _values_at(self, step: int) -> np.ndarray:
-        """All that its line gives its variable."""
-        fields = ["kind", "holder", "source", "line"]
-        return self.steps["value"][self.steps[fields] == self.steps[fields][step]]
-
-    # Which variable leads to what is wrong
+    # The way to what is wrong
 
     @cached_property
     def _approach(self) -> tuple[int, int] | None:
         """Two steps of the slip's instruction, one after the other on the way to what is wrong."""
-        slip, index = self.slip, self.steps["index"]
-        steps = self._sites.get(int(self.steps["site"][slip.step]), np.empty(0, int))
-        inside = steps[
-            ~self.steps["outside"][steps] & (steps != slip.step if slip.access != "gap" else True)
-        ]
-        nearest = inside[np.argsort(abs(inside - slip.step))].tolist()
-        if slip.access != "gap":
-            own = self._values(slip.step)
-            distances = {x: _differing(own, self._values(x)) for x in nearest[:48]}
-            return (
-                (min(distances, key=lambda x: len(distances[x]) or 99), slip.step)
-                if nearest
-                else None
-            )
-        by_index = {int(index[x]): x for x in nearest[::-1]}
-        shape = self.trace.arrays[self.array].shape if self.array >= 0 else (1 << 30,)
-        for stride in sorted({1, *shape[:1], *np.cumprod(shape[::-1])[:-1].tolist()}):
+        inside = self.own[~self.steps["outside"][self.own]]
+        nearest = inside[np.argsort(abs(inside - self.step))].tolist()
+        if self.slip.access != "gap":
+            own = self.values(self.step)
+            changes = {x: len(_differing(own, self.values(x))) or 99 for x in nearest[:48]}
+            return (min(changes, key=changes.__getitem__), self.step) if changes else None
+        by_index, wanted = {int(self.steps["index"][x]): x for x in nearest[::-1]}, self.slip.wanted
+        lengths = [1 << 30]  # from the fastest axis
+        if self.array >= 0:
+            memory = self.trace.arrays[self.array]
+            lengths = [*memory.shape[:: -1 if memory.order == "C" else 1], 1]
+        for stride in np.cumprod([1, *lengths[:-2]]).tolist():
             for step in (stride, -stride):
-                near, far = slip.wanted + step, slip.wanted + 2 * step
-                is_in_line = stride > 1 or slip.wanted // shape[-1] == far // shape[-1]
+                near, far = wanted + step, wanted + 2 * step
+                is_in_line = stride > 1 or wanted // lengths[0] == far // lengths[0]
                 if near in by_index and far in by_index and is_in_line:
                     return by_index[far], by_index[near]
         return None
 
+    @cached_property
     def _moving(self) -> set[str]:
-        return _differing(*map(self._values, self._approach)) if self._approach else set()
+        return _differing(*map(self.values, self._approach)) if self._approach else set()
 
-    def _needed_value(self, name: str) -> float:
-        """That of this variable in the access which is missing."""
-        values = [self._values(x).get(name, np.nan) for x in self._approach or ()]
+    def _needed(self, name: str) -> float:
+        """The value of this variable in the access which is missing. NaN if that is not known."""
+        values = [self.values(x).get(name, np.nan) for x in self._approach or ()]
         return 2 * values[1] - values[0] if values else np.nan
 
-    def _reached_bound(self, counter: int) -> int | None:
-        """The computed variable at which a counter's loop stops, if the slip is at that end."""
-        name, steps = self.history.name(counter), self._sites[self.steps["site"][self.slip.step]]
-        last = max(self._values(x).get(name, -1) for x in steps[-1:].tolist() + [self.slip.step])
-        if self.slip.access == "gap" and self._needed_value(name) != last + 1:
-            return None
-        own = [x for x in (counter, *self._tests()) if self._place(x) == self._place(counter)]
-        for bound in bounds(self.trace, own):
-            is_cleared = not self._users(self._definition(bound)) <= self.wrong
-            if last + 1 in self._values_at(bound) and not is_cleared:
-                return bound
-        return None
-
-    def _leads_nowhere(self, pointer: int) -> bool:
-        """Whether no access that goes through this value of the pointer is of use."""
-        made_from = self.history.variables(self.history.sources[pointer])
-        if not made_from or self.history.name(pointer) in filter(
-            None, map(self.history.name, made_from)
-        ):
-            return False  # it has no offset, or it only takes one more step
-        copies = self.history.users.reach([pointer])
-        keys = np.repeat(np.arange(len(self.steps)), np.diff(self.history.indices.starts))
-        through = keys[np.isin(self.history.indices.items, copies)]
-        if self.slip.access == "wrong":
-            index = self.steps["index"][through]
-            return (
-                self.slip.wanted >= 0
-                and len(set(index)) > 1
-                and not self.slip.needed & set(index.tolist())
-            )
-        return bool(self.steps["outside"][through].all()) and self.trace.language != "python"
-
-    # Tests
-
+    @cached_property
     def _tests(self) -> list[int]:
         """The last run of each before the slip, by the same worker."""
-        before, worker = self.steps[: self.slip.step], self.steps["worker"][self.slip.step]
-        tests = np.flatnonzero((before["kind"] == TEST) & (before["worker"] == worker))
-        return sorted(
-            dict(zip(before["site"][tests].tolist(), tests.tolist(), strict=True)).values()
-        )
+        before = self.steps[: self.step]
+        is_own = before["worker"] == self.steps["worker"][self.step]
+        tests = np.flatnonzero((before["kind"] == TEST) & is_own).tolist()
+        return sorted({before["site"][x]: x for x in tests}.values())
 
     def _own_guard(self) -> int | None:
         """The test of an `if` on the line above the slip's, if only its range is wrong."""
-        is_known = self.is_outside and 0 <= self.array <= self.trace.ids("C")[0]
-        if not (self.slip.access == "gap" or (self.is_range and is_known)):
+        source, line = self.place(self.step)
+        if not (
+            self.slip.access == "gap" or (self.is_range and self.is_outside and self.is_operand)
+        ):
             return None
-        source, line = self._place(self.slip.step)
-        above = (x for x in self._tests()[-1:] if self._place(x) == (source, line - 1))
-        return next((x for x in above if not self._is_loop(x)), None)
-
-    def _is_loop(self, step: int) -> bool:
-        return _is_loop(self.trace, step)
-
-    def _place(self, step: int) -> tuple[int, int]:
-        return int(self.steps["source"][step]), int(self.steps["line"][step])
-
-
-def bounds(trace: Trace, steps: Sequence[int]) -> list[int]:
-    """The computed variables that these steps of a loop's first line use, the last one first."""
-    assert (history := trace.history)
-    used = map(history.origin, history.variables(x for y in steps for x in history.sources[y]))
-    return sorted((x for x in used if history.sources[x] and not _is_loop(trace, x)), reverse=True)
-
-
-def _is_loop(trace: Trace, step: int) -> bool:
-    assert trace.history
-    source, line = trace.history.steps[["source", "line"]][step].tolist()
-    return bool(re.match(r"(for|while)\b", trace.code(source, line)))
+        above = (x for x in self._tests[-1:] if self.place(x) == (source, line - 1))
+        return next((x for x in above if not self.is_loop(x)), None)
 
 
 def _differing(first: dict[str, float], second: dict[str, float]) -> set[str]:

@@ -91,12 +91,14 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
         index = self._locate(key, write=True)
         if index is None or (type(value) is Recorded and value._is_at(self._storage, index)):
             return  # the second half of `x[...] += y`, which has already written
+        made, history = self._made, self._listener.history
         if type(index) is np.ndarray:
+            made = history.view(made) if history else made
             value = _operand(value, index.shape)
         self._listener.note(self._storage, True, ())  # what it holds now must be on record first
         self._storage.contents[index] = _plain(value)
         self._listener.note(
-            self._storage, True, index.ravel() if index.ndim else (int(index),), self._made
+            self._storage, True, index.ravel() if index.ndim else (int(index),), made
         )
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:

@@ -24,6 +24,7 @@ class _Call:
     variables: dict[str, Operand] = field(default_factory=dict)
     values: list[Operand] = field(default_factory=list)
     indices: list[int] = field(default_factory=list)  #: since its last access
+    slices: list[int] = field(default_factory=list)
     arguments: dict[int, list[Operand]] = field(default_factory=dict)  #: of its latest call
     has_array: bool = False  #: whether one of those is an array, so that a number is an index
     reads: dict[tuple[int, int], list[int]] = field(default_factory=dict)  #: each one's indices
@@ -73,13 +74,15 @@ class PythonHistory:
 
     def begin(self) -> None:
         call = self.calls[-1]
-        call.values, call.indices, call.arguments, call.reads = [], [], {}, {}
+        call.values, call.indices, call.slices, call.arguments, call.reads = [], [], [], {}, {}
 
     def mark(self) -> int:
         return len(self.calls[-1].values)
 
     def get(self, name: str, value: T) -> T:
-        if type(value) is not Recorded and (steps := self._variable(name)):
+        if isinstance(value, Recorded):
+            self.calls[-1].slices += [value._made] * (value._made >= 0)
+        elif steps := self._variable(name):
             self.calls[-1].values.append(steps)
         return value
 
@@ -108,7 +111,9 @@ class PythonHistory:
         call = self.calls[-1]
         if not isinstance(value, Recorded):
             old = call.variables.get(name, ())
-            call.variables[name] = self._write_variable(name, value, call.values, old)
+            is_count = type(value) is int  # of enumerate, so it is no part of a vector
+            operands = [x for x in call.values if len(x) == 1 or not is_count or call.reads]
+            call.variables[name] = self._write_variable(name, value, operands, old)
         elif (sources := self.sources.get(value._storage)) is not None:
             self.sources[value._storage] = [self._write_variable(name, value, sources, ())]
 
@@ -116,6 +121,7 @@ class PythonHistory:
         """The rounds of a loop. Each item comes from what the loop's statement used."""
         call = self.calls[-1]
         used, call.values = self._write_variable("", 0, call.values, ()), []
+        self.index_pairs += [(step, source) for step in used for source in call.slices]
         for item in items:
             known = self.vectors.get(
                 id(item[-1] if isinstance(item, tuple) and item else item)

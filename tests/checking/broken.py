@@ -392,7 +392,7 @@ edited("tile_indices_swapped", TILED, "mad(As[y][k]", "mad(As[k][y]", "mad(", "w
 edited("offset_left_out", TILED, "A[row * K + t + x]", "A[row * K + x]", "As[y][x] =",
        "wrong_value", "takes A[0, 0], where it needs A[0, 4]")
 edited("steps_by_one", TILED, "t += T", "t++", "t++", "wrong_value", "counts 2 times")
-edited("sums_in_an_int", NAIVE, "float sum", "int sum", "sum +=", "wrong_value", "`sum` = 2")
+edited("sums_in_an_int", NAIVE, "float sum", "int sum", "int sum", "wrong_value", "`sum` = 2")
 edited("assigns", NAIVE, "sum +=", "sum =", "sum = A", "wrong_value", "replaces `sum`")
 edited("starts_from_one", NAIVE, "0.0f", "1.0f", "1.0f", "wrong_value", "identity of plus_times")
 edited("guards_the_wrong_index", TILED, "(col < N && t + y < K)", "(col < N && t + y < min(K, N))",

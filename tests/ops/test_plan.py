@@ -44,7 +44,7 @@ def test_a_learners_grid_is_asked_for_each_call(device):
     kernel = lk.from_opencl(source, local=1, grid=lambda m, n: len(items))
     for count in (1, 2, 3):
         items.append(count)
-        assert lk.matmul(X, X, kernel=kernel)[0, 0] == count
+        assert lk.matmul(X[:1], X[:, :1], kernel=kernel)[0, 0] == count
 
 
 @pytest.mark.parametrize(
