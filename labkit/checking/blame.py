@@ -96,8 +96,8 @@ class Inquiry(Past):
                 and self.stands(right, step)
                 and {*self.inputs_of(right)} == self.needed
             ):
-                said = f"The right value of {self.goal} is in {self.what(right)}, but this line takes another."
-                return [Slip(step, said)]
+                said = f"The right value of {self.goal} is in {self.what(right)}"
+                return [Slip(step, f"{said}, but this line takes another.")]
         return []
 
     def _mistaken(self) -> list[Slip]:
