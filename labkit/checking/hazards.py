@@ -21,7 +21,8 @@ def race(trace: Trace) -> Fault | None:
     """Two workers touch one element, one of them writes, and no barrier lies between."""
     events = trace.events
     steps = np.flatnonzero(np.isin(events["array"], events["array"][events["write"]]))
-    events, cell = events[steps], _cells(trace, events[steps])
+    events = events.take(steps)  # much faster than indexing, for records
+    cell = _cells(trace, events)
     launch, group, epoch = events["launch"], events["group"], events["epoch"]
     # Barriers order the items of one group, and __syncwarp the lanes of one warp. Nothing orders
     # two groups of one launch.
@@ -54,7 +55,7 @@ def uninitialized(trace: Trace) -> Fault | None:
     """The first read of an element that nothing has written."""
     blank = [i for i, memory in enumerate(trace.arrays) if memory.initial is None]
     steps = np.flatnonzero(np.isin(trace.events["array"], blank) & ~trace.events["outside"])
-    firsts = steps[np.unique(_cells(trace, trace.events[steps]), return_index=True)[1]]
+    firsts = steps[np.unique(_cells(trace, trace.events.take(steps)), return_index=True)[1]]
     for step in np.sort(firsts[~trace.events["write"][firsts]])[:1]:
         what = f"It reads {_element(trace, step)} before anything has written it."
         if (memory := trace.arrays[trace.events["array"][step]]).name == "C":
@@ -102,6 +103,8 @@ def _clash(
 
     Two writes of the same value do no harm, and do not count. Nor do two atomic operations.
     """
+    if not len(who) or who.min() == who.max():
+        return None
     order = np.lexsort((~events["write"], *stretch))  # in each run, the writes come first
     starts = run_starts(*(key[order] for key in stretch))
     if events["atomic"].any():

@@ -6,7 +6,7 @@ An instruction that touches memory and is not understood here is refused.
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -107,7 +107,11 @@ class Instrumented:
 
     def in_index(self, array: int) -> set[int]:
         """With a history: the parameters that an index into this one is computed from."""
+        return {x for used in self._in_addresses if array in used for x in used}
 
+    @cached_property
+    def _in_addresses(self) -> list[set[int]]:
+        """For each access, the parameters that its address is computed from."""
         writers: dict[int, list[Site]] = {}
         for at, site in enumerate(self.sites):
             for operand in {at, site.scalar or at}:
@@ -120,8 +124,7 @@ class Instrumented:
                 found += set(own).difference(found)
             return {self.parameters[x] for x in found if x in self.parameters}
 
-        used = (parameters(site.index_from) for site in self.sites if site.role == "access")
-        return {position for positions in used if array in positions for position in positions}
+        return [parameters(site.index_from) for site in self.sites if site.role == "access"]
 
 
 @lru_cache(maxsize=64)
