@@ -7,15 +7,15 @@ import pytest
 from study import examine, sample
 from support import need, usable
 
-MUTANTS = sample(each=1, seed=2026)
+COUNT = 40
 
 
-@pytest.mark.parametrize("count", [8, pytest.param(45, marks=pytest.mark.slow)])
-def test_wrong_mutants_are_caught_and_blamed_on_their_own_line(count):
+@pytest.mark.slow
+def test_wrong_mutants_are_caught_and_blamed_on_their_own_line():
     usable("cl.")
     need(shutil.which("oclgrind"), "Oclgrind")
-    chosen = random.Random(count).sample(MUTANTS, count)
+    chosen = random.Random(1).sample(sample(each=8, seed=1), COUNT)
     wrong = [(x, report) for x, really, report in map(examine, chosen) if really == "wrong"]
-    assert 2 * len(wrong) > count and not [str(x) for x, report in wrong if report.ok]
+    assert 2 * len(wrong) > COUNT and not [str(x) for x, report in wrong if report.ok]
     elsewhere = [f"{x}\n{report}" for x, report in wrong if report.line != x.line]
-    assert len(elsewhere) <= 0.25 * len(wrong), "\n\n".join(elsewhere)
+    assert len(elsewhere) <= 0.2 * len(wrong), "\n\n".join(elsewhere)
