@@ -220,7 +220,10 @@ class Inquiry(Past):
         ring, cells = self.terms.trial.spec.ring, self.steps["cell"]
         for step in self.ancestors if ring or self.terms.is_constant else ():
             value, is_fixed = self.steps["value"][step], not self.history.sources[step]
-            if not is_fixed or self.steps["kind"][step] != WRITE:
+            is_first_value = (
+                self.steps["kind"][step] == READ and self.cell(step).array > self.target.array
+            )
+            if not is_fixed or not (self.steps["kind"][step] == WRITE or is_first_value):
                 continue
             later = self.history.users.reach([step])[1:3]
             is_start = any(cells[x] == cells[step] and self.is_sum(x) for x in later)
@@ -228,10 +231,12 @@ class Inquiry(Past):
             if (is_start or self.cell(step).array >= 0) and not is_view:
                 if value == (ring.identity if ring else 0):
                     continue
-                said = (
-                    f"This line gives {self.what(step)} the value {value:.6g}, which comes from no "
-                    f"input, and that reaches {self.goal}."
-                )
+                said = f"This line gives {self.what(step)} the value {value:.6g}."
+                if is_first_value:
+                    said = (
+                        f"This line reads {self.what(step)}, which is {value:.6g} from the start."
+                    )
+                said += f" That comes from no input, and it reaches {self.goal}."
                 if ring and not math.isnan(value):
                     said += f" The identity of {ring.name} is {ring.identity}."
                 return [Slip(step, said, [x for x in [self.cell(step)] if x.array >= 0])]
@@ -254,6 +259,14 @@ class Inquiry(Past):
             ):
                 said = f"{computes(step)}, where its terms give {right:.9g}."
                 return [Slip(step, said, access="narrow" if self._is_rounded(step, right) else "")]
+        for step in sums[:_SUMS]:
+            exact, value = (
+                self.steps["value"][self.history.sources[step]].sum(),
+                self.steps["value"][step],
+            )
+            if abs(value - exact) > self.terms.allowed and value in _narrowed(exact)[1:]:
+                said = f"{computes(step)}, where the exact sum is {exact:.12g}."
+                return [Slip(step, f"{said} This is a loss of precision.")]
         for step in sums[-1:]:
             others = " or ".join(map(str, sorted({*map(self.line, sums)} - {self.line(step)})))
             doubt = others and f" Its arithmetic is wrong, or that on line {others}."
@@ -262,10 +275,8 @@ class Inquiry(Past):
 
     def _is_rounded(self, step: int, right: float) -> bool:
         """Whether it gives a variable the right value, but in a narrower type."""
-        with np.errstate(all="ignore"):
-            narrow = np.trunc(right), np.float16(right), np.float32(right)
         is_declared = self.trace.language != "python" and self.history.name(step)
-        return bool(is_declared) and self.steps["value"][step] in map(float, narrow)
+        return bool(is_declared) and self.steps["value"][step] in _narrowed(right)
 
     def _partner(self, use: Use) -> Cell | None:
         """What belongs in the place of an element, judged by the factor that it is used with."""
@@ -282,6 +293,12 @@ class Inquiry(Past):
     def _in_rows(self, cell: Cell) -> Cell:
         memory = self.trace.arrays[cell.array]
         return cell if memory.order == "C" else _transposed(cell, memory.shape[0], memory.shape[-1])
+
+
+def _narrowed(value: float) -> list[float]:
+    """As an integer, in float16 and in float32."""
+    with np.errstate(all="ignore"):
+        return [float(narrow(value)) for narrow in (np.trunc, np.float16, np.float32)]
 
 
 def _transposed(cell: Cell, length: int, new_length: int) -> Cell:

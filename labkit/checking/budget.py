@@ -48,7 +48,7 @@ class Budget:
         for name in (x for x, count in counts.items() if count > getattr(self, x)):
             shares = sorted(self._shares(trace, name), reverse=True)
             parts = [
-                f"{count:,.6g} for {trace.arrays[trace.events['array'][step]].label} on line "
+                f"{count:,.6g} for `{trace.arrays[trace.events['array'][step]].label}` on line "
                 f"{trace.events['line'][step]}"
                 for count, step in shares[:4]
                 if count

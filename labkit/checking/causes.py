@@ -123,12 +123,16 @@ def _moved(fault: Fault, trace: Trace, cause: Slip) -> Fault:
     where = str(fault.line)
     if source != fault.source:
         where += f" of {trace.sources[fault.source].name}"
-    said = re.sub(r"\bthis line\b", f"line {where}", fault.message).replace(
-        "This line", f"Line {where}"
-    )
-    if said == fault.message:
+    said = _numbered(fault.message, where)
+    if not re.search(rf"[Ll]ine {fault.line}\b", said):
         said += f" That is on line {where}."
-    return fault._replace(message=f"{said}\n{cause.message}", source=source, line=line)
+    message = f"{said}\n{_numbered(cause.message, str(line))}"
+    return fault._replace(message=message, source=source, line=line)
+
+
+def _numbered(message: str, line: str) -> str:
+    """A report that is about two lines cannot say "this line"."""
+    return message.replace("this line", f"line {line}").replace("This line", f"Line {line}")
 
 
 def _first(chosen: np.ndarray) -> list[int]:

@@ -165,9 +165,7 @@ class Indices(Variables):
     def _at_variable(self, step: int) -> Slip | None:
         name, is_gap = self.history.name(step), self.slip.access == "gap"
         if not self.is_range:
-            return Slip(
-                step, f"Several arrays are wrongly accessed with `{name}`, which this line sets."
-            )
+            return Slip(step, f"The index comes from `{name}`, which this line sets.")
         tests = [x for x in self._tests if not self.is_loop(x)]
         own = [x for x in tests if self.definition(step) in self.closure(self.history.sources[x])]
         if self.is_loop(step) and (bound := self._bound(step, own)) is not None:

@@ -195,7 +195,7 @@ def loads_a_vector_past_the_row(a, b, c):
             store(c, i, j, total)
 
 
-@broken("wrong_value", "the value -1e+09, which comes from no input", "max_min")
+@broken("wrong_value", "the value -1e+09. That comes from no input", "max_min")
 def starts_from_a_large_finite_number(a, b, c):
     for i, j in np.ndindex(c.shape):
         widest = -1e9  # here

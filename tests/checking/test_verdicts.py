@@ -192,7 +192,7 @@ def test_an_exceeded_budget_names_what_spent_it(limit):
 
     report = lk.check(mine, sizes=[(2, 2, 2)], budget=lk.Budget((4, 64, 4), **limit))
     assert (report.problem, report.line) == ("budget", 4)
-    assert re.search(r"spends [\d,.]+ for b on line 4", report.message)
+    assert re.search(r"spends [\d,.]+ for `b` on line 4", report.message)
 
 
 def test_a_branch_that_never_runs_on_a_line_that_does():
@@ -219,3 +219,35 @@ def test_a_buffer_for_each_thread_and_an_index_of_minus_one_are_no_faults():
 
     assert lk.check(kernel(1), sizes=[(5, 3, 4)]).ok
     assert numba.get_num_threads() == 1 or lk.check(kernel(0), sizes=[(5, 3, 4)]).problem == "race"
+
+
+def test_a_small_term_that_a_large_sum_rounds_away_is_a_loss_of_precision():
+    def row_sums(a, c):
+        for i in range(len(a)):
+            total = np.float32(0)
+            for k in range(a.shape[1]):
+                total += a[i, k]
+            c[i, 0] = total
+
+    class Cancelling(lk.Spec):
+        def inputs(self, size):
+            return [np.array([[1e8, 3, -1e8]] * size[0], np.float32)]
+
+    report = lk.check(row_sums, Cancelling(lambda a: a.sum(1, keepdims=True)), sizes=[(2, 1, 3)])
+    assert report.code == "total += a[i, k]"
+    assert "precision" in report.message and "100000003" in report.message
+
+
+def test_padding_that_is_not_the_identity_is_named():
+    def padded(a, b, c):
+        for i, j in np.ndindex(c.shape):
+            terms = np.full(len(b) + 1, -50.0)
+            for k in range(len(b)):
+                terms[k] = a[i, k] + b[k, j]
+            best = np.inf
+            for k in range(len(terms)):
+                best = min(best, terms[k])
+            c[i, j] = best
+
+    report = lk.check(padded, "min_plus", sizes=[(2, 3, 4)])
+    assert "terms[4]" in report.message and "-50" in report.message and "identity" in report.message
