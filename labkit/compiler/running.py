@@ -11,7 +11,8 @@ import numpy as np
 
 from labkit.compiler import clang, loading
 from labkit.compiler.front import Prepared
-from labkit.compiler.instrument import GLOBAL, LOCAL, Instrumented, Mode, instrument, tag_of
+from labkit.compiler.instrument import instrument
+from labkit.compiler.sites import GLOBAL, LOCAL, Instrumented, Mode, tag_of
 from labkit.core import interrupts
 from labkit.core.machine import Local, Shape
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from labkit.compiler.debug import Field
-from labkit.compiler.instrument import PRIVATE
 from labkit.compiler.running import Run
+from labkit.compiler.sites import PRIVATE
 from labkit.core.machine import Array
 from labkit.opencl.gpu import Launch
 from labkit.opencl.program import Program

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from labkit.compiler import running as kinds
-from labkit.compiler.instrument import Site
 from labkit.compiler.running import OUTSIDE, WRITE, Run
+from labkit.compiler.sites import Site
 from labkit.core.kernel import round_up
 from labkit.core.machine import Array
 from labkit.machines.arrays import Layout

@@ -14,9 +14,10 @@ import numpy as np
 from tree_sitter import Node
 
 from labkit.compiler import declarations, front
-from labkit.compiler.instrument import LOCAL, instrument
+from labkit.compiler.instrument import instrument
 from labkit.compiler.opencl_library import DTYPES
 from labkit.compiler.signature import Parameter, signature
+from labkit.compiler.sites import LOCAL
 from labkit.compiler.unit import plain_text, read_headers
 from labkit.core.errors import CompileError, Unsupported
 from labkit.core.machine import Array, Local, Shape

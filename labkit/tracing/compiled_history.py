@@ -3,7 +3,7 @@
 import numpy as np
 
 from labkit.compiler import running
-from labkit.compiler.instrument import SAME_LANE
+from labkit.compiler.sites import SAME_LANE
 from labkit.tracing.decode import Reader
 from labkit.tracing.history import READ, STEP, TEST, UNNAMED, WRITE, History, cell_of
 

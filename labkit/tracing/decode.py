@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from labkit.compiler.instrument import LOCAL, Site
 from labkit.compiler.running import ATOMIC, LEAVE, OUTSIDE, SET, WRITE, Run
+from labkit.compiler.sites import LOCAL, Site
 from labkit.core.machine import Array
 from labkit.machines.arrays import Layout
 from labkit.machines.faults import findings

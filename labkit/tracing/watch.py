@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from labkit.compiler.debug import Type
-from labkit.compiler.instrument import Variable
 from labkit.compiler.running import DECLARE, ENTER, LEAVE, SET
+from labkit.compiler.sites import Variable
 from labkit.tracing.record import Memory, Value, Variables
 
 

@@ -1,0 +1,83 @@
+"""An instrumented kernel, and the places and variables that its log refers to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from labkit.compiler.debug import Type
+from labkit.compiler.unit import MAIN
+
+# These mirror runtime.c.
+READ, WRITE, ATOMIC, NUMBER = 0, 1, 64, 128
+PRIVATE, GLOBAL, LOCAL = range(3)
+#: Whether the code only checks its accesses, or also logs them, or logs every load and store.
+Mode = Literal["checked", "traced", "history"]
+#: In place of a lane: each of them, paired with the operand's lane at the same place.
+SAME_LANE = -1
+
+
+def tag_of(region: int) -> int:
+    """The pointer that a kernel has to the start of a region."""
+    return ((4096 + region) << 40) + (1 << 39)
+
+
+class Site(NamedTuple):
+    """A place in the code that calls the runtime."""
+
+    file: str
+    line: int
+    #: "access", "division", "parameter" if it sets one of the kernel's, or a loop: "loop" if the
+    #: size may decide its rounds, "fixed" if not, and "do" with no test before its first round.
+    role: str = ""
+    dtype: np.dtype | None = None  #: of what is moved, where the instruction says
+    visible: tuple[int, ...] = ()  #: the variables in scope, the innermost first
+    column: int = 0
+    is_pointer: bool = False  #: what is moved is one
+    #: For a history: each lane, a site or scalar that it is computed from, and the lane there.
+    value_from: tuple[tuple[int, int, int], ...] = ()
+    index_from: tuple[int, ...] = ()
+    scalar: int = 0  #: the one that it writes, as a negative number
+
+
+class Variable(NamedTuple):
+    name: str
+    type: Type
+    space: int = PRIVATE
+    skew: int = 0  #: as in runtime.c
+    is_dynamic: bool = False  #: the launch gives its size
+    place: tuple[str, int] = (MAIN, 1)  #: the file and line of its declaration
+
+
+@dataclass
+class Instrumented:
+    text: str = ""
+    sites: list[Site] = field(default_factory=list)
+    variables: list[Variable] = field(default_factory=list)
+    globals: list[Variable] = field(default_factory=list)  #: each is the region of that number
+    scalars: dict[tuple[str, str], int] = field(default_factory=dict)  #: by function and name
+    slots: int = 0  #: how many variables have their address taken
+    parameters: dict[int, int] = field(default_factory=dict)  #: the position of each, by its scalar
+
+    def in_index(self, array: int) -> set[int]:
+        """With a history: the parameters that an index into this one is computed from."""
+        return {x for used in self._in_addresses if array in used for x in used}
+
+    @cached_property
+    def _in_addresses(self) -> list[set[int]]:
+        """For each access, the parameters that its address is computed from."""
+        writers: dict[int, list[Site]] = {}
+        for at, site in enumerate(self.sites):
+            for operand in {at, site.scalar or at}:
+                writers.setdefault(operand, []).append(site)
+
+        def parameters(operands: Sequence[int]) -> set[int]:
+            found = list(operands)
+            for operand in found:
+                own = (y for x in writers.get(operand, ()) for _, y, _ in x.value_from)
+                found += set(own).difference(found)
+            return {self.parameters[x] for x in found if x in self.parameters}
+
+        return [parameters(site.index_from) for site in self.sites if site.role == "access"]
