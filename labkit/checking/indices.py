@@ -178,7 +178,8 @@ class Indices(Variables):
             parts = self.closure([step]).keys()
             related = [x for x in tests if x > step or parts & self.closure([x]).keys()]
             guards = own or related
-            if guards or not self.is_outside or not self.history.sources[step]:
+            is_an_id = len(parts) == 1  # as from get_global_id, which a guard has to limit
+            if guards or not self.is_outside or is_an_id:
                 return self._at_test(guards[-1]) if guards and self.is_outside else None
         how = (
             "leaves out a value"

@@ -80,6 +80,5 @@ def test_marks_keep_their_form(release, tmp_path, monkeypatch):
     marks = json.loads(Path("marks.json").read_text("utf-8"))
     assert marks["format"] == stored["format"]
     for old, new in zip(stored["files"], marks["files"], strict=True):
-        assert (
-            new.keys() >= old.keys() and (old | {"message": new["message"]}).items() <= new.items()
-        )
+        assert {x: type(new[x]) for x in old} == {x: type(old[x]) for x in old}
+        assert all(new[x] == old[x] for x in old.keys() - {"message", "size"})

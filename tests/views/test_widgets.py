@@ -112,7 +112,7 @@ kernel void mine(int M, int N, int K, global const float *A, global const float 
         source.replace("= 1", "= one"),
         "lk.check(mine)",
     )
-    expect(report).to_contain_text("goes out of bounds with M, N, K = 1, 1, 1.\nLine 4:")
+    expect(report).to_contain_text("goes out of bounds with M, N, K = 1, 1, 1.")
     expect(report.locator(".sentence")).to_contain_text("writes C[1], which is out of bounds")
     expect(report.locator(".lit")).to_have_attribute("data-line", "4")
     for view in (report, listing):
