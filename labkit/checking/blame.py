@@ -259,10 +259,10 @@ class Inquiry(Past):
             ):
                 said = f"{computes(step)}, where its terms give {right:.9g}."
                 return [Slip(step, said, access="narrow" if self._is_rounded(step, right) else "")]
-        for step in sums[:_SUMS]:
-            exact, value = (
-                self.steps["value"][self.history.sources[step]].sum(),
+        for step in (x for x in sums[:_SUMS] if len(self.history.sources[x]) == 2):
+            value, exact = (
                 self.steps["value"][step],
+                self.steps["value"][self.history.sources[step]].sum(),
             )
             if abs(value - exact) > self.terms.allowed and value in _narrowed(exact)[1:]:
                 said = f"{computes(step)}, where the exact sum is {exact:.12g}."
