@@ -33,7 +33,7 @@ def intel(folder: Path, options: list[str]) -> None:
     create(folder, "intel-opencl-rt")
     (vendors := folder / "only-intel").mkdir(exist_ok=True)
     shutil.copy(folder / "etc/OpenCL/vendors/intel-ocl-cpu.icd", vendors)
-    tests = ["tests/opencl", "tests/tracing", "tests/checking", "tests/test_ladder.py"]
+    tests = ["tests/opencl", "tests/checking/test_checker.py", "tests/test_ladder.py"]
     # What is left out uses another driver, or none.
     chosen = ["-m", "not slow", "-k", "not oclgrind and not cpu. and not python and not odd_dev"]
     pytest([sys.executable], options or [*tests, *chosen], OCL_ICD_VENDORS=str(vendors))

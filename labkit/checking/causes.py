@@ -123,14 +123,14 @@ def _moved(fault: Fault, trace: Trace, cause: Slip) -> Fault:
     where = str(fault.line)
     if source != fault.source:
         where += f" of {trace.sources[fault.source].name}"
-    said = _numbered(fault.message, where)
+    said = numbered(fault.message, where)
     if not re.search(rf"[Ll]ine {fault.line}\b", said):
         said += f" That is on line {where}."
-    message = f"{said}\n{_numbered(cause.message, str(line))}"
+    message = f"{said}\n{numbered(cause.message, str(line))}"
     return fault._replace(message=message, source=source, line=line)
 
 
-def _numbered(message: str, line: str) -> str:
+def numbered(message: str, line: str) -> str:
     """A report that is about two lines cannot say "this line"."""
     return message.replace("this line", f"line {line}").replace("This line", f"Line {line}")
 

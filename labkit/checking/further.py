@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from labkit.checking.causes import numbered
 from labkit.checking.keywords import is_right_on, suggest, whole_tile
 from labkit.checking.report import Report
 from labkit.checking.trial import Trial
@@ -59,8 +60,8 @@ def _about_grid(trial: Trial, report: Report, origins: Sequence[Origin]) -> Repo
         return report
     source, counts = call.entry.source, map(pieces, call.grid, (*call.local, 1, 1))
     said = (
-        f"The grid has {' × '.join(map(str, counts))} {source.words.group}s, which is too few to "
-        "cover the result."
+        f"The grid has {' × '.join(map(str, counts))} {source.words.group}s, which is too few for "
+        f"this kernel.\n{numbered(report.message, str(report.line))}"
     )
     line = launch.written.line if launch.written and call.grid_from == "launch" else None
     return replace(report, message=said, line=line, code=source.unit.code(line or 0), source=0)

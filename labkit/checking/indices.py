@@ -175,10 +175,11 @@ class Indices(Variables):
             if own and (len(self._users(step)) == 1 or self._needed(name) in self.values_at(step)):
                 return self._at_test(own[-1])
         elif not self.is_loop(step):
-            parts = self.closure([step]).keys()
-            related = [x for x in tests if x > step or parts & self.closure([x]).keys()]
+            parts = self.closure([step])
+            related = [x for x in tests if x > step or parts.keys() & self.closure([x]).keys()]
             guards = own or related
-            is_an_id = len(parts) == 1  # as from get_global_id, which a guard has to limit
+            # What comes only from a work-item's ids needs a guard, and is not wrong in itself.
+            is_an_id = not any(map(self.is_loop, parts.values()))
             if guards or not self.is_outside or is_an_id:
                 return self._at_test(guards[-1]) if guards and self.is_outside else None
         how = (

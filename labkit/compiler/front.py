@@ -17,13 +17,15 @@ from labkit.core.errors import CompileError, SeveralKernels
 from labkit.core.kernel import CLanguage
 
 _GPU = "-fno-builtin-printf"
+_INLINE = "-fgnu89-inline"  # in C99, an `inline` function has no body unless it is optimised
 FLAGS: dict[CLanguage, tuple[str, ...]] = {
     "opencl": ("-x", "cl", "-cl-std=CL1.2", "-cl-no-stdinc", "--target=nvptx64-nvidia-nvcl",
-               "-D__OPENCL_VERSION__=120", "-Xclang", "-cl-ext=+all", "-ffp-contract=off", _GPU),
+               "-D__OPENCL_VERSION__=120", "-Xclang", "-cl-ext=+all", "-ffp-contract=off", _GPU,
+               _INLINE),
     "cuda": ("-x", "cuda", "-std=c++17", "--cuda-device-only", "-nocudainc", "-nocudalib",
              "--cuda-gpu-arch=sm_75", "--target=x86_64-linux-gnu", "-fdeclspec", "-D__CUDACC__",
              "-Xclang", "-fcuda-allow-variadic-functions", "-fno-exceptions", _GPU),
-    "c": ("-x", "c", "-std=gnu17", "-fno-math-errno", "-ffp-contract=fast", *clang.HOST),
+    "c": ("-x", "c", "-std=gnu17", "-fno-math-errno", "-ffp-contract=fast", _INLINE, *clang.HOST),
 }  # fmt: skip
 _MARKERS = {"opencl": {"kernel", "__kernel"}, "cuda": {"__global__"}, "c": set[str]()}
 #: Where each word is used, these headers are added. nvcc has them under the same names.

@@ -3,12 +3,14 @@
 import csv
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import labkit as lk
 from labkit import views
+from labkit.bench.results import Results
 from labkit.classroom import assignment
 
 slow = pytest.mark.slow
@@ -113,10 +115,12 @@ def test_a_wrong_result_is_not_timed():
 
 
 @slow
-def test_tuning_and_speed_marks(device, quiet, monkeypatch):
+def test_tuning_and_speed_marks(device, monkeypatch):
+    monkeypatch.setattr(Results, "busy", 0)  # other tests run at the same time
     kernel, spec = load(SOFTMAX), SPECS[SOFTMAX]
     search = lk.tune(kernel, 64, spec=spec, budget=10)
-    assert all(rate > 0 for rate in search.cells.values()) and "GB/s" in str(search)
+    assert all(rate > 0 for rate in search.cells.values())
+    assert "GB/s" in str(replace(search, warning=""))
     assert views.landscape(search)
     assert 0 < assignment.speed_marks(kernel, {"numpy": 1, load(SOFTMAX): 2}, 64, spec) <= 3
 

@@ -159,3 +159,18 @@ def test_a_product_by_a_rung_needs_no_clang(device):
         "print(lk.matmul(x, x, kernel='cl.register').sum(), 'ziglang' in sys.modules)"
     )
     assert re.fullmatch(r"27.0 False\s*", said)
+
+
+@pytest.mark.parametrize("language", ["opencl", "c"])
+def test_an_inline_helper_is_traced(language):
+    source = """
+    inline float term(global const float *a, global const float *b) { return *a * *b; }
+    kernel void matmul(int M, int N, int K, global const float *A, global const float *B,
+                       global float *C) {
+        C[0] = term(A, B);
+    }"""
+    if language == "c":
+        source = source.replace("global ", "").replace("kernel ", "")
+    kernel = lk.from_c(source) if language == "c" else lk.from_opencl(source, local=(1, 1))
+    trace = lk.trace(kernel, 1, 1, 1)
+    assert trace.reads("A") == trace.reads("B") == 1
