@@ -125,6 +125,9 @@ import sys; sys.path.insert(0, {str(tmp_path / "site")!r})
 import pathlib, labkit as lk
 from labkit import course, views
 assert "site" in course.lessons_folder().parts and lk.recording("h100") and views.source("cl.tiled")
+cuda = "__global__ void f(int M, int N, int K, float *A, float *B, float *C) {{ *C = *A * *B; }}"
+assert lk.trace("cl.naive", 1, 1, 1).reads("A") == 1
+assert lk.trace(lk.from_cuda(cuda, local=(1, 1)), 1, 1, 1).reads("A") == 1
 first = course.copy_lessons(pathlib.Path({str(tmp_path / "course")!r}))
 print(len(list(first.parent.rglob("*.ipynb"))))
 """
