@@ -96,6 +96,9 @@ def build(conda: str | None) -> None:
         wanted = ["-e", f"{ROOT}[test]"]
     variables = {**activated(conda), **safe}
     set_up(*located(["python", "-m", "pip", "install", *wanted], variables), env=variables)
+    # On Windows, an older Python does not read this file as UTF-8, and loses a path with accents.
+    for link in PREFIX.glob("Lib/site-packages/*labkit.pth"):
+        link.write_text(f"import sys; sys.path.append({str(ROOT)!a})\n")
 
 
 def new_enough_python() -> str:
