@@ -160,14 +160,21 @@ def test_a_part_that_hangs_or_crashes(tmp_path, device):
 @pytest.mark.alone
 def test_the_capstone(tmp_path, device):
     course = Course(tmp_path, "capstone")
-    naive = (ROOT / "tests/own/kernels/naive.cu").read_text()
+    naive = """%%opencl fastest local=(8, 8)
+    kernel void matmul(int M, int N, int K, global float *A, global float *B, global float *C) {
+        int col = get_global_id(0), row = get_global_id(1);
+        if (row >= M || col >= N) return;
+        float total = 0;
+        for (int k = 0; k < K; k++) total += A[row * K + k] * B[k * N + col];
+        C[row * N + col] = total;
+    }"""
     course.hand_in("numba")
-    course.hand_in("cuda", {"kernel": f"%%cuda fastest grid=lambda m, n: (m, n)\n{naive}"})
+    course.hand_in("opencl", {"kernel": naive})
     course.hand_in("library", {"kernel": "def fastest(a, b):\n    return a @ b"})
     course.hand_in("header", {"kernel": "%%opencl fastest local=(16, 16)\n"})
     marks = course.mark()
     assert marks["library"] == marks["header"] == {"right": 0, "reuse": 0, "speed": 0}
-    for student, reuse, rival in (("numba", 4, "cpu.packed"), ("cuda", 0, "cl.pipelined")):
+    for student, reuse, rival in (("numba", 4, "cpu.packed"), ("opencl", 0, "cl.pipelined")):
         assert (marks[student]["right"], marks[student]["reuse"]) == (8, reuse)
         assert marks[student]["speed"] > 0 and f"the speed of {rival}" in course.feedback(student)
 
