@@ -264,7 +264,15 @@ int lk_printf(const char *format, ...) {
     if (now.launch && !now.launch->prints) return 0;
     va_list arguments;
     va_start(arguments, format);
+#ifdef _WIN32
+    // Python has another C library. This one's stdout is the handle that isolation.py has closed.
+    extern int _vsnprintf(char *, size_t, const char *, va_list), _write(int, const void *, unsigned);
+    char text[1024];
+    int written = _vsnprintf(text, sizeof text, format, arguments);
+    _write(2, text, written < 0 ? sizeof text : written);
+#else
     int written = vprintf(format, arguments);
+#endif
     va_end(arguments);
     return fflush(NULL), written;
 }
