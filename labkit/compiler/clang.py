@@ -13,12 +13,12 @@ from labkit.core import hardware, isolation
 from labkit.core.errors import Unsupported
 
 FOLDER = Path(__file__).parent
-_IS_ARM = platform.machine().lower() in ("arm64", "aarch64")
+IS_ARM = platform.machine().lower() in ("arm64", "aarch64")
 _SYSTEM = {"darwin": "apple-macosx", "win32": "pc-windows-elf"}.get(sys.platform, "linux-gnu")
 #: For this machine. On Windows too the code is in an ELF file, which LLVM loads most reliably.
 HOST = (
-    f"--target={'aarch64' if _IS_ARM else 'x86_64'}-{_SYSTEM}",
-    "-mcpu=native" if _IS_ARM else "-march=native",
+    f"--target={'aarch64' if IS_ARM else 'x86_64'}-{_SYSTEM}",
+    "-mcpu=native" if IS_ARM else "-march=native",
 )
 #: For code that `loading` puts anywhere in memory.
 OBJECT = (

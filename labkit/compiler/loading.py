@@ -54,4 +54,5 @@ def _linker() -> "LLJIT":
         ctypes.CDLL("msvcrt")  # the newer C library has no vprintf to link to
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    return binding.create_lljit_compiler()
+    # LLVM's older linker may put an object's sections further apart than Arm's code can reach.
+    return binding.create_lljit_compiler(use_jit_link=clang.IS_ARM)
