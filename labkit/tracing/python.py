@@ -296,7 +296,7 @@ class TracingHost:
         frame = self._frame()
         variables = frame.f_locals.items() if frame else ()
         names = (name for name, x in variables if type(x) is Recorded and x._storage is array)
-        name = unlike_an_operand(next(filter(str.isidentifier, names), "temporary"))
+        name = unlike_an_operand(next(names, "temporary").split()[-1])
         array.number = len(self.trace.arrays)
         self.trace.arrays.append(Memory(name, array.shape, array.contents.dtype))
         if array.contents.size:

@@ -114,7 +114,7 @@ class _Rewriter(ast.NodeTransformer):
         self, node: ast.Assign, targets: list[ast.expr], values: list[ast.expr]
     ) -> list[ast.stmt]:
         """Of `x, y = a, b`, so that x does not seem to come from b."""
-        parts = [f"<part {position}>" for position in range(len(targets))]
+        parts = [f"<part {at} of {getattr(x, 'id', 'temporary')}" for at, x in enumerate(targets)]
         self.variables.update(parts)
         pairs = [([ast.Name(x, ast.Store())], y) for x, y in zip(parts, values, strict=True)]
         pairs += [([x], _name(y)) for x, y in zip(targets, parts, strict=True)]  # type: ignore[list-item]

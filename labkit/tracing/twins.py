@@ -140,4 +140,5 @@ class _Module:
 def _stored_after(code: types.CodeType, offset: int) -> str:
     after = next(i for i in dis.get_instructions(code) if i.offset > offset)
     named = after.opname.startswith("STORE") and after.argval
-    return str(np.ravel(after.argval)[0]) if named else "temporary"
+    # The hidden variables of rewriting.py end with the name that they stand for.
+    return str(np.ravel(after.argval)[0]).split()[-1] if named else "temporary"

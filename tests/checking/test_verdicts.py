@@ -241,10 +241,9 @@ def test_a_small_term_that_a_large_sum_rounds_away_is_a_loss_of_precision():
 def test_padding_that_is_not_the_identity_is_named():
     def padded(a, b, c):
         for i, j in np.ndindex(c.shape):
-            terms = np.full(len(b) + 1, -50.0)
+            terms, best = np.full(len(b) + 1, -50.0), np.inf
             for k in range(len(b)):
                 terms[k] = a[i, k] + b[k, j]
-            best = np.inf
             for k in range(len(terms)):
                 best = min(best, terms[k])
             c[i, j] = best
