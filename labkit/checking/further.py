@@ -17,7 +17,8 @@ _LARGEST_TILE = 128
 
 def reports(verdict: Verdict) -> Iterator[Report]:
     """The verdict, and then each fuller one. If the process is stopped, the last so far stands."""
-    yield (report := verdict.reach())
+    report = first = verdict.reach()
+    yield report
     if report.problem not in CURABLE or not report.size:
         return
     if report.problem == "unwritten":
@@ -31,7 +32,8 @@ def reports(verdict: Verdict) -> Iterator[Report]:
         yield replace(report, doubt=f"{report.doubt} {variant.advice}".strip())
     else:
         if (
-            report.problem == "unwritten"
+            report is first  # it does not tell of the grid yet
+            and report.problem == "unwritten"
             and variant.kernel.multiple != verdict.trial.kernel.multiple
         ):
             report = _about_grid(verdict.trial, report, ["launch"])
@@ -61,7 +63,7 @@ def _about_grid(trial: Trial, report: Report, origins: Sequence[Origin]) -> Repo
     source, counts = call.entry.source, map(pieces, call.grid, (*call.local, 1, 1))
     said = (
         f"The grid has {' × '.join(map(str, counts))} {source.words.group}s, which is too few for "
-        f"this kernel.\n{numbered(report.message, str(report.line))}"
+        f"this kernel.\n{numbered(report.message.splitlines()[0], str(report.line))}"
     )
     line = launch.written.line if launch.written and call.grid_from == "launch" else None
     return replace(report, message=said, line=line, code=source.unit.code(line or 0), source=0)
