@@ -1,7 +1,9 @@
-"""What importing labkit adds to a notebook: %%opencl, %%cuda, %%c, and the display of a verdict."""
+"""What importing labkit adds to a notebook: %%opencl, %%cuda, %%c, the display of a verdict,
+and a short message for a stop."""
 
 from __future__ import annotations
 
+from types import TracebackType
 from typing import TYPE_CHECKING
 
 from labkit.checking.cells import from_cell
@@ -28,6 +30,23 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
             register(language)
     assert shell.display_formatter
     shell.display_formatter.ipython_display_formatter.for_type(Report, _show)
+    if not shell.custom_exceptions:
+        shell.set_custom_exc((KeyboardInterrupt,), _show_stop)
+
+
+def _show_stop(
+    shell: InteractiveShell, kind: type[BaseException], stop: BaseException, trace: TracebackType,
+    tb_offset: int | None = None,
+) -> None:  # fmt: skip
+    """Its traceback ends where labkit was called, since the rest is no fault of anyone's."""
+    last = trace
+    while (
+        last.tb_next
+        and last.tb_next.tb_frame.f_globals.get("__name__", "").partition(".")[0] != "labkit"
+    ):
+        last = last.tb_next
+    last.tb_next = None
+    shell.showtraceback((kind, stop, trace), tb_offset=tb_offset)
 
 
 def _show(report: Report) -> None:

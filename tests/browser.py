@@ -88,6 +88,7 @@ class Lab:
         self.page.set_default_timeout(180_000)
         self.errors, self.fetched = [], []
         self.page.on("pageerror", lambda error: self.errors.append(error.stack))
+        self.page.on("console", lambda x: "[anywidget]" in x.text and self.errors.append(x.text))
         self.page.on("request", lambda request: self.fetched.append(request.url))
         path = f"lab/workspaces/{secrets.token_hex(4)}/tree/{name}" if name else ""
         self.page.goto(f"{self.server['url']}{path}?token={self.server['token']}")
@@ -159,7 +160,7 @@ class Lab:
         ]
         return (
             shown.all_inner_texts()
-            + [error for error in self.errors if "blob:" in error]
+            + [error for error in self.errors if re.search("blob:|anywidget", error)]
             + elsewhere
         )
 

@@ -1,4 +1,4 @@
-"""Rewrite the tables of docs/performance.md, and the README's chart, from the recordings:
+"""Rewrite the tables of docs/performance.md from the recordings:
 
 ./run exec python tools/tables.py
 """
@@ -231,9 +231,4 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    from labkit.views.charts import bars
-
     PAGE.write_text(page(), encoding="utf-8")
-    rungs = [x for x in H100.kernels if x not in ("numpy", "cl.transposed pad=0")]
-    cpu, gpu = XEON.select(group="ladder"), H100.select(*rungs, group="ladder", n=4096)
-    (ROOT / "docs" / "ladder.png").write_bytes(bars(cpu, gpu).png())

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from labkit.core.kernel import Size
 from labkit.core.semiring import PLUS_TIMES
 from labkit.machines.choice import SIMULATOR
 from labkit.tracing.record import WATCHED, Detail, Fault, Trace
+from labkit.tracing.tracer import follower
 
 #: These may be only the effect of a cause that another size will show. The first is most telling.
 SYMPTOMS = ("uninitialized", "unwritten", "wrong_value")
@@ -204,6 +205,9 @@ class Verdict:
         if trace is not None and 0 < len(trace) <= 4 * WATCHED and not trace.watched:
             self.trial.begin(case.size)
             trace = self.trial.trace(case, Detail.VARIABLES)  # for the stepper
+        if trace is not None:
+            again = partial(self.trial.trace, case, poison_sign=trace.poison_sign)
+            trace.follow = follower(again, self.trial.kernel.by_learner)
         report = Report(self.trial.kernel.name, size=case.size, got=got, expected=case.expected)
         report = replace(report, allowed=case.allowed).showing(fault, trace)
         if trace is None and fault.line:

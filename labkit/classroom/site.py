@@ -1,6 +1,7 @@
 """`labkit site`: the lessons as static pages, made by nbconvert."""
 
 import base64
+import html
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from labkit.classroom.running import run_lessons
 from labkit.core import hardware, storage
 from labkit.saving import keep_pictures
 from labkit.views.page import fragment
+from labkit.views.panel import Panel
 from labkit.views.plot import alt_text
 from labkit.views.view import View
 
@@ -59,7 +61,17 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
     """In the kernel that runs a lesson, each view also gives HTML that works without it."""
     assert shell.display_formatter
     formatter = shell.display_formatter.formatters["text/html"]
-    formatter.for_type(View, lambda view: fragment(view.contents()))
+    formatter.for_type(View, _as_html)
+
+
+def _as_html(view: View) -> str:
+    if not isinstance(view, Panel):
+        return fragment(view.contents())
+    note = (
+        f"Fixed on this page: {view.settings()}. Where the text asks you to change one of these, "
+        "run the lesson in JupyterLab."
+    )
+    return f"<p><em>{html.escape(note)}</em></p>{fragment(view.contents())}"
 
 
 def _title(notebook: NotebookNode) -> str:

@@ -81,10 +81,10 @@ class DebugInfo:
         own = (x for x in map(self.fields, found) if x.get("scope") == function)
         return sorted(own, key=lambda x: int(x["arg"]))
 
-    def places(self, location: str) -> Iterator[tuple[str, int]]:
-        """Its file and line, and those of the calls that it was inlined at."""
+    def places(self, location: str) -> Iterator[tuple[str, int, int]]:
+        """Its file, line and column, and those of the calls that it was inlined at."""
         while found := self.fields(location):
-            yield self.file_of(found["scope"]), int(found["line"])
+            yield self.file_of(found["scope"]), int(found["line"]), int(found.get("column", 0))
             location = found.get("inlinedAt", "")
 
     def file_of(self, record: str) -> str:

@@ -25,6 +25,7 @@ from labkit.compiler.ir import (
     skew_of,
     suffix_of,
 )
+from labkit.compiler.loops import Loops
 from labkit.compiler.operands import Operands, lanes_of
 from labkit.compiler.signature import unmangled
 from labkit.compiler.sites import (
@@ -87,7 +88,7 @@ class Rewriter:
         self.location = next((x.location for x in lines if x.location), "")
         pauses = self.is_main and any(re.search("@lk_(warp_)?barrier", x.text) for x in lines)
         self._find_variables()
-        self._find_loops()
+        self.loops = Loops(lines)
         self.emit("store i32 4096, ptr %lk.fuel")
         if not self.is_main:
             self._leave_if(self.value(f"icmp eq i32 {self.runtime('i32 enter')}, 0"))
@@ -145,18 +146,6 @@ class Rewriter:
                 continue
             self.tagged.update(map(self._base, VALUE.findall(leaks)))
 
-    def _find_loops(self) -> None:
-        """A block that a later one jumps back to. Its value is the loop's record, if it has one."""
-        self.loops: dict[str, str] = {}
-        self.blocks: dict[str, list[Line]] = {}
-        for line in self.lines:
-            if line.operation == "label":
-                block = self.blocks[line.text[:-1]] = []
-            block.append(line)
-            for target in re.findall(f"label %({NAME})", line.text):
-                if target in self.blocks:
-                    self.loops[target] = line.loop or self.loops.get(target, "")
-
     def _is_alloca(self, name: str) -> bool:
         return self.definitions.get(name, "").startswith("alloca")
 
@@ -194,19 +183,23 @@ class Rewriter:
         self, function: str, *arguments: str, result: str = "", role: str = "", kind: str = ""
     ) -> str:
         """A call whose first argument is a new site."""
-        scopes = self.debug.scopes(self.location) if role == "access" and self.is_traced else ()
+        is_shown = self.has_history or (role == "access" and self.is_traced)
+        scopes = self.debug.scopes(self.location) if is_shown else ()
         visible = tuple(number for scope in scopes for number in self.in_scope.get(scope, ()))
-        column = int(self.debug.fields(self.location).get("column", 0))
-        site = Site(*self._place(), role, dtype_of(kind), visible, column, kind == "ptr")
+        counters = (self.numbers.get(x) for x in self.loops.counters[self.block])
+        site = Site(
+            *self._place(), role, dtype_of(kind), kind == "ptr", visible,
+            tuple(x for x in counters if x is not None and x in visible),
+        )  # fmt: skip
         self.made.sites.append(site)
         return self.call(function, f"i32 {len(self.made.sites) - 1}", *arguments, result=result)
 
-    def _place(self) -> tuple[str, int]:
+    def _place(self) -> tuple[str, int, int]:
         own = (x for x in self.debug.places(self.location) if self.unit.file(x[0]) and x[1])
-        return next(own, (MAIN, 1))
+        return next(own, (MAIN, 1, 0))
 
     def _refusal(self, what: str) -> CompileError:
-        file, line = self._place()
+        file, line, _ = self._place()
         return self.unit.error(line, what, file)
 
     def _split_block(self, jump: str) -> None:
@@ -477,15 +470,16 @@ class Rewriter:
     def on_label(self, line: Line) -> None:
         self.out.append(line.text)
         self.block = line.text[:-1]
-        if self.block not in self.loops or self.blocks[self.block][1].operation == "phi":
+        if not self._is_counted(self.block):
             return
-        for start in self.debug.items(self.loops[self.block])[1:2]:
+        record = self.loops.records[self.block]
+        for start in self.debug.items(record)[1:2]:
             self.location = start if self.debug.fields(start) else self.location
         self.counted.add(self.block)
-        test = [x.text for x in self.blocks[self.block]][-2]
+        test = self.loops.blocks[self.block][-2].text
         is_fixed = self.block.startswith("for") and re.fullmatch(r"icmp .*, -?\d+", test)
         self.allocas.append(f"  %lk.tests.{self.block} = alloca i32")
-        if self.is_traced and self.loops[self.block]:
+        if self.is_traced and record:
             role = "fixed" if is_fixed else "do" if "body" in self.block else "loop"
             self.runtime("void loop", f"ptr %lk.tests.{self.block}", role=role)
         fuel = self.value(f"sub i32 {self.value('load i32, ptr %lk.fuel')}, 1")
@@ -497,17 +491,19 @@ class Rewriter:
         self.out.append(f"{body}:")
         self.last_piece[self.block] = body
 
+    def _is_counted(self, block: str) -> bool:
+        return block in self.loops.records and self.loops.blocks[block][1].operation != "phi"
+
     def on_br(self, line: Line) -> None:
         targets = re.findall(f"label %({NAME})", line.text)
         for target in targets:
-            is_counted = target in self.loops and self.blocks[target][1].operation != "phi"
-            if is_counted and target not in self.counted:
+            if self._is_counted(target) and target not in self.counted:
                 self.emit(f"store i32 0, ptr %lk.tests.{target}")
         if len(targets) == 2 and self.has_history:
             self.runtime("void test")
             self._link("null", self._operands_of(split(line.text.removeprefix("br "))[0]))
         if len(targets) == 1 and self.block.startswith("if.") and self.unit.language == "opencl":
-            file, number = self._place()
+            file, number, _ = self._place()
             if re.search(r"\breturn\s*;", self.unit.code(number, file)):
                 self.runtime("void returning")
         self._keep(line)

@@ -29,13 +29,14 @@ class Site(NamedTuple):
 
     file: str
     line: int
+    column: int = 0
     #: "access", "division", "parameter" if it sets one of the kernel's, or a loop: "loop" if the
     #: size may decide its rounds, "fixed" if not, and "do" with no test before its first round.
     role: str = ""
     dtype: np.dtype | None = None  #: of what is moved, where the instruction says
-    visible: tuple[int, ...] = ()  #: the variables in scope, the innermost first
-    column: int = 0
     is_pointer: bool = False  #: what is moved is one
+    visible: tuple[int, ...] = ()  #: the variables in scope, the innermost first
+    counters: tuple[int, ...] = ()  #: those of them that count a loop, the outermost first
     #: For a history: each lane, a site or scalar that it is computed from, and the lane there.
     value_from: tuple[tuple[int, int, int], ...] = ()
     index_from: tuple[int, ...] = ()

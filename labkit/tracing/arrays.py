@@ -12,6 +12,7 @@ from labkit.core.machine import Shape
 
 if TYPE_CHECKING:
     from labkit.tracing.python_history import PythonHistory
+    from labkit.tracing.record import Memory
 
 #: Whatever NumPy takes between square brackets.
 Key = int | slice | tuple | np.ndarray
@@ -71,6 +72,7 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
     ) -> None:
         self._listener, self._storage, self._index = listener, storage, index
         self._made = made  # the step of the history that made this slice
+        self._description = ""
         self.shape, self.ndim, self.size = index.shape, index.ndim, index.size
         self.dtype, self.itemsize = storage.contents.dtype, storage.contents.itemsize
 
@@ -199,6 +201,18 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
         self._listener.note(self._storage, False, ())
         storage = Storage(self._storage.contents.view(kind), self.shape, self._storage.number)
         return Recorded(self._listener, storage, self._index, self._made)
+
+    def _described(self, memory: "Memory") -> str:
+        """The part of `memory` from its first element to its last, such as B[2, 0:4]."""
+        if not self._description:
+            first, last = (
+                np.unravel_index(self._index.item(end), memory.shape, memory.order)
+                for end in (0, -1)
+            )
+            spans = (sorted(pair) for pair in zip(first, last, strict=True))
+            axes = (f"{low}:{high + 1}" if low < high else str(low) for low, high in spans)
+            self._description = f"{memory.label}[{', '.join(axes)}]"
+        return self._description
 
     def _read(self, shape: Shape | None = None) -> np.ndarray:
         """The elements, read once for each place in `shape` that they are broadcast to."""

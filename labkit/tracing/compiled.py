@@ -27,7 +27,7 @@ from labkit.tracing.record import EVENT, WATCHED, Detail, Launch, Memory, TooLon
 MOST_ITEMS = 1 << 20
 #: Rounds of loops with no access between them, after which a loop counts as endless.
 MOST_ROUNDS = 1 << 24
-_MOST_SETS = 20 * WATCHED  # values of variables, in one launch
+_MOST_SETS = 25 * WATCHED  # values of variables, in one launch
 
 
 class TracingGpu(Simulator):
@@ -86,13 +86,15 @@ class TracingGpu(Simulator):
         self.trace.language, before = source.language, sum(map(len, self.logs))
 
         watches = bool(self.detail & Detail.VARIABLES) and before < WATCHED
+        needs_all = self.history and Detail.FLOW not in self.detail
         options = Options(
             most_accesses=self.limit - before,
-            most_watched=NO_LIMIT if self.history else WATCHED - before if watches else 0,
-            most_sets=MOST_STEPS if self.history else _MOST_SETS,
+            most_watched=NO_LIMIT if needs_all else WATCHED - before if watches else 0,
+            most_sets=MOST_STEPS if needs_all else _MOST_SETS,
             most_rounds=MOST_ROUNDS,
             poison_sign=self.trace.poison_sign,
-            prints=not isolation.is_inside() or self.detail == Detail.VARIABLES,
+            prints=not self.history
+            and (not isolation.is_inside() or self.detail == Detail.VARIABLES),
         )
         run = simulator.run(compiled, launch, args, options)
         isolation.progress()
@@ -106,13 +108,14 @@ class TracingGpu(Simulator):
         self.logs.append(reader.events())
         if self.detail & Detail.COVERAGE:
             self.trace.coverage.add(reader.coverage())
-        if watches and self.trace.watched == before:
+        if watches and not self.history and sum(map(len, self.trace.watches)) == before:
             self.trace.watches.append(reader.watch())
-        if run.watched_records < len(run.log) or reader.is_too_long:
+        is_cut = run.watched_records < len(run.log)
+        if (is_cut and needs_all) or reader.is_too_long:
             self.history = None
         if self.history:
-            self.history.add(reader, self.logs[-1])
-        if reader.is_too_long:
+            self.history.add(front.prepare(source.unit, launch.function), reader, self.logs[-1])
+        if reader.is_too_long or (is_cut and self.history):
             raise TooLong
 
 

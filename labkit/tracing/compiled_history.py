@@ -1,11 +1,16 @@
 """The history of a compiled kernel's values, from the logs of its launches."""
 
+from functools import partial
+
 import numpy as np
 
 from labkit.compiler import running
-from labkit.compiler.sites import SAME_LANE
+from labkit.compiler.columns import column_in_source
+from labkit.compiler.front import Prepared
+from labkit.compiler.sites import SAME_LANE, Site
 from labkit.tracing.decode import Reader
 from labkit.tracing.history import READ, STEP, TEST, UNNAMED, WRITE, History, cell_of
+from labkit.tracing.scope import Scope
 
 
 class CompiledHistory:
@@ -13,21 +18,25 @@ class CompiledHistory:
         self.names = [""]
         self.steps = [np.empty(0, STEP)]
         self.values, self.indices = [np.empty((2, 0), int)], [np.empty((2, 0), int)]
-        self.sites = 0  # of the launches so far
+        self.sites: list[tuple[Prepared, Site]] = []  # of the launches so far
+        self.launches: list[tuple[Reader, np.ndarray]] = []  # each with the record of each step
 
     def finish(self) -> History:
         values, indices = np.hstack(self.values), np.hstack(self.indices)
-        return History(np.concatenate(self.steps), self.names, values, indices)
+        steps, scopes = np.concatenate(self.steps), partial(_scopes, self.launches)
+        return History(steps, self.names, values, indices, partial(_column, self.sites), scopes)
 
-    def add(self, reader: Reader, events: np.ndarray) -> None:
+    def add(self, kernel: Prepared, reader: Reader, events: np.ndarray) -> None:
         """One launch. Each of its records becomes a step for each element that it moves."""
         log, before = reader.run.log, sum(map(len, self.steps))
         own_steps, own_records = self._on_variables(reader)
         steps = np.concatenate([self._on_arrays(reader, events), own_steps])
         records = np.concatenate([reader.records, own_records])
         in_time = np.argsort(reader.order[records], kind="stable")
+        in_time = in_time[reader.order[records[in_time]] < reader.run.watched_records]
         steps, records = steps[in_time], records[in_time]
-        steps["site"] = log["site"][records] + self.sites
+        self.launches.append((reader, records))
+        steps["site"] = log["site"][records] + len(self.sites)
         steps["source"], steps["line"] = reader.places[log["site"][records]].T
         steps["group"] = log["group"][records] + (len(reader.trace.launches) << 20)
         steps["worker"] = (steps["group"] << 12) + log["thread"][records]
@@ -40,7 +49,7 @@ class CompiledHistory:
                 self.values.append(links.between(number, lane, operand, its_lane) + before)
             for operand in site.index_from:
                 self.indices.append(links.between(number, SAME_LANE, operand, 0) + before)
-        self.sites += len(reader.run.code.sites)
+        self.sites += [(kernel, site) for site in reader.run.code.sites]
 
     def _on_arrays(self, reader: Reader, events: np.ndarray) -> np.ndarray:
         steps = np.zeros(len(events), STEP)
@@ -91,6 +100,23 @@ class CompiledHistory:
             same = np.array([x == dtype for x in dtypes])[rows["site"]]
             steps["value"][same] = reader.values_at((rows["value"] + within)[same], dtype)
         return steps, records
+
+
+def _column(sites: list[tuple[Prepared, Site]], number: int) -> int:
+    kernel, site = sites[number]
+    return column_in_source(kernel, site.file, site.line, site.column)
+
+
+def _scopes(launches: list[tuple[Reader, np.ndarray]], steps: np.ndarray) -> list[Scope]:
+    found: list[Scope] = []
+    for reader, records in launches:
+        own, steps = (
+            records[steps[steps < len(records)]],
+            steps[steps >= len(records)] - len(records),
+        )
+        watch = reader.watch(own)
+        found += [watch[rank] for rank in own.argsort().argsort().tolist()]
+    return found
 
 
 class _Linker:

@@ -101,22 +101,26 @@ class Reader:
                 )
         return found
 
-    def watch(self) -> Watch:
-        """The variables of the first events."""
+    def watch(self, records: np.ndarray | None = None) -> Watch:
+        """The variables after these records, or else at the first events."""
         log = self.run.log
-        is_late = (self.order >= self.run.watched_records) | (self.steps >= WATCHED)
-        end = int(np.argmax(is_late)) if is_late.any() else len(log)
-        kept = (self.counts[:end] > 0) | ((log["kind"][:end] >= SET) & (log["kind"][:end] <= LEAVE))
-        values = self.run.values[: int((log["value"][:end] + log["size"][:end]).max(initial=0))]
+        if records is None:
+            is_late = (self.order >= self.run.watched_records) | (self.steps >= WATCHED)
+            counts = self.counts[: np.argmax(is_late) if is_late.any() else len(log)]
+        else:
+            counts = np.bincount(records)
+        log = log[: len(counts)]
+        is_set = (log["kind"] == SET) & (log["other"] >= 0) & (log["visit"] != 0)
+        kept = (counts > 0) | is_set | ((log["kind"] > SET) & (log["kind"] <= LEAVE))
+        values = self.run.values[: int((log["value"] + log["size"]).max(initial=0))]
         arrays = [
             (part.region, part.field.offset, self.trace.arrays[number])
             for part, number in zip(self.layout.parts, self.numbers, strict=False)
         ]
         code, regions = self.run.code, self.run.regions[["tag", "variable"]].tolist()
         return Watch(
-            log[:end][kept], self.counts[:end][kept], values.tobytes(), code.variables,
-            [site.visible for site in code.sites], regions, arrays,
-        )  # fmt: skip
+            log[kept], counts[kept], values.tobytes(), code.variables, code.sites, regions, arrays
+        )
 
     def _pieces(self) -> tuple[np.ndarray, np.ndarray]:
         """For each record, the smallest element in its region and how many such it moves."""

@@ -1,8 +1,10 @@
 """The history of every value in a trace: the steps that it was computed from."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+
+from labkit.tracing.scope import Scope
 
 READ, WRITE, TEST = range(3)
 #: A read or a write of one element of an array or a variable, or the test of a branch or a loop.
@@ -38,6 +40,13 @@ class Links:
     def __getitem__(self, step: int) -> list[int]:
         return sorted(set(self.items[self.starts[step] : self.starts[step + 1]].tolist()))
 
+    def of_each(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """All the links of these steps: a position in `steps` for each, and where it leads."""
+        counts = self.starts[steps + 1] - self.starts[steps]
+        of = np.repeat(np.arange(len(steps)), counts)
+        within = np.arange(len(of)) - (np.cumsum(counts) - counts)[of]
+        return of, self.items[self.starts[steps][of] + within]
+
     def reach(self, steps: Iterable[int]) -> np.ndarray:
         """These steps, and all that any chain of links leads to, in order."""
         waiting = list(found := set(steps))
@@ -53,12 +62,16 @@ class History:
 
     `values` and `indices` are pairs of a step and an earlier one, from which its value or its index
     was computed. A read needs no pair for its value, which comes from the last write to its cell.
+
+    `column` gives, for a site, where it is in its line, or 0 if that is not known. With
+    `Detail.FLOW`, `scopes` gives the scope after each of some writes to variables.
     """
 
     def __init__(
-        self, steps: np.ndarray, names: Sequence[str], values: np.ndarray, indices: np.ndarray
-    ) -> None:
-        self.steps, self.names = steps, names
+        self, steps: np.ndarray, names: Sequence[str], values: np.ndarray, indices: np.ndarray,
+        column: Callable[[int], int], scopes: Callable[[np.ndarray], list[Scope]],
+    ) -> None:  # fmt: skip
+        self.steps, self.names, self.column, self.scopes = steps, names, column, scopes
         #: For each step, the last write to its cell before it, or -1.
         self.previous = _previous_writes(steps)
         reads = np.flatnonzero((steps["kind"] == READ) & (self.previous >= 0))

@@ -6,7 +6,7 @@ import dis
 import linecache
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, KeysView, Mapping
 from contextlib import contextmanager
 from functools import cache
 from types import CodeType, FrameType
@@ -15,6 +15,7 @@ from typing import NamedTuple
 from labkit.tracing.record import Coverage, Place
 
 Hook = Callable[[FrameType, str, object], "Hook | None"]
+_COMPREHENSIONS = ast.GeneratorExp | ast.ListComp
 
 
 class Outline(NamedTuple):
@@ -30,12 +31,12 @@ class Outline(NamedTuple):
 @cache
 def outline(code: CodeType) -> Outline:
     found, own = Outline(set(), {}, {}, set(), set(), set()), {line for *_, line in code.co_lines()}
-    for instruction in dis.get_instructions(code):
-        line = instruction.positions and instruction.positions.lineno
-        if line and instruction.opname.startswith(("STORE_FAST", "STORE_DEREF")):
-            names = instruction.argval
+    for each in dis.get_instructions(code):
+        line = each.positions and each.positions.lineno
+        if line and each.opname.startswith(("STORE_FAST", "STORE_DEREF")):
+            names = each.argval
             found.stores.setdefault(line, []).extend([names] if isinstance(names, str) else names)
-    for node in _nodes("".join(linecache.getlines(code.co_filename))):
+    for node in _nodes(_file_of(code)):
         if node.lineno not in own or code.co_name.endswith(("comp>", "genexpr>")):
             pass
         elif isinstance(node, ast.For | ast.While):
@@ -66,16 +67,51 @@ def _negative_values(node: ast.AST) -> Iterator[int]:
             yield int(text)
 
 
+def _file_of(code: CodeType) -> str:
+    return "".join(linecache.getlines(code.co_filename))
+
+
 @cache
 def _nodes(text: str) -> list[ast.stmt | ast.expr]:
     try:
         return [
             x
             for x in ast.walk(ast.parse(text))
-            if isinstance(x, ast.stmt | ast.Subscript | ast.Call)
+            if isinstance(x, ast.stmt | ast.Subscript | ast.Call | _COMPREHENSIONS)
         ]
     except SyntaxError:  # the file has changed since it was loaded
         return []
+
+
+class Instruction(NamedTuple):
+    offset: int = 0
+    column: int = 0  #: 1 is the first byte of the line
+    #: Such as `x * b[k]`, which reads a slice that does not begin at its column.
+    is_operator: bool = False
+
+
+@cache
+def instruction(code: CodeType, offset: int) -> Instruction:
+    found = [x for x in dis.get_instructions(code) if x.offset <= offset][-1]
+    start = found.positions.col_offset if found.positions else None
+    is_operator = found.opname in ("BINARY_OP", "COMPARE_OP") and found.argrepr != "[]"
+    return Instruction(offset, 0 if start is None else start + 1, is_operator)
+
+
+@cache
+def counters(code: CodeType, line: int) -> list[str]:
+    """The variables that count the loops round a line, from the outermost in."""
+    found: list[str] = []
+    for node in sorted(_nodes(_file_of(code)), key=lambda x: (x.lineno, x.col_offset)):
+        if not code.co_firstlineno <= node.lineno <= line <= (node.end_lineno or 0):
+            continue
+        if isinstance(node, ast.For) and line >= node.body[0].lineno:
+            found += _names(node.target, ast.Store)
+        elif isinstance(node, ast.While):
+            found += [x for x in _names(node.test, ast.Load) if x in _names(node, ast.Store)]
+        elif isinstance(node, _COMPREHENSIONS):
+            found += [x for loop in node.generators for x in _names(loop.target, ast.Store)]
+    return [x for x in dict.fromkeys(found) if x in (*code.co_varnames, *code.co_cellvars)]
 
 
 @cache
@@ -102,15 +138,16 @@ def left_over(code: CodeType) -> dict[int, set[str]]:
                 unset = unset - _names(node, ast.Store)
         return unset
 
-    for node in _nodes("".join(linecache.getlines(code.co_filename))):
+    for node in _nodes(_file_of(code)):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
             parameters = {x.arg for x in ast.walk(node.args) if isinstance(x, ast.arg)}
             follow(node.body, _names(node, ast.Store) - parameters)
     return found
 
 
-def _names(node: ast.AST, use: type[ast.expr_context]) -> set[str]:
-    return {x.id for x in ast.walk(node) if isinstance(x, ast.Name) and isinstance(x.ctx, use)}
+def _names(node: ast.AST, use: type[ast.expr_context]) -> KeysView[str]:
+    found = (x.id for x in ast.walk(node) if isinstance(x, ast.Name) and isinstance(x.ctx, use))
+    return dict.fromkeys(found).keys()
 
 
 class Follower:

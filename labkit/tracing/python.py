@@ -17,7 +17,8 @@ from labkit.cpu.learner import parameters_of, plain_function, returns_result, st
 from labkit.cpu.program import Program, Variant
 from labkit.cpu.running import interpret
 from labkit.tracing.arrays import Recorded, Storage
-from labkit.tracing.lines import Follower, left_over, outline
+from labkit.tracing.frames import REGISTERS, count_elements, scope_of
+from labkit.tracing.lines import Follower, Instruction, instruction, outline
 from labkit.tracing.python_history import PythonHistory
 from labkit.tracing.record import (
     EVENT,
@@ -29,13 +30,11 @@ from labkit.tracing.record import (
     Memory,
     TooLong,
     Trace,
-    Variables,
     unlike_an_operand,
 )
+from labkit.tracing.scope import Scope
 from labkit.tracing.twins import Function, Twins
 
-#: As many numbers as registers could hold. A larger list is memory, whose reads are not seen.
-_REGISTERS = 64
 _NOT_SHARED = ("index", "value", "atomic", "warp_epoch")
 _NUMPY = (np.generic, np.ndarray)
 
@@ -44,8 +43,9 @@ class TracingHost:
     """A machine on which every kernel is interpreted, and threads run one after another."""
 
     def __init__(self, trace: Trace, limit: int, detail: Detail) -> None:
-        self.trace, self.limit = trace, limit
-        self.watched = WATCHED if detail & Detail.VARIABLES else 0
+        is_flow = Detail.FLOW in detail
+        self.trace, self.limit = trace, min(limit, WATCHED) if is_flow else limit
+        self.watched = WATCHED if detail & Detail.VARIABLES and not is_flow else 0
         self.count = 0  # of the accesses
         # What the accesses of a request share is kept once.
         self.requests: list[tuple] = []
@@ -55,15 +55,16 @@ class TracingHost:
         self.parallel: FrameType | None = None  # whose prange is running
         self.shared: list[object] = []  # the variables that it had before the loop
         self.last_line = 0, 0  # the source and line to which a returned result is put down
-        self.history = PythonHistory(self._where) if detail & Detail.HISTORY else None
+        scope = (lambda: self._scope(self._frame())) if is_flow else None
+        self.history = PythonHistory(self._where, scope) if detail & Detail.HISTORY else None
         self.twins = Twins(self)
         self.places = self.twins.places
         assigned = self._note_type if detail & Detail.TYPES else None
         self.follower = Follower(self.places, self._look_for_lists, assigned)
         by_lines = detail & (Detail.COVERAGE | Detail.TYPES)
         self.following = self.follower.following if by_lines else nullcontext
-        self.variables: list[Variables] = []
-        trace.watches.append(self.variables)
+        self.scopes: list[Scope] = []
+        trace.watches.append(self.scopes)
         trace.launches.append(Launch(trace.kernel))
 
     # What a plan calls
@@ -272,7 +273,7 @@ class TracingHost:
         if not len(self.requests) % 4096:  # tracing is far slower than the kernel, but has a limit
             isolation.progress()
         if first < self.watched:
-            self.variables += [self._variables(frame)] * len(indices)
+            self.scopes += [self._scope(frame)] * len(indices)
         self.requests.append((write, outside, array.number, *origin, first))
         if isinstance(indices, np.ndarray):
             self.indices += indices.tolist()
@@ -284,12 +285,16 @@ class TracingHost:
             new = self.indices[first:], self.values[first:]
             self.history.access(array, write, *new, outside, view)
 
-    def _where(self, back: int) -> tuple[int, int, int, int, int]:
+    def _scope(self, frame: FrameType | None) -> Scope:
+        return scope_of(frame, self.places, self.trace.arrays)
+
+    def _where(self, back: int) -> tuple[int, int, Instruction, int, int]:
         frame = self._frame()
         if back and frame and frame.f_back and frame.f_back.f_code in self.places:
             frame = frame.f_back
         source, line = self._origin(frame)[:2]
-        return source, line, frame.f_lasti if frame else 0, self.worker, self.count
+        running = instruction(frame.f_code, frame.f_lasti) if frame else Instruction()
+        return source, line, running, self.worker, self.count
 
     def _admit(self, array: Storage) -> None:
         """Put a computed array on record, now that it is known to be memory."""
@@ -317,35 +322,12 @@ class TracingHost:
 
     def _note_type(self, value: object) -> None:
         if isinstance(value, _NUMPY):
-            if value.size <= _REGISTERS and value.dtype.kind in "biuf":
+            if value.size <= REGISTERS and value.dtype.kind in "biuf":
                 self.trace.types.add(value.dtype.name)
         elif isinstance(value, float) and value:  # 0.0 takes the type of what is added to it
             self.trace.types.add("float64")
 
     def _look_for_lists(self, frame: FrameType) -> None:
         for name, value in frame.f_locals.items():
-            if type(value) in (list, tuple, dict) and _count_elements(value) > _REGISTERS:
+            if type(value) in (list, tuple, dict) and count_elements(value) > REGISTERS:
                 self.note_unseen(f"keeps elements in the {type(value).__name__} `{name}`", "list")
-
-    def _variables(self, frame: FrameType | None) -> Variables:
-        """The numbers and vectors of this call and its callers. An inner name hides an outer."""
-        if frame is None or frame.f_code not in self.places:
-            return {}
-        found: Variables = {}
-        stale = left_over(frame.f_code).get(frame.f_lineno, ())
-        for name, value in frame.f_locals.items():
-            if name in stale:
-                continue
-            if isinstance(value, int | float):
-                found[name] = value
-            elif isinstance(value, _NUMPY) and value.size <= _REGISTERS:
-                found[name] = value.tolist()
-        return found | self._variables(frame.f_back) | found  # the inner ones come first
-
-
-def _count_elements(value: object, depth: int = 4) -> int:
-    """In nested lists. A Python int is more likely an index, and a vector is one register."""
-    if isinstance(value, list | tuple | dict) and depth:
-        items = value.values() if isinstance(value, dict) else value
-        return sum(_count_elements(item, depth - 1) for item in items)
-    return isinstance(value, float | np.generic | np.ndarray)

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from labkit.tracing.arrays import Recorded, Storage
 from labkit.tracing.history import MOST_STEPS, READ, STEP, TEST, UNNAMED, WRITE, History
+from labkit.tracing.lines import Instruction
+from labkit.tracing.scope import Scope
 
 T = TypeVar("T")
 #: The steps that made a value: one for each of its elements.
@@ -32,10 +35,14 @@ class _Call:
 
 class PythonHistory:
     """`where(back)` gives the source, line, instruction, worker and count of accesses, for the
-    kernel's innermost call or for its caller."""
+    kernel's innermost call or for its caller. `scope` gives its variables, if they are wanted."""
 
-    def __init__(self, where: Callable[[int], tuple[int, int, int, int, int]]) -> None:
-        self.where, self.calls, self.names = where, [_Call()], [""]
+    def __init__(
+        self, where: Callable[[int], tuple[int, int, Instruction, int, int]],
+        scope: Callable[[], Scope] | None,
+    ) -> None:  # fmt: skip
+        self.where, self.scope, self.calls, self.names = where, scope, [_Call()], [""]
+        self.scopes: dict[int, Scope] = {}  # by step
         self.steps: list[tuple] = []
         self.value_pairs: list[tuple[int, int]] = []
         self.index_pairs: list[tuple[int, int]] = []
@@ -45,10 +52,17 @@ class PythonHistory:
         self.sources: dict[Storage, list[Operand]] = {}  # of what NumPy has computed
 
     def finish(self) -> History | None:
-        if len(self.steps) >= MOST_STEPS:
+        if len(self.steps) >= MOST_STEPS and not self.scope:
             return None
-        pairs = (np.array(x, int).reshape(-1, 2).T for x in (self.value_pairs, self.index_pairs))
-        return History(np.array(self.steps, STEP), self.names, *pairs)
+        values, indices = (
+            np.array(x, int).reshape(-1, 2).T for x in (self.value_pairs, self.index_pairs)
+        )
+        columns = [
+            0 if kind == READ and instruction.is_operator else instruction.column
+            for _, _, instruction, _, kind in self.sites
+        ]
+        steps, scopes = np.array(self.steps, STEP), partial(_chosen, self.scopes)
+        return History(steps, self.names, values, indices, columns.__getitem__, scopes)
 
     # What the rewritten code calls
 
@@ -199,6 +213,8 @@ class PythonHistory:
         steps = self._add(WRITE, -1 - self.names.index(name), lanes, cells, numbers, back=back)
         self.cells.update(zip(steps, cells, strict=False))
         self._link(steps, operands)
+        if self.scope and name and steps:
+            self.scopes[steps[0]] = self.scope()
         if is_vector:
             self.vectors[id(value)] = steps, value
         return steps
@@ -231,3 +247,7 @@ class PythonHistory:
                     [operand],
                 )
                 self.value_pairs += [(step, source) for step in steps for source in whole]
+
+
+def _chosen(scopes: dict[int, Scope], steps: np.ndarray) -> list[Scope]:
+    return [scopes[step] for step in steps.tolist()]

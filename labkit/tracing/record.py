@@ -1,9 +1,10 @@
 """What a trace is: a table of memory accesses, with the arrays and sources that it refers to."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Flag
-from typing import NamedTuple, Protocol, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from labkit.core.errors import Unsupported
 from labkit.core.machine import Array, Order
 from labkit.opencl.source import OPENCL, Words
 from labkit.tracing import analysis
+from labkit.tracing.flow import Flow
 from labkit.tracing.history import History
+from labkit.tracing.scope import Scope, Scopes, Variables
 
 #: The most accesses that one trace holds.
 LIMIT = 4_000_000
@@ -19,9 +22,6 @@ LIMIT = 4_000_000
 WATCHED = 100_000
 #: A loop has then had a first round, a last one, and one between.
 MANY_ROUNDS = 3
-#: A number, a pointer such as "&A[1, 0]", an array or a struct. A part that is unset is None.
-Value: TypeAlias = "float | str | list[Value] | dict[str, Value] | None"
-Variables = dict[str, Value]
 
 EVENT = np.dtype(
     [
@@ -51,7 +51,8 @@ class Detail(Flag):
     COVERAGE = 1
     VARIABLES = 2  #: what the stepper shows
     TYPES = 4  #: of a Python kernel's variables
-    HISTORY = 8  #: it cannot be kept together with the variables
+    HISTORY = 8
+    FLOW = HISTORY | VARIABLES  #: a history of the first accesses only, with its variables
 
 
 class Place(NamedTuple):
@@ -149,14 +150,6 @@ class Launch(NamedTuple):
         return self.words.who(self.grid, self.group, group, worker)
 
 
-class Watched(Protocol):
-    """For each of some accesses in a row, the variables of the worker that made it."""
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, event: int, /) -> Variables: ...
-
-
 class Cell(NamedTuple):
     array: int  #: position in Trace.arrays
     element: int  #: in memory order
@@ -181,7 +174,7 @@ class Trace:
     sources: list[Text] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
     events: np.ndarray = field(default_factory=lambda: np.empty(0, EVENT))
-    watches: list[Watched] = field(default_factory=list)  #: of the first accesses, in order
+    watches: list[Scopes] = field(default_factory=list)  #: of the first accesses, in order
     language: str = "python"
     faults: list[Fault] = field(default_factory=list)
     result: np.ndarray = field(default_factory=lambda: np.empty(0))  #: empty if it did not finish
@@ -192,6 +185,9 @@ class Trace:
     coverage: Coverage = field(default_factory=Coverage)
     lines_run: set[tuple[str, int]] = field(default_factory=set)  #: of Python, with their files
     history: History | None = None  #: if it was asked for, and is not too long
+    #: Runs the kernel again, to learn where its values come from. That is slow, so it waits for
+    #: the stepper to ask.
+    follow: Callable[[], Flow] = Flow
     #: The types of the elements and variables that a Python kernel computed with.
     types: set[str] = field(default_factory=set)
 
@@ -225,10 +221,13 @@ class Trace:
 
         A variable that has no value yet is left out.
         """
+        return dict(self.scope(event).variables)
+
+    def scope(self, event: int) -> Scope:
         position = range(len(self))[event]
         for watch in self.watches:
             if position < len(watch):
-                return dict(watch[position])
+                return watch[position]
             position -= len(watch)
         raise Unsupported(f"this trace has variables for its first {self.watched:,} accesses only")
 

@@ -1,14 +1,17 @@
 """`trace`: run a kernel's plan on a machine that records."""
 
+import io
 import math
+import pickle
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from labkit.core import isolation
+from labkit.core import isolation, transfer
 from labkit.core.errors import CompileError, Unsupported, Untraceable
 from labkit.core.kernel import Kernel, Size, check_order, whole_number
 from labkit.core.limits import Limits
@@ -21,6 +24,7 @@ from labkit.opencl.gpu import Gpu
 from labkit.ops import catalogue, operands
 from labkit.ops.plan import Plan, layout_of, plan_for
 from labkit.tracing.compiled import TracingGpu
+from labkit.tracing.flow import Flow, flow_of
 from labkit.tracing.python import TracingHost
 from labkit.tracing.record import LIMIT, Detail, Fault, TooLong, Trace
 
@@ -73,6 +77,7 @@ def trace(
         found = isolation.call(_if_it_fits, *job, limits=_LIMITS)
     else:
         found = _if_it_fits(*job)
+    found.follow = follower(partial(at_size, (m, n, k)), found_kernel.by_learner)
 
     for fault in found.faults:
         where = f"line {fault.line}: " if fault.line else ""
@@ -118,6 +123,26 @@ def record(
         found.faults.append(machine.fault_of(error))
     machine.finish()
     return found
+
+
+def follower(again: Callable[[Detail], Trace], by_learner: bool) -> Callable[[], Flow]:
+    """A trace's `follow`. A learner's kernel is copied now, and loaded only in another process."""
+    if not by_learner:
+        return partial(_follow, again)
+    try:
+        return partial(isolation.call, _follow_copy, transfer.dumps(again), limits=_LIMITS)
+    except transfer.CannotCopy:
+        return Flow
+
+
+def _follow_copy(again: bytes) -> Flow:
+    with redirect_stdout(io.StringIO()):  # it has printed this once
+        return _follow(pickle.loads(again))
+
+
+def _follow(again: Callable[[Detail], Trace]) -> Flow:
+    found = again(Detail.FLOW)
+    return flow_of(found.history, found.on_device) if found.history else Flow()
 
 
 def _if_it_fits(

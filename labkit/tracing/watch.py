@@ -1,7 +1,6 @@
 """The variables of a compiled kernel at each access, worked out from the log of their values."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,8 +8,9 @@ import numpy as np
 
 from labkit.compiler.debug import Type
 from labkit.compiler.running import DECLARE, ENTER, LEAVE, SET
-from labkit.compiler.sites import Variable
-from labkit.tracing.record import Memory, Value, Variables
+from labkit.compiler.sites import Site, Variable
+from labkit.tracing.record import Memory
+from labkit.tracing.scope import Scope, Value, Variables
 
 
 class _Contents:
@@ -25,22 +25,25 @@ class _Contents:
 @dataclass(eq=False)
 class Watch:
     log: np.ndarray  #: of the runtime
-    counts: np.ndarray  #: how many events each record is
+    counts: np.ndarray  #: how many times the scope after each record is wanted
     values: bytes
     variables: list[Variable]
-    visible: list[tuple[int, ...]]  #: for each site
+    sites: list[Site]
     regions: list[tuple[int, int]]  #: the tag of each, and its variable
     arrays: list[tuple[int, int, Memory]]  #: each with its region and its offset there
 
     def __len__(self) -> int:
-        return int(self.counts.sum())
+        return self.length
 
-    def __getitem__(self, event: int) -> Variables:
+    def __post_init__(self) -> None:
+        self.length = int(self.counts.sum())
+
+    def __getitem__(self, event: int) -> Scope:
         return self._by_event[event]
 
     @cached_property
-    def _by_event(self) -> list[Variables]:
-        found: list[Variables] = []
+    def _by_event(self) -> list[Scope]:
+        found: list[Scope] = []
         stacks: dict[int, list[dict[int, _Contents]]] = {}
         sizes, last_group = [x.type.nbytes for x in self.variables], 0
         columns = ("kind", "site", "group", "thread", "other", "offset", "value", "size")
@@ -51,9 +54,7 @@ class Watch:
             if group != last_group:
                 stacks, last_group = {}, group
             stack = stacks.get(thread) or stacks.setdefault(thread, [{}])
-            if count:
-                found += [self._in_scope(stack[-1], self.visible[site])] * count
-            elif kind == SET:
+            if kind == SET:
                 contents = stack[-1].get(number) or _Contents(sizes[number])
                 contents.data[offset : offset + size] = self.values[start : start + size]
                 contents.is_set[offset : offset + size] = b"\1" * size
@@ -64,12 +65,14 @@ class Watch:
                 stack.append({})
             elif kind == LEAVE:
                 stack.pop()
+            if count:
+                found += [self._scope(stack[-1], self.sites[site])] * count
         return found
 
-    def _in_scope(self, frame: dict[int, _Contents], visible: Sequence[int]) -> Variables:
+    def _scope(self, frame: dict[int, _Contents], site: Site) -> Scope:
         """An inner name hides an outer one, even before it has a value."""
         found: Variables = {}
-        for number in visible:
+        for number in site.visible:
             variable, contents = self.variables[number], frame.get(number)
             if contents and contents.has_changed:
                 contents.value, contents.has_changed = (
@@ -79,7 +82,8 @@ class Watch:
                 if variable.type.is_pointer and self._is_array(variable.name, contents.value):
                     contents.value = None
             found.setdefault(variable.name, contents and contents.value)  # type: ignore[arg-type]
-        return {name: value for name, value in found.items() if value is not None}
+        counters = ((self.variables[x].name, frame[x].value) for x in site.counters if x in frame)
+        return Scope({name: x for name, x in found.items() if x is not None}, tuple(counters))
 
     def _is_array(self, name: str, value: Value) -> bool:
         """Whether this pointer is only the name of one of the trace's arrays."""

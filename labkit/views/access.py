@@ -11,7 +11,7 @@ from labkit.tracing.record import Trace
 from labkit.views.plot import Plot, as_text, colour_of, grid, plain_ticks, subplots
 from labkit.views.source import with_settings
 from labkit.views.stepper import labelled_trace
-from labkit.views.styles import styles
+from labkit.views.styles import label_lines, styles
 
 _MOST_POINTS = 20_000
 
@@ -81,7 +81,7 @@ def misses_by_cache(
     for trace in traces:
         misses = [trace.cache(size, line, ways).misses for size in sizes]
         ax.plot(sizes, misses, label=as_text(trace.kernel), markersize=5, **style[trace.kernel])
-    figure.legend(loc="outside right upper", frameon=False, fontsize=9)
+    label_lines(ax)
     return figure
 
 
@@ -102,7 +102,7 @@ def misses_by_tile(
     for size, label in zip(sizes, labels, strict=True):
         misses = [trace.cache(size, line, ways).misses for trace in traces]
         ax.plot(tiles, misses, label=f"{size:,}-byte cache", markersize=5, **style[label])
-    figure.legend(loc="outside right upper", frameon=False, fontsize=9)
+    label_lines(ax)
     return figure
 
 

@@ -1,37 +1,63 @@
-"""The base of the two views that draw in the browser."""
+"""The widget of the views that draw in the browser."""
 
+from abc import ABC, abstractmethod
 from pathlib import Path
 
 import anywidget
 import traitlets
 
+from labkit.core.errors import Unsupported
 from labkit.views.lifetime import tie_to_cell
 from labkit.views.plot import Bundle, Plot, as_saved_view
 from labkit.views.view import View
 
+_FOLDER = Path(__file__).parent / "browser"
 
-def read(*names: str) -> str:
-    """These files of browser/, end to end. A widget's script is one module, with no imports."""
-    folder = Path(__file__).parent / "browser"
-    return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
+
+class Drawing(ABC):
+    """What a canvas shows."""
+
+    @abstractmethod
+    def scene(self) -> dict[str, object]:
+        """The data for browser/widget.js, which picks a script by its "kind"."""
+
+    @abstractmethod
+    def still(self) -> Plot:
+        """The picture that a saved notebook shows."""
+
+    def picture(self, step: int | None, answers: bool) -> Plot:
+        raise Unsupported("only a stepper is saved as a picture. Save this view as .html")
 
 
 class Canvas(View, anywidget.AnyWidget):
-    _css = read("style.css")
+    # A widget's script is one module, with no imports.
+    _esm = "\n".join(path.read_text("utf-8") for path in sorted(_FOLDER.glob("*.js")))
+    _css = (_FOLDER / "style.css").read_text("utf-8")
     scene = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, **traits: object) -> None:
-        super().__init__(**traits)
+    def __init__(self, drawing: Drawing) -> None:
+        self.drawing: Drawing | None = drawing
+        super().__init__(scene=drawing.scene())
         tie_to_cell(self)
+
+    def show(self, drawing: Drawing) -> None:
+        self.drawing, self.scene = drawing, drawing.scene()
 
     def close(self) -> None:
         """A notebook's `Out` keeps this object, so it lets go of its data."""
         super().close()
-        self.scene = {}
+        self.drawing, self.scene = None, {}
 
     def still(self) -> Plot:
-        """The picture that a saved notebook shows."""
-        raise NotImplementedError
+        return self._shown().still()
+
+    def picture(self, step: int | None = None, answers: bool = True) -> Plot:
+        return self._shown().picture(step, answers)
 
     def saved(self) -> Bundle:
-        return as_saved_view(self.still().png())
+        return as_saved_view(self.still().png() if self.drawing else None)
+
+    def _shown(self) -> Drawing:
+        if not self.drawing:
+            raise ValueError("this view was closed when its cell ran again")
+        return self.drawing

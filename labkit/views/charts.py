@@ -1,18 +1,21 @@
 """Measured speed as bars or lines, with what a reader must know to compare them."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.text import Text
-from matplotlib.ticker import LogLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from labkit.bench.results import Case, Results, Timing, figure
-from labkit.ladder import RUNGS
-from labkit.views.plot import Plot, as_text, plain_ticks, short_name, subplots, warn
-from labkit.views.styles import colour, styles
+from labkit.views.plot import INK, Plot, as_text, footnote, plain_ticks, subplots, warn
+from labkit.views.styles import QUIET, colour, label_lines, short_name, styles, subjects
+
+#: Bars that differ by more than this factor need a logarithmic scale.
+_LINEAR_RANGE = 40
+_BESIDE: dict = {"va": "center", "size": 9, "in_layout": False}
 
 
 def chart(*results: Results) -> Plot:
@@ -26,68 +29,78 @@ def chart(*results: Results) -> Plot:
     return (bars if all(len(each.cases) == 1 for each in shown) else _lines)(*shown)
 
 
-def bars(*results: Results, order: Sequence[str] = ()) -> Plot:
-    """Each result's last case. A kernel left out of that one shows its latest earlier timing."""
-    labels = list(dict.fromkeys([*order, *(label for each in results for label in each.kernels)]))
-    plot, axes = subplots(1, len(results), 1.6 + 0.24 * len(labels), sharey=True, squeeze=False)
-    for ax, each in zip(axes[0], results, strict=True):
-        case, in_calls = each.cases[-1], _is_in_calls(each)
-        latest = {t.kernel: t for t in each.timings} | {
-            t.kernel: t for t in each.timings if t.seconds
-        }
-        drawn = {label: t.whole_call() if in_calls else t for label, t in latest.items()}
-        rates = [t.rate for t in drawn.values() if t.rate] or [1]
-        left, right = min(rates) / 3, 3 * max(rates)
-        for label, timing in drawn.items():
-            row = labels.index(label)
-            if timing.seconds:
-                end, alone = _bar(ax, row, left, timing, each), latest[label]
-                text = _figures(timing, each, with_ratio=len(results) == 1)
-                if timing.seconds > 1.25 * (alone.seconds or 0):
-                    text += f", kernel alone {figure(alone.rate)}"
-                ax.annotate(text, (end, row), (5, 0), textcoords="offset points", **_BESIDE)
-                room = min(0.7, (len(text) + 2) * len(results) / _LETTERS_ACROSS)
-                right = max(right, left * (end / left) ** (1 / (1 - room)))
-            else:
-                note = textwrap.shorten(timing.note, 100 // len(results), placeholder="…")
-                ax.text(left, row, as_text(f" {note}"), color="0.4", **_BESIDE)
-        ax.set(xscale="log", xlim=(left, right))
-        ax.set_yticks(range(len(labels)), map(as_text, labels), size=9)
-        _mark_side_paths(labels, ax.get_yticklabels())
+def bars(*results: Results, order: Sequence[str] = (), subject: str = "") -> Plot:
+    """Each result's last case. A kernel left out of that one shows its latest earlier timing.
+
+    The bar of `subject` stands out. By default that is a learner's kernel, or the highest rung.
+    """
+    rows = [
+        [x for x in dict.fromkeys([*order, *each.kernels]) if x in each.kernels] for each in results
+    ]
+    most = max(map(len, rows))
+    widths = [1.5 if len(labels) == most else 1 for labels in rows]
+    plot, axes = subplots(1, len(rows), 1.15 + 0.24 * most, squeeze=False, width_ratios=widths)
+    for ax, each, labels in zip(axes[0], results, rows, strict=True):
+        _draw_bars(ax, each, labels, subject)
         ax.set_ylim(len(labels) - 0.4, -0.6)
-        has_ratios = len(results) == 1 and any(map(each.fair_ratio, drawn.values()))
-        ax.set_xlabel(f"{case.unit} (log scale)" + ", and the ratio to NumPy" * has_ratios, size=9)
-        mixed = any(t.seconds and t.case != case for t in drawn.values())
-        _finish(ax, ax.xaxis, each, case.label + " (hollow bars: a smaller n)" * mixed)
-        ax.set_xticks([x for x in ax.get_xticks() if left <= x <= min(right, 10 * max(rates))])
-    _add_notes(plot, results)
+        for bar in ax.patches if len(labels) < most else ():  # as thick as in the longest panel
+            middle, height = bar.get_center()[1], bar.get_height() * len(labels) / most
+            bar.set(y=middle - height / 2, height=height)
+    _add_notes(plot, results, _left_out(results))
     return plot
 
 
-_LETTERS_ACROSS = 112  # of a bar's text, in the width of a figure's axes
-_BESIDE: dict = {"va": "center", "size": 8.5, "in_layout": False}
+def _draw_bars(ax: Axes, results: Results, labels: list[str], subject: str) -> None:
+    case, panels = results.cases[-1], len(ax.figure.axes)
+    alone = {t.kernel: t for t in results.timings if t.seconds}
+    drawn = {label: t.whole_call() if _is_in_calls(results) else t for label, t in alone.items()}
+    rates = [t.rate for t in drawn.values() if t.rate] or [1]
+    is_log = max(rates) > _LINEAR_RANGE * min(rates)
+    left, right = (min(rates) / 3 if is_log else 0), 1.05 * max(rates)
+    strong = {x for x in drawn if x == subject} or subjects(drawn)
+    for row, label in enumerate(labels):
+        if not (timing := drawn.get(label)):
+            ax.text(left, row, " not timed", color=INK, style="italic", **_BESIDE)
+            continue
+        end = _bar(ax, row, left, timing, label in strong)
+        text = _figures(timing, results, with_ratio=panels == 1)
+        if (timing.seconds or 0) > 1.25 * (alone[label].seconds or 0):
+            text += f", kernel alone {figure(alone[label].rate)}"
+        weight = "bold" if label in strong else "normal"
+        ax.annotate(text, (end, row), (5, 0), textcoords="offset points", weight=weight, **_BESIDE)
+        share = 1 - min(0.75, (len(text) + 2) / (_letters(ax) - 12))
+        right = max(right, left * (end / left) ** (1 / share) if is_log else end / share)
+
+    ax.set(xscale="log" if is_log else "linear", xlim=(left, right))
+    ax.set_yticks(range(len(labels)), map(as_text, labels))
+    for label, name in zip(labels, ax.get_yticklabels(), strict=True):
+        name.set(weight="bold" if label in strong else "normal")
+    has_ratios = panels == 1 and any(map(results.fair_ratio, drawn.values()))
+    notes = [" (log scale)" if is_log else "", ", and the ratio to NumPy" if has_ratios else ""]
+    ax.set_xlabel("".join([case.unit, *notes]), size=9)
+    _finish(ax, ax.xaxis, results, replace(case, out=False).label)
+    ax.set_xticks(
+        [
+            x
+            for x in ax.get_xticks()
+            if left <= x <= min(right, (10 if is_log else 1.2) * max(rates))
+        ]
+    )
+    ax.tick_params(axis="y", length=0)
 
 
-def _is_side_path(label: str) -> bool:
-    rung = RUNGS.get(label.partition(" ")[0].rstrip(","))
-    return bool(rung and rung.side_path)
+def _letters(ax: Axes) -> int:
+    """About how many fit across its share of the figure."""
+    return int(140 * ax.get_position().width)
 
 
-def _mark_side_paths(labels: Iterable[str], texts: Iterable[Text]) -> None:
-    for label, text in zip(labels, texts, strict=False):  # a panel that shares its axis has none
-        if _is_side_path(label):
-            text.set(style="italic", color="0.45")
-
-
-def _bar(ax: Axes, row: int, left: float, timing: Timing, results: Results) -> float:
-    """Returns the rate at which its marks end."""
+def _bar(ax: Axes, row: int, left: float, timing: Timing, is_strong: bool) -> float:
+    """With a line over the middle half of its timings. Returns the rate at which they end."""
     assert timing.rate
-    look: dict = {"hatch": "///", "edgecolor": "white"} if results.recorded else {}
-    if timing.case != results.cases[-1]:
-        look = {"fill": False, "edgecolor": colour(timing.kernel), "linewidth": 1.5}
-    ax.barh(row, timing.rate - left, 0.72, left, color=colour(timing.kernel), **look)
+    alpha = 1 if is_strong else QUIET
+    ax.barh(row, timing.rate - left, 0.68, left, color=colour(timing.kernel), alpha=alpha)
     middle = [timing.case.operations / x / 1e9 for x in (timing.high, timing.low) if x]
-    ax.plot(middle, [row] * len(middle), color="black", lw=1)
+    ax.plot(middle, [row] * len(middle), color="0.2", lw=1, solid_capstyle="butt")
     return max([timing.rate, *middle])
 
 
@@ -100,10 +113,28 @@ def _figures(timing: Timing, results: Results, with_ratio: bool) -> str:
     return text + _unlike_the_rest([timing], results)
 
 
+def _left_out(results: Sequence[Results]) -> list[str]:
+    """Why each kernel with no timing has none."""
+    names: dict[str, dict[str, None]] = {}
+    for each in results:
+        timed = {t.kernel for t in each.timings if t.seconds}
+        for label, note in {
+            t.kernel: t.note for t in each.timings if t.kernel not in timed
+        }.items():
+            names.setdefault(note.partition("\n")[0].rstrip(".:"), {})[label] = None
+    return [f"Not timed, {', '.join(labels)}: {note}." for note, labels in names.items()]
+
+
+def _usual_threads(results: Results) -> str:
+    """What most of the CPU's contenders ran on. The title says it, and the others have a tag."""
+    ran_on = {t.kernel: t.runs_on for t in results.timings if t.seconds and t.threads}
+    return max(Counter(ran_on.values()).items(), key=lambda x: x[1], default=[""])[0]
+
+
 def _unlike_the_rest(own: list[Timing], results: Results) -> str:
-    """Its type, its threads and what was timed, where the panel's title cannot say so for all."""
-    timed, most = [t for t in results.timings if t.seconds], max(own, key=lambda t: t.threads)
-    tags = [most.runs_on] if most.threads and len({t.runs_on for t in timed}) > 1 else []
+    """Its type, its threads and what was timed, where those are not what the title says."""
+    most = max(own, key=lambda t: t.threads)
+    tags = [most.runs_on] if most.threads and most.runs_on != _usual_threads(results) else []
     if most.own_type:
         tags.insert(0, f"in {most.own_type}")
     if not (_is_in_calls(results) or most.is_kernel_time):
@@ -121,9 +152,9 @@ def _is_in_calls(results: Results) -> bool:
 
 def _lines(*results: Results) -> Plot:
     style = styles(label for each in results for label in each.kernels)
-    height = max(3.7, 0.8 + 0.22 * len(style))
-    plot, axes = subplots(1, len(results), height, sharey=True, squeeze=False)
-    lines = {}
+    height = max(3.7, 1.2 + 0.19 * max(len(each.kernels) for each in results))
+    plot, axes = subplots(1, len(results), height, squeeze=False)
+    notes = _left_out(results)
     for ax, each in zip(axes[0], results, strict=True):
         cases, in_calls = each.cases, _is_in_calls(each)
         first = cases[0]
@@ -131,27 +162,26 @@ def _lines(*results: Results) -> Plot:
         squares = cases == list(same)
         places = {case: case.n if squares else i for i, case in enumerate(cases)}
         for label in each.kernels:
-            timed = [t for t in each.select(label).timings if t.seconds]
-            if timed:
+            timings = each.select(label).timings
+            if timed := [t for t in timings if t.seconds]:
                 drawn = (t.whole_call() if in_calls else t for t in timed)
                 x, y = zip(*sorted((places[t.case], t.rate) for t in drawn), strict=True)
-                name = as_text(label + _unlike_the_rest(timed, each))
-                dashes = "--" if each.recorded else "-"
-                (lines[name],) = ax.plot(x, y, ls=dashes, markersize=5, **style[label])
+                name = label + _unlike_the_rest(timed, each)
+                if any("too slow" in t.note and places[t.case] > x[-1] for t in timings):
+                    name += ": too slow to time further"
+                ax.plot(x, y, markersize=4, label=as_text(name), **style[label])
         ax.set(xscale="log" if squares else "linear", yscale="log")
         ax.xaxis.minorticks_off()
-        shared, names = _described(cases)
+        shared, names = _described([replace(case, out=False) for case in cases])
         _finish(ax, ax.yaxis, each, shared)
         tilt: dict = {} if squares and len(cases) < 9 else {"rotation": 45, "ha": "right"}
         ticks = [str(case.n) for case in cases] if squares else names
         ax.set_xticks(list(places.values()), ticks, **tilt)
         ax.set_xlabel("n" if squares else "M × N × K", size=9)
+    for ax in axes[0]:
+        label_lines(ax)
     axes[0, 0].set_ylabel(f"{results[0].cases[0].unit} (log scale)", size=9)
-    key = plot.legend(
-        lines.values(), lines, loc="outside right center", frameon=False, fontsize=8.5
-    )
-    _mark_side_paths(lines, key.get_texts())
-    _add_notes(plot, results)
+    _add_notes(plot, results, notes)
     return plot
 
 
@@ -164,16 +194,18 @@ def _described(cases: list[Case]) -> tuple[str, list[str]]:
 
 
 def _finish(ax: Axes, rates: Axis, results: Results, problem: str) -> None:
-    timed = [t for t in results.timings if t.seconds]
-    what = "whole calls" if _is_in_calls(results) else "kernel time"
-    if len({t.runs_on for t in timed}) == 1 and timed[0].threads:
-        what += f", {timed[0].runs_on}"
-    title = f"{'RECORDED' if results.recorded else 'Measured'} on {_where(results)}\n{problem}"
-    title += (", " if len(ax.figure.axes) == 1 else "\n") + what
-    ax.set_title(as_text(title), size=9, loc="left")
-    ax.tick_params(labelsize=8.5)
+    what = [problem, "whole calls" if _is_in_calls(results) else "kernel time"]
+    what += filter(None, [_usual_threads(results)])
+    lines = [f"{'RECORDED' if results.recorded else 'Measured'} on {_where(results)}"]
+    lines.append(as_text(", ".join(what)))
+    ax.set_title("\n".join(textwrap.fill(x, _letters(ax) - 6) for x in lines), size=9, loc="left")
+    ax.tick_params(labelsize=9)
     ax.set_axisbelow(True)
-    rates.set_major_locator(LogLocator(numticks=5 if rates is ax.xaxis else 9))
+    is_log = rates.get_scale() == "log"
+    rates.set_major_locator(
+        LogLocator(numticks=5 if rates is ax.xaxis else 9) if is_log else MaxNLocator(4)
+    )
+    rates.set_tick_params(which="minor", length=0)
     rates.grid(color="0.92")
     plain_ticks(rates)
 
@@ -188,15 +220,12 @@ def _where(results: Results) -> str:
         return short_name(cpu)
     if cpu.partition(",")[0] in device:  # a driver for a CPU gives its device that CPU's name
         return f"{short_name(cpu)}, with {'PoCL' if 'Portable Computing' in device else 'OpenCL'}"
-    return short_name(device) + ("" if all(on_device) else f"\nthe CPU is {short_name(cpu)}")
+    return short_name(device) + ("" if all(on_device) else f" and {short_name(cpu)}")
 
 
-def _add_notes(plot: Plot, results: Sequence[Results]) -> None:
-    notes = [each.caveat for each in results if each.caveat]
+def _add_notes(plot: Plot, results: Sequence[Results], left_out: list[str]) -> None:
+    notes = [*left_out, *dict.fromkeys(each.caveat for each in results if each.caveat)]
     if any(t.transfer for each in results for t in each.timings):
         notes.insert(0, "A device's rates leave out the copies to and from the device.")
-    if any(_is_side_path(label) for each in results for label in each.kernels):
-        notes.insert(0, "Names in grey italics are side paths.")
-    if notes:
-        plot.supxlabel(textwrap.fill(" ".join(notes), 135), size=8, color="0.3")
+    footnote(plot, *notes)
     warn(plot, *(each.warning for each in results))

@@ -11,8 +11,8 @@ from labkit.core.machine import Order
 from labkit.ops.operands import on_host
 from labkit.ops.pixelwise import vector_lanes
 from labkit.ops.reshape import interleave_4x4, transpose_1xw
-from labkit.views.canvas import Canvas, read
-from labkit.views.panel import Panel, explore
+from labkit.views.canvas import Canvas, Drawing
+from labkit.views.panel import Panel, compact
 from labkit.views.plot import COLOURS, Plot, grid, subplots
 from labkit.views.stepper import ORDERS
 
@@ -28,10 +28,8 @@ _VIEWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-class Map(Canvas):
+class Map(Drawing):
     """A matrix, a second grid of `shape`, and links (cell of one, cell of the other)."""
-
-    _esm = read("surface.js", "layout.js")
 
     def __init__(
         self, name: str, values: np.ndarray, shape: tuple[int, ...], links: np.ndarray,
@@ -62,9 +60,14 @@ class Map(Canvas):
             for (x, shade), title, names in zip(self.sides, titles, (None, row_names), strict=True)
         ]  # fmt: skip
         words = {"notes": notes, "legend": legend, "unlinked": unlinked, "colour": COLOURS[name]}
-        super().__init__(
-            scene={"grids": grids, "links": links.tolist(), "first": int(self.link[0])} | words
-        )
+        self.note = notes[self.link[0]]
+        self._scene: dict[str, object] = {
+            "kind": "layout", "grids": grids, "links": links.tolist(), "first": int(self.link[0]),
+            **words,
+        }  # fmt: skip
+
+    def scene(self) -> dict[str, object]:
+        return self._scene
 
     def still(self) -> Plot:
         widths = [x.shape[1] + 2 for x, _ in self.sides]
@@ -84,14 +87,14 @@ class Map(Canvas):
                 lit=np.arange(x.size).reshape(x.shape) == cell,
                 title=title,
             )
-        figure.supxlabel(self.scene["notes"][self.link[0]], size=9, wrap=True)
+        figure.supxlabel(self.note, size=9, wrap=True)
         return figure
 
 
-def layout(array: ArrayLike | None = None) -> Map | Panel:
+def layout(array: ArrayLike | None = None) -> Canvas | Panel:
     """Any NumPy array beside its memory. With none given, controls make one."""
     if array is not None:
-        return _in_memory(on_host("array", array), "x")
+        return Canvas(_in_memory(on_host("array", array), "x"))
 
     def draw(rows: int, columns: int, gap: int, order: Order, view: str) -> Map:
         # A leading dimension longer than the matrix: it is the corner of a larger one.
@@ -101,7 +104,7 @@ def layout(array: ArrayLike | None = None) -> Map | Panel:
         return _in_memory(_VIEWS[view](x), view)
 
     sizes = {"rows": (range(2, 13), 4), "columns": (range(2, 13), 5), "gap": range(5)}
-    return explore(draw, **sizes, order=ORDERS, view=list(_VIEWS))
+    return compact(draw, **sizes, order=ORDERS, view=list(_VIEWS))
 
 
 def _in_memory(x: np.ndarray, name: str) -> Map:
@@ -133,7 +136,7 @@ def _in_memory(x: np.ndarray, name: str) -> Map:
         "A", x.reshape(-1, x.shape[-1]).astype(float), (len(shown), _ROW),
         np.column_stack([np.arange(x.size), row * _ROW + place]),
         (name, f"Memory, {_ROW * x.itemsize} bytes to a row"), notes,
-        f"{legend}. Each row has its own shade. Grey memory is not part of it. Point at any cell.",
+        f"{legend}. Each row has its own shade. Grey memory is not part of it. Click any cell.",
         "This memory is not part of the array.",
         row_names=list(map(str, shown * _ROW * x.itemsize)),
     )  # fmt: skip
@@ -154,7 +157,7 @@ def reshapes(
     "B panels", or "leftover" for the vectors that cover a row of `columns` elements."""
     types = (["uint8", "int16", "float32", "float64"], np.dtype(dtype).name)
     if kind == "leftover":
-        return explore(
+        return compact(
             _leftover,
             width=(range(1, 49), columns),
             dtype=(types[0][:2] + ["int32"], types[1].replace("float", "int")),
@@ -162,7 +165,7 @@ def reshapes(
     if kind not in _MOVES:
         raise ValueError(f"kind is one of {', '.join(_MOVES)} or leftover, not {kind!r}")
     sizes = {"rows": (range(1, 14), rows), "columns": (range(1, 19), columns)}
-    return explore(_moved, **sizes, kind=(list(_MOVES), kind), dtype=types)
+    return compact(_moved, **sizes, kind=(list(_MOVES), kind), dtype=types)
 
 
 def _packed(block: np.ndarray, lanes: int) -> np.ndarray:
@@ -204,7 +207,7 @@ def _moved(rows: int, columns: int, kind: str, dtype: str) -> Map:
         links,
         titles,
         notes,
-        f"{legend} Point at any cell.",
+        f"{legend} Click any cell.",
         "This is padding, set to zero.",
     )
 
@@ -225,5 +228,5 @@ def _leftover(width: int, dtype: str) -> Map:
     return Map(
         "C", np.arange(float(width))[None], (items, lanes),
         np.column_stack([loaded, np.arange(loaded.size)]), ("One row", "Each work-item's vector"),
-        notes, f"{legend} Point at any cell.", "", unused=unused,
+        notes, f"{legend} Click any cell.", "", unused=unused,
     )  # fmt: skip

@@ -1,95 +1,104 @@
 """How near a kernel comes to the machine's limits: the roofline, and the tuning landscape."""
 
 import itertools
-import textwrap
+import re
 
 import ipywidgets as widgets
 import numpy as np
-from matplotlib.lines import Line2D
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.patches import Rectangle
 
 from labkit.bench.results import Results, figure
 from labkit.bench.roofline import Roofline
 from labkit.bench.tuning import NOT_REACHED, Landscape, tune
 from labkit.ladder import LADDER, KernelLike
 from labkit.views.panel import Panel, explore
-from labkit.views.plot import Plot, as_text, plain_ticks, short_name, subplots, warn
-from labkit.views.styles import styles
+from labkit.views.plot import Plot, as_text, footnote, plain_ticks, subplots, warn
+from labkit.views.styles import colour, label_points, short_name, styles
 
 
 def roofline(*roofs: Roofline | Results) -> Plot:
     """What `lk.roofline` measured, or a recording's. Each gets a panel."""
     if not roofs:
         raise TypeError("give it something to draw, as in views.roofline(lk.roofline())")
-    plot, axes = subplots(1, len(roofs), 3.9, squeeze=False)
-    marks: dict[str, Line2D] = {}
+    plot, axes = subplots(1, len(roofs), 4.2, squeeze=False)
     shown = [Roofline.stored_in(x) if isinstance(x, Results) else x for x in roofs]
     style = styles(point.kernel for roof in shown for point in roof.points)
     warn(plot, *(roof.warning for roof in shown))
     for ax, roof in zip(axes[0], shown, strict=True):
-        x = np.geomspace(0.08, 100, 200)
-        for name, rate, dashes in (("cache", roof.cache, "--"), ("memory", roof.memory, "-")):
-            ax.plot(
-                x,
-                np.minimum(roof.peak, rate * x),
-                color="0.3",
-                ls=dashes,
-                label=f"{name}: {figure(rate)} GB/s",
-            )
-        peak = f"arithmetic: {figure(roof.peak)} GFLOP/s"
-        ax.legend(loc="lower right", fontsize=8, frameon=False, title=peak, title_fontsize=8)
+        _draw_roofs(ax, roof)
         for kernel, gflops, intensity, _ in roof.points:
-            (marks[kernel],) = ax.plot(intensity, gflops, ls="", markersize=7, **style[kernel])
-        ax.set(xscale="log", yscale="log")
-        ax.set_ylim(bottom=ax.get_ylim()[0] / 3)  # room for the legend
+            ax.plot(intensity, gflops, ls="", markersize=6, **style[kernel] | {"marker": "o"})
         ax.set_xlabel("operations per byte that the source asks for", size=9)
         where = "RECORDED on" if roof.recorded else "Measured on"
-        name, comma, threads = roof.machine.partition(",")
-        title = f"{where} {short_name(name)}\nn = {roof.n}, float32{comma}{threads}"
-        ax.set_title(as_text(title), size=9, loc="left")
-        ax.tick_params(labelsize=8.5)
+        threads = "".join(re.findall(r", \d+ threads?$", roof.machine))
+        title = f"{where} {short_name(roof.machine)}\nn = {roof.n}, float32{threads}"
+        ax.set_title(title, size=9, loc="left")
+        ax.tick_params(labelsize=9)
         plain_ticks(ax.xaxis)
         plain_ticks(ax.yaxis)
+        ax.autoscale_view()
+        places = [(ax.transData - ax.transAxes).transform((x[2], x[1])) for x in roof.points]
+        names = [x.kernel for x in roof.points]
+        label_points(ax, places, [*map(as_text, names)], [*map(colour, names)])
     axes[0, 0].set_ylabel("GFLOP/s", size=9)
-    plot.legend(
-        marks.values(), map(as_text, marks), loc="outside right center", frameon=False, fontsize=8.5
-    )
-    if beyond := ", ".join(x.name for x in LADDER if x.tensor_cores and x.name in marks):
-        plot.supxlabel(f"The float32 roof does not bound tensor cores: {beyond}.", size=8)
+    if beyond := ", ".join(x.name for x in LADDER if x.tensor_cores and x.name in style):
+        footnote(plot, f"The float32 roof does not bound tensor cores: {beyond}.")
     return plot
 
 
+def _draw_roofs(ax: Axes, roof: Roofline) -> None:
+    """The limits of the cache, of memory and of arithmetic, each with its label."""
+    x = np.geomspace(min(0.04, roof.peak / roof.cache / 8), 100, 200)
+    ax.set(xscale="log", yscale="log")
+    for name, rate, dashes in (("cache", roof.cache, "--"), ("memory", roof.memory, "-")):
+        ax.plot(x, np.minimum(roof.peak, rate * x), color="0.3", ls=dashes, lw=1.2)
+        ax.text(1.25 * x[0], rate * x[0], f"{name}: {figure(rate)} GB/s", size=9, va="top")
+    ax.text(
+        roof.peak / roof.cache,
+        1.12 * roof.peak,
+        f"arithmetic: {figure(roof.peak)} GFLOP/s",
+        size=9,
+        ha="center",
+    )
+    ax.margins(y=0.1)
+
+
 def landscape(found: Landscape) -> Plot:
-    """A search by `lk.tune` as a heat map."""
+    """A search by `lk.tune` as a heat map. The winner, if there is one, has a frame."""
     *down, across = found.axes
     rows = [", ".join(map(str, x)) for x in itertools.product(*(found.axes[name] for name in down))]
     cells = np.array(list(found.cells.values()), object).reshape(-1, len(found.axes[across]))
     rates = np.array([[np.nan if isinstance(x, str) else x for x in row] for row in cells])
-    plot, ax = subplots(height=1.6 + 0.36 * min(len(cells), 40))
-    best = np.nanmax(rates, initial=0) or 1
-    plot.colorbar(
-        ax.imshow(rates, cmap="viridis", aspect="auto", vmin=0, vmax=best), label=found.case.unit
-    )
-    for (row, col), cell in np.ndenumerate(cells):
+    plot, ax = subplots(height=1.1 + 0.36 * min(len(cells), 40))
+    shades = 0.06 + 0.8 * np.nan_to_num(rates / (np.nanmax(rates, initial=0) or 1)) ** 2
+    ax.imshow(1 - shades[..., None] * (1 - np.array(to_rgb(colour(found.kernel)))), aspect="auto")
+    winner = tuple(map(found.best.get, found.axes))
+    for ((row, col), cell), key in zip(np.ndenumerate(cells), found.cells, strict=True):
         text = figure(cell) if not isinstance(cell, str) else "·" if cell == NOT_REACHED else "×"
-        ink = "white" if rates[row, col] < 0.6 * best else "black"
-        ax.text(
-            col,
-            row,
-            text,
-            ha="center",
-            va="center",
-            color=ink,
-            size=9,
-            weight="bold" if cell == best else None,
-        )
+        weight = "bold" if key == winner else "normal"
+        ax.text(col, row, text, ha="center", va="center", size=9, weight=weight)
+        if key == winner:
+            ax.add_patch(Rectangle((col - 0.48, row - 0.46), 0.96, 0.92, fill=False, lw=2))
     ax.set_xticks(range(cells.shape[1]), found.axes[across])
     ax.set_yticks(range(len(cells)), rows)
     ax.set(xlabel=across, ylabel=", ".join(down))
-    ax.set_title(
-        as_text(f"{found.kernel}, {found.case.label}, on {found.machine}"), size=9, loc="left"
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+    title = as_text(f"{found.kernel}, {found.case.label}, in {found.case.unit}")
+    ax.set_title(f"Measured on {short_name(found.machine)}\n{title}", size=9, loc="left")
+    marks = {str(cell) == NOT_REACHED for cell in cells.flat if isinstance(cell, str)}
+    key_of = {
+        False: "× does not fit, is wrong or is far too slow.",
+        True: "· was not reached in time.",
+    }
+    footnote(
+        plot,
+        "The map shows the first timing.",
+        found.verdict,
+        *map(key_of.__getitem__, sorted(marks)),
     )
-    key = "× does not fit, is wrong or is far too slow. · was not reached in time."
-    plot.supxlabel(textwrap.fill(f"{found.verdict} {key}", 125), size=8.5)
     warn(plot, found.warning, found.caveat)
     return plot
 

@@ -24,7 +24,7 @@ _START = """
 const bytes = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
 const scene = JSON.parse(document.getElementById("scene-{0}").textContent, (key, value) =>
   value?.base64 === undefined ? value : bytes(value.base64));
-render({{ model: {{ get: () => scene }}, el: document.getElementById("view-{0}") }});
+render({{ model: {{ get: () => scene, on() {{}} }}, el: document.getElementById("view-{0}") }});
 """
 
 
@@ -58,9 +58,7 @@ def _html(part: widgets.Widget) -> str:
     if isinstance(part, widgets.Accordion):
         title = html.escape(part.get_title(0))
         return f"<details><summary>{title}</summary>{''.join(children)}</details>"
-    cells = "".join(f'<div style="flex: 1; min-width: 0">{child}</div>' for child in children)
-    display = "flex" if isinstance(part, widgets.HBox) else "block"
-    return f'<div style="display: {display}">{cells}</div>'
+    return f"<div>{''.join(children)}</div>"
 
 
 def _base64(data: bytes) -> str:

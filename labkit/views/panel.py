@@ -13,12 +13,24 @@ import ipywidgets as widgets
 from matplotlib.figure import Figure
 
 from labkit.core import jobs
+from labkit.views.canvas import Canvas, Drawing
 from labkit.views.lifetime import close, tie_to_cell
 from labkit.views.plot import WIDTH, Bundle, Plot, as_saved_view
+from labkit.views.stopping import on_stop
 from labkit.views.view import View
 
 #: One thread, so one redraw at a time in all the notebook's views.
 _redraws = ThreadPoolExecutor(1, "labkit redraws")
+_working: set["Panel"] = set()
+
+
+def _cancel_all() -> None:
+    """In a thread of its own, since a signal's handler must not wait for a lock."""
+    for panel in list(_working):
+        threading.Thread(target=panel.cancel.click).start()
+
+
+on_stop(_cancel_all)
 
 
 def wait_for_redraws() -> None:
@@ -39,6 +51,8 @@ class Panel(View, widgets.VBox):
 
     def __init__(self, draw: Callable[..., object], controls: dict[str, widgets.Widget]) -> None:
         self.draw, self.controls, self.error = draw, controls, ""
+        #: Shows each drawing in turn. A widget that is closed while a browser loads it fails there.
+        self._canvas: Canvas | None = None
         self.stage, self.status = widgets.VBox(), widgets.HTML(layout={"flex": "1"})
         self.cancel = widgets.Button(description="Cancel", layout={"width": "90px", "flex": "none"})
         row = widgets.Box(list(controls.values()), layout={"flex_flow": "row wrap"})
@@ -54,6 +68,9 @@ class Panel(View, widgets.VBox):
 
     def close(self) -> None:
         self._job.is_cancelled = True
+        _working.discard(self)
+        if self._canvas:
+            close(self._canvas)
         super().close()
 
     def _moved(self, _: object) -> None:
@@ -82,21 +99,31 @@ class Panel(View, widgets.VBox):
                 else:
                     self._show(parts, error)
 
-    def _drawn(self) -> tuple[list[widgets.Widget], str]:
+    def _drawn(self) -> tuple[list[widgets.Widget | Drawing], str]:
         try:
             drawn = self.draw(**{name: control.value for name, control in self.controls.items()})
             return list(map(_as_widget, drawn if isinstance(drawn, list | tuple) else [drawn])), ""
         except (Exception, SystemExit) as error:  # raised here, it would go where no learner looks
             return [], f"{type(error).__name__}: {error}"
 
-    def _show(self, parts: list[widgets.Widget], error: str) -> None:
-        old, self.stage.children, self.error = self.stage.children, parts, error
+    def _show(self, parts: list[widgets.Widget | Drawing], error: str) -> None:
+        shown = [self._on_canvas(x) if isinstance(x, Drawing) else x for x in parts]
+        old, self.stage.children, self.error = self.stage.children, shown, error
         self._discard(old)
         self._say("error" if error else "ready", error)
 
-    def _discard(self, parts: Iterable[widgets.Widget]) -> None:
+    def _on_canvas(self, drawing: Drawing) -> Canvas:
+        if self._canvas:
+            self._canvas.show(drawing)
+        self._canvas = self._canvas or Canvas(drawing)
+        return self._canvas
+
+    def _discard(self, parts: Iterable[widgets.Widget | Drawing]) -> None:
         for part in parts:
-            if part not in self.stage.children:
+            if isinstance(part, widgets.Widget) and part not in (
+                *self.stage.children,
+                self._canvas,
+            ):
                 close(part)
 
     def _show_progress(self, text: str) -> None:
@@ -105,6 +132,7 @@ class Panel(View, widgets.VBox):
                 self._say("working", f"Working. {text}")
 
     def _say(self, state: str, text: str) -> None:
+        (_working.add if state == "working" else _working.discard)(self)
         edge = "border-left: 4px solid #D55E00; padding-left: 8px" if state == "error" else ""
         style = f"line-height: 1.4; min-height: 28px; white-space: pre-wrap; {edge}"
         self.cancel.layout.display = None if state == "working" and not _in_colab() else "none"
@@ -115,6 +143,12 @@ class Panel(View, widgets.VBox):
         if not self.stage.children:
             raise ValueError(f"this view shows nothing to save. {self.error}".strip())
         return [*self.stage.children, *self.children[self.children.index(self.stage) + 1 :]]
+
+    def settings(self) -> str:
+        """The values of its controls, in words."""
+        shown = (x for x in self.controls.values() if x.layout.display != "none")
+        named = (x for x in shown if getattr(x, "description", ""))
+        return ", ".join(f"{x.description} = {getattr(x, 'label', x.value)}" for x in named)
 
     def picture(self, step: int | None = None, answers: bool = True) -> Plot:
         first = self.contents()[0]
@@ -141,6 +175,17 @@ def explore(draw: Callable[..., object], **controls: object) -> Panel:
     Numbers get a slider, and anything else a menu.
     """
     return Panel(draw, {name: control(name, given) for name, given in controls.items()})
+
+
+def compact(draw: Callable[..., Drawing], **controls: object) -> Panel:
+    """As `explore`, for a drawing that needs most of the window's height."""
+    panel = explore(draw, **controls)
+    panel.add_class("labkit-compact")
+    for each in panel.controls.values():
+        if isinstance(each, widgets.SelectionSlider):
+            each.layout.width = f"{124 + 7 * len(each.description)}px"
+        each.layout.margin = "0 8px 0 2px"
+    return panel
 
 
 def control(name: str, given: object) -> widgets.Widget:
@@ -176,12 +221,12 @@ def control(name: str, given: object) -> widgets.Widget:
     return widgets.Dropdown(options=menu, value=first, layout=layout, **options)
 
 
-def _as_widget(drawn: object) -> widgets.Widget:
-    if isinstance(drawn, widgets.Widget):
+def _as_widget(drawn: object) -> widgets.Widget | Drawing:
+    if isinstance(drawn, widgets.Widget | Drawing):
         return drawn
     if isinstance(drawn, Figure):
         if isinstance(drawn, Plot):
-            png = drawn.png()
+            png = drawn.png(transparent=True)
         else:
             drawn.savefig(file := io.BytesIO(), format="png", facecolor="white")
             png = file.getvalue()

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import re
 import textwrap
 from typing import Any  # what pyplot.subplots returns depends on its arguments
 
@@ -12,13 +11,17 @@ from matplotlib.axis import Axis
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont
+from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
+from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 #: From Okabe and Ito's palette, which stays distinct under the common colour blindnesses.
 COLOURS = {"A": "#0072B2", "B": "#E69F00", "C": "#009E73", "other": "#CC79A7", "wrong": "#D55E00"}
+#: Its contrast is over 4 to 1 with a white page, and with a dark one.
+INK = "#767676"
 WIDTH = 8.2  # inches: a notebook's width on a 1280-pixel screen
 #: What Jupyter displays: data and metadata, each by MIME type.
 Bundle = tuple[dict[str, object], dict[str, object]]
@@ -26,15 +29,31 @@ _FROM_A, _FROM_B = ("a", "interleaved"), ("b", "bt", "bs", "transposed")
 
 
 class Plot(Figure):
-    """A figure that shows itself in a notebook. Its white ground reads in either theme."""
+    """A figure that shows itself in a notebook, where it reads in a light theme and a dark one."""
 
     def __init__(self, height: float = 3.2) -> None:
         super().__init__((WIDTH, height), layout="constrained", facecolor="white")
 
-    def png(self) -> bytes:
+    def png(self, transparent: bool = False) -> bytes:
+        """A transparent one has grey in place of black."""
+        if transparent:
+            self._suit_both_themes()
         full = io.BytesIO()
-        self.savefig(full, format="png", dpi=130, pil_kwargs={"compress_level": 1})
+        options = {"compress_level": 1}
+        self.savefig(full, format="png", dpi=130, transparent=transparent, pil_kwargs=options)
         return _compressed(Image.open(full), self._in_words())
+
+    def _suit_both_themes(self) -> None:
+        """What lies on a picture, or in a box of its own, keeps its colour."""
+        pictures = [ax for ax in self.axes if ax.images]
+        kept = {x for ax in pictures for x in (*ax.texts, *ax.lines)}
+        for ax in self.axes:
+            ax.tick_params(which="both", colors=INK, grid_color=INK, grid_alpha=0.18)
+            ax.spines[:].set_edgecolor(INK)
+        for x in set(self.findobj()) - kept:
+            is_ink = isinstance(x, Line2D) or (isinstance(x, Text) and not x.get_bbox_patch())
+            if is_ink and max(to_rgb(x.get_color())) < 0.45:  # type: ignore[attr-defined]
+                x.set(color=INK)
 
     def _in_words(self) -> str:
         said = [self.get_suptitle()]
@@ -45,7 +64,7 @@ class Plot(Figure):
         return ". ".join(dict.fromkeys(" ".join(x.split()).rstrip(".") for x in said if x))
 
     def _repr_mimebundle_(self, **_: object) -> Bundle:
-        return as_bundle(self.png())
+        return as_bundle(self.png(transparent=True))
 
     def __repr__(self) -> str:
         return "<plot>"
@@ -58,9 +77,10 @@ def alt_text(png: bytes) -> str:
 
 def _compressed(picture: Image.Image, description: str) -> bytes:
     """A palette makes the file a third of the size."""
-    palette = picture.convert("RGB").quantize(
-        256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE
-    )
+    if picture.mode == "RGBA" and picture.getchannel("A").getextrema() != (255, 255):
+        palette = picture.quantize(256, Image.Quantize.FASTOCTREE)  # the one method that has alpha
+    else:
+        palette = picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
     (notes := PngImagePlugin.PngInfo()).add_text("Description", description)
     palette.save(small := io.BytesIO(), "png", pnginfo=notes)
     return small.getvalue()
@@ -71,7 +91,8 @@ def captioned(png: bytes, caption: str) -> bytes:
     picture = Image.open(io.BytesIO(png))
     band = picture.width // 36
     whole = Image.new("RGB", (picture.width, picture.height + band), "#E8E8E8")
-    whole.paste(picture, (0, band))
+    whole.paste("white", (0, band, *whole.size))
+    whole.paste(clear := picture.convert("RGBA"), (0, band), clear)
     font = ImageFont.truetype(findfont("DejaVu Sans"), 0.55 * band)
     ImageDraw.Draw(whole).text((band // 3, band // 2), caption, "black", font, anchor="lm")
     return _compressed(whole, picture.info.get("Description", ""))
@@ -109,6 +130,13 @@ def warn(plot: Figure, *warnings: str) -> None:
         plot.suptitle(as_text("\n".join(lines)), size=9, bbox=ground)
 
 
+def footnote(plot: Figure, *notes: str) -> None:
+    """Put these below the picture, which grows to hold them."""
+    if lines := textwrap.wrap(" ".join(filter(None, notes)), 125):
+        plot.set_figheight(plot.get_figheight() + 0.1 + 0.14 * len(lines))
+        plot.supxlabel(as_text("\n".join(lines)), x=0.01, ha="left", size=8.5, color=INK)
+
+
 def colour_of(name: str) -> str:
     """A copy of an operand, such as a_tile or "B panels", keeps that operand's colour."""
     words = set(name.lower().replace("_", " ").split())
@@ -120,12 +148,6 @@ def colour_of(name: str) -> str:
 def as_text(label: str) -> str:
     """Keeps matplotlib from reading a user's text as mathematics."""
     return label.replace("$", r"\$")
-
-
-def short_name(processor: str) -> str:
-    """For a title. The details after a comma or in brackets are left out."""
-    name = re.sub(r"\((R|TM)\)| Processor|(,| \().*", "", processor)
-    return textwrap.shorten(name, 36, placeholder="…")
 
 
 def plain_ticks(axis: Axis) -> None:

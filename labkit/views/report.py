@@ -8,7 +8,8 @@ from IPython.display import display
 from labkit.checking.report import Report
 from labkit.core.spec import wrong_cells
 from labkit.tracing.record import WATCHED, Place
-from labkit.views.player import Player, beginning, can_play
+from labkit.views.canvas import Canvas
+from labkit.views.playback import Playback, can_play
 from labkit.views.plot import Plot, grid, subplots
 
 
@@ -23,10 +24,9 @@ def show_report(report: Report) -> None:
             display(_wrong_cells(name, got, expected, wrong))
     if not trace:
         return
-    start = beginning(trace)
-    if report.step < WATCHED and can_play(start):
+    if report.step < WATCHED and can_play(trace):
         place = Place(report.source, report.line) if report.line else None
-        display(Player(start, report.step, blamed=place, marked=report.cells))
+        display(Canvas(Playback(trace, report.step, blamed=place, marked=report.cells)))
     else:
         print(
             f"There is no stepper, because this trace is too large for it: the fault is at access "

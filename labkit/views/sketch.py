@@ -1,5 +1,6 @@
 """One step of a trace as a still picture: for a saved notebook, a slide or an exam."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,89 +9,133 @@ from matplotlib.axes import Axes
 from matplotlib.gridspec import SubplotSpec
 
 from labkit.tracing import analysis
-from labkit.tracing.record import Cell, Memory, Place, Trace
+from labkit.tracing.record import Cell, Memory, Place
 from labkit.views.plot import Plot, as_text, grid
+from labkit.views.scene import as_written, initial_values
+from labkit.views.steps import Steps
 
 _BANKS = 128  # bytes in one word of each
+_LETTERS = 56  # in a row of the source
+_ROW = 0.165  # inches
 
 
 class Sketch(NamedTuple):
-    trace: Trace
-    access: int
+    steps: Steps
+    step: int  #: from 0
     blamed: Place | None = None
     marked: Sequence[Cell] = ()
     #: Without them, it shows neither what the kernel touches nor what it has written.
     answers: bool = True
-    #: Where in the trace it is. By default, the number of the access.
-    position: str = ""
 
-    def draw(self, figure: Plot, area: SubplotSpec, columns: int = 104, line: int = 0) -> None:
-        """`columns` is the width in letters. Given a cache's `line`, it draws memory too."""
-        trace = self.trace
-        # A local array has no size in a launch that does not use it.
-        names = array_names(trace)[: columns // 20]
-        ids = [max(trace.ids(name), key=lambda i: trace.arrays[i].size) for name in names]
-        heights = [1, 1.5, 1.5][: 3 if line else 2]
-        cells = area.subgridspec(len(heights), len(ids), height_ratios=heights)
-        ax = figure.add_subplot(cells[0, :], frameon=False, xticks=[], yticks=[], ylim=(6.5, -0.5))
-        self._lines(ax, columns)
-        for column, number in enumerate(ids):
-            memory, flat = trace.arrays[number], self._state(number)
-            values, shade, lit = map(memory.as_matrix, flat)
-            ax = figure.add_subplot(cells[1, column])
-            grid(ax, values, memory.name, shade=shade, lit=lit, title=memory.label)
-            if line:
-                self._strips(figure.add_subplot(cells[2, column]), memory, flat, line)
+    def draw(self, figure: Plot, area: SubplotSpec, line: int = 0) -> None:
+        """The source beside the arrays. Given a cache's `line`, it draws their memory below."""
+        whole = area.subgridspec(2 if line else 1, 1, height_ratios=[2.4, 1][: 2 if line else 1])
+        halves = whole[0].subgridspec(1, 2)
+        self.draw_source(figure, halves[0], int(3.3 / _ROW))
+        self.draw_arrays(figure, halves[1])
+        if line:
+            below = whole[1].subgridspec(1, len(numbers := self._arrays()))
+            for column, number in enumerate(numbers):
+                self._draw_memory(figure.add_subplot(below[column]), number, line)
 
-    def variables(self) -> str:
-        known = [self.trace.variables(self.access)] if self.access < self.trace.watched else []
-        # A whole number says where the kernel is. Any other value may be an answer.
-        shown = (x for each in known for x in each.items() if self.answers or type(x[1]) is int)
-        return ", ".join(f"{name} = {value}" for name, value in shown)
-
-    def _lines(self, ax: Axes, columns: int) -> None:
-        trace, now = self.trace, self.trace.events[self.access]
+    def draw_source(self, figure: Plot, area: SubplotSpec, rows: int) -> None:
+        """The counters, the lines round the present one, and the variables."""
+        steps, first = self.steps, self.steps.firsts[self.step]
+        now, scope = steps.moments[first], steps.scopes[first]
         source, line = self.blamed or (now["source"], now["line"])
-        position = self.position or f"access {self.access + 1:,} of {len(trace):,}"
-        ax.set_title(as_text(f"{trace.kernel}, {position}"), size=10, loc="left")
-        lines, first = trace.sources[source].text.split("\n"), max(0, line - 5)
-        style: dict = {"family": "monospace", "size": 8.5, "clip_on": True, "in_layout": False}
-        for row, text in enumerate(lines[first : first + 7]):
-            ax.text(
-                0, row, as_text(f"{first + row + 1:3} {text[: columns - 4]}"), va="center", **style
-            )
-        ax.axhspan(line - first - 1.5, line - first - 0.5, color="#F0E442", alpha=0.4, lw=0)
+        # A whole number or a view says where the kernel is. Any other value may be an answer.
+        variables = "  ".join(
+            f"{name}\xa0=\xa0{as_written(value)}"
+            for name, value in scope.variables.items()
+            if (name, value) not in scope.counters and (self.answers or type(value) in (int, str))
+        )
+        counters = " › ".join(f"{name} = {as_written(value)}" for name, value in scope.counters)
+        launch = steps.trace.launches[now["launch"]]
+        head = [launch.who(now["group"], now["worker"])] if launch.grid else []
+        head += textwrap.wrap(counters, _LETTERS)
+        foot = textwrap.wrap(variables, _LETTERS, max_lines=rows // 3, placeholder=" …")
+
+        lines = [
+            (number, row)
+            for number, text in enumerate(steps.trace.sources[source].text.split("\n"), 1)
+            if abs(number - line) < rows
+            for row in _wrapped(number, text)
+        ]
+        room = rows - len(head) - len(foot) - 1
+        middle = next((at for at, (number, _) in enumerate(lines) if number == line), 0)
+        lines = lines[max(0, min(middle - room // 2, len(lines) - room)) :][:room]
+
+        ax = figure.add_subplot(area, frameon=False, xticks=[], yticks=[], ylim=(rows - 0.5, -0.5))
+        title = f"{steps.trace.kernel}, step {self.step + 1:,} of {len(steps.firsts):,}"
+        ax.set_title(as_text(title), size=10, loc="left")
+        style: dict = {"family": "monospace", "size": 8, "va": "center", "in_layout": False}
+        for row, text in enumerate([*head, *(text for _, text in lines), "", *foot]):
+            ax.text(0, row, as_text(text), weight="bold" if row < len(head) else None, **style)
+        for row in (len(head) + at for at, (number, _) in enumerate(lines) if number == line):
+            ax.axhspan(row - 0.5, row + 0.5, color="#F0E442", alpha=0.4, lw=0)
+
+    def draw_arrays(self, figure: Plot, area: SubplotSpec) -> None:
+        """B above C and A to its left, with up to two other arrays in the free corner."""
+        arrays, numbers = self.steps.trace.arrays, self._arrays()
+        names = [arrays[number].name for number in numbers]
+        if names[:3] == ["A", "B", "C"]:
+            cells = area.subgridspec(2, 2)
+            corner = cells[0, 0].subgridspec(max(1, len(names) - 3), 1)
+            places = [cells[1, 0], cells[0, 1], cells[1, 1], *corner]  # type: ignore[misc]
+        else:
+            places = list(area.subgridspec(len(names), 1))  # type: ignore[call-overload]
+        for number, place in zip(numbers, places, strict=False):
+            memory, ax = arrays[number], figure.add_subplot(place)
+            values, shade, lit = map(memory.as_matrix, self._state(number))
+            grid(ax, values, memory.name, shade=shade, lit=lit, title=memory.label)
+            ax.set(xticks=[], yticks=[], anchor="SW" if memory.name == "B" else "NW")
+
+    def _arrays(self) -> list[int]:
+        """The operands, and then the arrays that the present launch used last."""
+        moments, arrays = self.steps.moments, self.steps.trace.arrays
+        first = self.steps.firsts[self.step]
+        own = np.flatnonzero((moments["launch"] == moments["launch"][first]) & self.steps.is_access)
+        nearest = moments["array"][own[np.argsort(abs(own - first), kind="stable")]]
+        operands = [at for at, memory in enumerate(arrays) if memory.name in ("A", "B", "C")]
+        by_name: dict[str, int] = {}
+        for number in dict.fromkeys([*operands, *nearest.tolist()]):
+            by_name.setdefault(arrays[number].name, number)
+        return sorted([x for x in by_name.values() if arrays[x].size][:5])
 
     def _state(self, number: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """An array's values, shades and lit cells, in the order of memory."""
-        memory, events, end = self.trace.arrays[number], self.trace.events, self.access + 1
-        now, every = events[self.access], np.arange(memory.size)
-        mine = (events["array"] == number) & ~events["outside"] & self.answers
-        mine &= (events["group"] == now["group"]) | (memory.space != "local")
-        past, values = events[:end][mine[:end]], initial_values(memory)
+        memory, moments = self.steps.trace.arrays[number], self.steps.moments
+        now, every = moments[self.steps.firsts[self.step]], np.arange(memory.size)
+        is_now = moments["request"] == now["request"]
+        mine = (moments["array"] == number) & ~moments["outside"] & self.answers
+        mine &= (moments["group"] == now["group"]) | (memory.space != "local")
+        past = moments[mine & (np.arange(len(mine)) <= np.flatnonzero(is_now)[-1])]
+        values = initial_values(memory)
         values[past["index"][past["write"]]] = past["value"][past["write"]]
-        lit = np.isin(every, events["index"][mine & (events["request"] == now["request"])])
+        lit = np.isin(every, moments["index"][mine & is_now])
         lit |= np.isin(every, [at for x, at in self.marked if x == number and self.answers])
-        return values, np.where(lit, 0.8, np.where(np.isin(every, past["index"]), 0.35, 0.08)), lit
+        return values, np.where(lit, 0.7, np.where(np.isin(every, past["index"]), 0.3, 0.08)), lit
 
-    def _strips(self, ax: Axes, memory: Memory, flat: Sequence[np.ndarray], line: int) -> None:
-        unit, size = ("sector", analysis.SECTOR) if self.trace.on_device else ("line", line)
-        title = f"in memory: a row is\none {size}-byte {unit}"
+    def _draw_memory(self, ax: Axes, number: int, line: int) -> None:
+        memory: Memory = self.steps.trace.arrays[number]
+        unit, size = ("sector", analysis.SECTOR) if self.steps.trace.on_device else ("line", line)
+        row = f"one {size}-byte {unit}"
         if memory.space == "local":
-            size, title = _BANKS, "in memory: a row is\nthe 32 banks"
+            size, row = _BANKS, "the 32 banks"
         run = max(1, size // memory.dtype.itemsize)
         values, shade, lit = (
             np.pad(x, (0, -len(x) % run), constant_values=blank).reshape(-1, run)
-            for x, blank in zip(flat, (np.nan, 0, False), strict=True)
+            for x, blank in zip(self._state(number), (np.nan, 0, False), strict=True)
         )
         grid(ax, values, memory.name, shade=shade, lit=lit)
-        ax.set_title(title, size=8)
+        ax.set_title(as_text(f"{memory.label} in memory: a row is\n{row}"), size=8)
         ax.set_anchor("N")
 
 
-def array_names(trace: Trace) -> list[str]:
-    return list(dict.fromkeys(memory.name for memory in trace.arrays if memory.size))
-
-
-def initial_values(memory: Memory) -> np.ndarray:
-    return np.full(memory.size, np.nan) if memory.initial is None else memory.initial.astype(float)
+def _wrapped(number: int, text: str) -> list[str]:
+    """A line of source with its number, at half its indentation."""
+    indent = " " * min(12, (len(text) - len(text.lstrip())) // 2)
+    start, rest = f"{number:3} {indent}", f"      {indent}"
+    return textwrap.wrap(text.strip(), _LETTERS, initial_indent=start, subsequent_indent=rest) or [
+        start
+    ]

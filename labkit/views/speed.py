@@ -52,7 +52,7 @@ def climb(
     if LADDER[last].backend == "opencl":
         peers = ("clblast", "cublas", "cublas.tf32") if LADDER[last].tensor_cores else ("cublas",)
         results.append(recording("h100").select(*names, *peers, group="ladder"))
-    return bars(*results, order=names)
+    return bars(*results, order=names, subject="" if also else top.name)
 
 
 def _was_too_slow(results: Results, label: str) -> bool:

@@ -1,47 +1,101 @@
-"""Each rung's colour and marker, which are the same in every chart."""
+"""What a colour means in a chart of speed, and labels that sit beside their data."""
 
-from collections.abc import Iterable
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
-from labkit.ladder import LADDER
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
 
-#: In the ladder's order: cool colours on the CPU and warm ones on a device, light and dark in turn.
-_PALETTES = {
-    "cpu": (
-        "#B2ABD2", "#542788", "#56B4E9", "#B565C9", "#08519C", "#8FCB9B", "#1B9E9E", "#8C96E8",
-        "#66A61E", "#00562E", "#2F7FE0", "#7033FF", "#1B1F6B",
-    ),
-    "opencl": (
-        "#F4A582", "#D55E00", "#E6C200", "#8C510A", "#E78AC3", "#C0182B", "#FF9A1F", "#FF6B5E",
-        "#E7298A", "#A38600", "#B39B6B", "#FFB8D2", "#67001F", "#FF2A00",
-    ),
-}  # fmt: skip
-_OTHERS = {
-    "auto": "#7033FF", "numpy": "#8C8C8C", "mkl": "#6E7B72", "clblast": "#BDBDBD",
-    "cublas": "#5A5A5A", "cublas.tf32": "#9AA7B0",
-}  # fmt: skip
-_COLOURS = _OTHERS | {
-    name: colour
-    for backend, palette in _PALETTES.items()
-    for name, colour in zip([x.name for x in LADDER if x.backend == backend], palette, strict=True)
-}
-_YOURS = "#111111"
-_MARKERS = "osv^DXP*<>"
+from labkit.ladder import LADDER, RUNGS
+from labkit.views.plot import as_text
+
+#: Each is about as far from a white page as from a dark one.
+CPU, GPU, LIBRARY, YOURS = "#3D85C6", "#2A9D78", "#8C8C8C", "#E0457B"
+_LIBRARIES = ("numpy", "mkl", "clblast", "cublas")
+#: How strong the colour is of a kernel that a chart is not about.
+QUIET = 0.45
+_MARKERS = dict(zip("osv^DXP*<>", "●■▼▲◆✖✚★◀▶", strict=True))  # each with its sign in a text
+_LINE = 0.15  # inches that one label needs
 
 
 class Style(TypedDict):
     color: str
     marker: str
+    alpha: float
 
 
 def colour(kernel: str) -> str:
-    """Of a rung or a library, by its name or its label. Your own kernels are black."""
-    return _COLOURS.get(kernel.partition(" ")[0], _YOURS)
+    """By a kernel's name or label: blue for a CPU rung, green for a GPU rung, grey for a library,
+    and pink for your own."""
+    name = _name(kernel)
+    if name in RUNGS or name == "auto":
+        return GPU if name.startswith("cl.") else CPU
+    return LIBRARY if name.partition(".")[0] in _LIBRARIES else YOURS
+
+
+def subjects(labels: Iterable[str]) -> set[str]:
+    """Those that a chart is about: the learner's own kernels, or else the highest rung."""
+    labels = list(labels)
+    ranks = {name: rank for rank, name in enumerate([*(rung.name for rung in LADDER), "auto"])}
+    top = max((ranks.get(_name(label), -1) for label in labels), default=-1)
+    own = {label for label in labels if colour(label) == YOURS}
+    return own or {label for label in labels if ranks.get(_name(label), -1) == top}
 
 
 def styles(labels: Iterable[str]) -> dict[str, Style]:
     """For the lines of one chart. Markers differ, so that none is known by its colour alone."""
+    labels = list(dict.fromkeys(labels))
+    strong = subjects(labels)
     return {
-        label: Style(color=colour(label), marker=_MARKERS[number % len(_MARKERS)])
-        for number, label in enumerate(dict.fromkeys(labels))
+        label: Style(
+            color=colour(label),
+            marker=[*_MARKERS][number % len(_MARKERS)],
+            alpha=1 if label in strong else QUIET + 0.15,
+        )
+        for number, label in enumerate(labels)
     }
+
+
+def label_lines(ax: Axes) -> None:
+    """Write each line's label at its right end, in place of a legend. Call it last."""
+    lines = [x for x in ax.get_lines() if not str(x.get_label()).startswith("_")]
+    ax.autoscale_view()
+    ends = [(x.get_transform() - ax.transAxes).transform(x.get_xydata())[-1] for x in lines]
+    labels = [f"{_MARKERS.get(str(x.get_marker()), '')} {x.get_label()}".strip() for x in lines]
+    label_points(ax, ends, labels, [x.get_color() for x in lines])
+
+
+def label_points(
+    ax: Axes, points: Sequence[np.ndarray], labels: Sequence[str], colours: Sequence[ColorType]
+) -> None:
+    """To the right of points in the axes' coordinates, moved up so that none overlap."""
+    width, height = np.array(ax.bbox.size) / ax.figure.dpi
+    placed: list[tuple[float, float, float]] = []  # each label's left end, right end and level
+    order = sorted(range(len(points)), key=lambda at: points[at][1])
+    for at in order:
+        (x, y), length = points[at], 0.075 * len(labels[at]) / width
+        left = x + 0.09 / width
+        below = [level for start, end, level in placed if left < end and start < left + length]
+        level = max([y, *(other + _LINE / height for other in below)])
+        placed.append((left, left + length, level))
+        link = {"arrowstyle": "-", "color": colours[at], "lw": 0.5, "relpos": (0, 0.5)}
+        ax.annotate(
+            labels[at], (x, y), (left, level), "axes fraction", color=colours[at], va="center",
+            size=9, arrowprops=link if (level - y) * height > _LINE / 2 else None,
+            annotation_clip=False,
+        )  # fmt: skip
+
+
+def short_name(processor: str) -> str:
+    """For a title: "NVIDIA H100", or "AMD EPYC 9R14, with PoCL"."""
+    own = re.sub(r"^(cpu|pthread)-[\w-]*?-(?=[A-Z])", "", processor)
+    name = re.sub(r"\((R|TM)\)| (Processor|CPU|\d+-Core)|(,| \(| @| \d+GB).*", "", own)
+    with_pocl = ", with PoCL" if own != processor or "Portable Computing" in processor else ""
+    return as_text(textwrap.shorten(name, 30, placeholder="…") + with_pocl)
+
+
+def _name(label: str) -> str:
+    return label.partition(" ")[0].rstrip(",")

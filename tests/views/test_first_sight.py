@@ -1,40 +1,67 @@
 """The stepper on a projector and from the keyboard, and a notebook that is opened again."""
 
+import re
+
 import nbformat
 import pytest
 from playwright.sync_api import expect
 
 import labkit as lk
+from labkit import course
 
-#: Of these parts of a view, those that something hides at their middle.
-HIDDEN = """view => {
-    const canvas = view.querySelector("canvas"), corner = canvas.getBoundingClientRect();
-    const [x, y] = canvas.dataset.lit.split(",").map(Number);
-    const points = [[canvas, corner.x + x, corner.y + y]];
-    for (const part of view.querySelectorAll(".noUi-handle, button, select, .lit, .legend")) {
+#: What a learner must see of each stepper in a view, but cannot.
+HIDDEN = """view => [...view.querySelectorAll(".labkit-stepper")].flatMap((stepper) => {
+    const canvas = stepper.querySelector(".matrices"), corner = canvas.getBoundingClientRect();
+    const lit = JSON.parse(canvas.dataset.lit), found = [];
+    const points = lit.map(([x, y]) => [canvas, corner.x + x, corner.y + y]);
+    const parts = ".bar button, .bar input, .counters .variable, .lit, .value b, .variables .name";
+    const sliders = view.querySelectorAll(".noUi-handle");
+    for (const part of [...stepper.querySelectorAll(parts), ...sliders]) {
         const box = part.getBoundingClientRect();
         if (box.width) points.push([part, box.x + box.width / 2, box.y + box.height / 2]);
     }
-    const source = view.querySelector(".source");
+    const source = stepper.querySelector(".source");
+    if (source.scrollWidth > source.clientWidth) found.push("the end of a line");
+    if (lit.length && !lit.some(([, , font]) => font >= 10)) found.push("the lit cells' numbers");
     return points.filter(([part, x, y]) => !part.contains(document.elementFromPoint(x, y)))
-        .map(([part]) => part.outerHTML.slice(0, 60))
-        .concat(source.scrollWidth > source.clientWidth ? ["the end of a line"] : []);
-}"""
+        .map(([part]) => part.outerHTML.slice(0, 60)).concat(found);
+})"""
+
+
+def assert_in_view(view, name):
+    for place in range(12):
+        for scrub in view.get_by_title("Step", exact=True).all():
+            scrub.fill(str(int(scrub.get_attribute("max")) * place // 11))
+        view.evaluate("view => view.scrollIntoView()")
+        assert view.evaluate(HIDDEN) == [], (name, place)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("size", [pytest.param(4, marks=pytest.mark.exhaustive), 16])
+def test_every_stepper_of_the_course_fits_a_projector(lab, device):
+    cells = []
+    for lesson in course.find_lessons():
+        sources = [x.source for x in nbformat.read(lesson, 4).cells if x.cell_type == "code"]
+        shown = [at for at, x in enumerate(sources) if re.search(r"views\.(stepper|compare)", x)]
+        kernels = [x for x in sources[: max(shown, default=0)] if x.startswith("%%")]
+        cells += [*kernels, *(sources[at] for at in shown)]
+    views = lab.run(*cells, height=720)
+    steppers = [x for x in zip(views, cells, strict=True) if not x[1].startswith("%%")]
+    assert len(steppers) > 15
+    for view, code in steppers:
+        expect(view.locator(".matrices").first).to_be_visible()
+        assert_in_view(view, code)
+    assert not lab.problems()
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("size", [4, 16])
 def test_every_rungs_stepper_fits_a_projector(lab, device, size):
     (view,) = lab.run(f'views.stepper("cpu.naive", {size}, {size}, {size})', height=720)
     for rung in lk.kernels():
-        if rung.untraceable or (rung.name == "cpu.unrolled" and size > 5):
-            continue
-        lab.choose(view, "kernel", rung.name)
-        view.evaluate("view => view.scrollIntoView()")
-        scrub = view.get_by_title("Step", exact=True)
-        for step in range(0, last := int(scrub.get_attribute("max")), last // 9 + 1):
-            scrub.fill(str(step))
-            assert view.evaluate(HIDDEN) == [], (rung.name, step)
+        if not rung.untraceable and (rung.name != "cpu.unrolled" or size <= 5):
+            lab.choose(view, "kernel", rung.name)
+            assert_in_view(view, rung.name)
     assert not lab.problems()
 
 
@@ -45,7 +72,8 @@ def test_the_stepper_takes_its_own_keys_and_leaves_jupyterlabs(lab):
     for key in ("Tab", "ArrowRight", "ArrowRight", "Tab", "Tab", "Enter"):  # the last: step back
         keys.press(key)
     expect(position).to_have_text("2 / 54")
-    expect(view.locator(".address")).to_contain_text("B[0, 0] is element 0")
+    keys.press("b")  # it has no barrier, but the key must not add a cell
+    expect(lab.page.locator(".jp-Cell")).to_have_count(3)
 
     view.get_by_title("Speed").select_option("1")
     view.get_by_title("To the start").click()

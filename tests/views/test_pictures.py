@@ -1,14 +1,18 @@
 import base64
+import io
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 from support import RUNGS, SPLITTING, plan_of, usable
 
 import labkit as lk
 from labkit import views
+from labkit.bench.results import Case
+from labkit.bench.tuning import Landscape
 from labkit.views.panel import wait_for_redraws
-from labkit.views.player import can_play
+from labkit.views.playback import can_play
 
 
 def bars(figure):
@@ -34,11 +38,11 @@ def test_a_recording_is_marked_and_tensor_cores_are_owned_up_to():
 @pytest.mark.parametrize(
     "name, kernels, where",
     [
-        ("h100", ["cl.tiled", "cublas"], "NVIDIA H100 80GB HBM3"),
-        ("h100", ["cublas"], "NVIDIA H100 80GB HBM3"),
-        ("h100", ["cl.tiled", "numpy"], "NVIDIA H100 80GB HBM3\nthe CPU is Intel Xeon"),
+        ("h100", ["cl.tiled", "cublas"], "NVIDIA H100"),
+        ("h100", ["cublas"], "NVIDIA H100"),
+        ("h100", ["cl.tiled", "numpy"], "NVIDIA H100 and Intel Xeon"),
         ("h100", ["numpy"], "Intel Xeon"),
-        ("pocl", ["cl.tiled", "numpy"], "Intel Xeon @ 2.00GHz, with PoCL"),
+        ("pocl", ["cl.tiled", "numpy"], "Intel Xeon, with PoCL"),
     ],
 )
 def test_a_title_names_the_processors_that_ran(name, kernels, where, recorded):
@@ -55,17 +59,36 @@ def test_a_bar_that_is_mostly_the_cost_of_its_call_says_so(panels):
 
 def test_a_rooflines_title_is_whole():
     title = views.roofline(lk.recording("skylake")).axes[0].get_title("left")
-    assert title.startswith("RECORDED on Intel Xeon @ 2.00GHz\n") and title.endswith(", 1 thread")
+    assert title.startswith("RECORDED on Intel Xeon\n") and title.endswith(", 1 thread")
 
 
-def test_side_paths_and_other_types_are_marked():
-    results = lk.benchmark(["cpu.axpy", "cpu.simd", "cpu.int8"], 48, budget=0.3)
-    figure = views.chart(results)
-    (ax,) = figure.axes
-    assert [x.get_text() for x in ax.get_yticklabels() if x.get_style() == "italic"] == ["cpu.axpy"]
-    assert "side paths" in figure.get_supxlabel()
-    assert ["in int8" in x.get_text() for x in ax.texts] == [False, False, True, False]
+def test_colour_tells_the_kind_of_kernel_and_yours_stands_out():
+    def mine(a, b, c):
+        c[:] = a @ b
+
+    results = lk.benchmark(["cpu.axpy", mine, "cpu.int8"], 48, budget=0.3)
+    (ax,) = views.chart(results).axes
+    drawn = dict(zip(results.kernels, (x.get_facecolor() for x in ax.patches), strict=True))
+    assert drawn["cpu.axpy"] == drawn["cpu.int8"] and len({x[:3] for x in drawn.values()}) == 3
+    assert [name for name, colour in drawn.items() if colour[3] == 1] == ["mine"]
+    assert ["in int8" in x.get_text() for x in ax.texts] == [x == "cpu.int8" for x in drawn]
     assert results.find("cpu.int8").error == 0 and "in int8" in repr(results)
+
+
+def test_a_plot_in_a_notebook_reads_on_white_and_on_black():
+    figure, ax = views.subplots()
+    ax.plot([1, 2], color="black")
+    png = base64.b64decode(figure._repr_mimebundle_()[0]["image/png"])
+    pixels = np.array(Image.open(io.BytesIO(png)).convert("RGBA"))
+    ink = pixels[pixels[..., 3] > 200][:, :3]
+    assert pixels[0, 0, 3] == 0 and len(ink) and ink.min() > 90 and ink.max() < 150
+
+
+def test_the_tuners_frame_is_round_the_winner_of_the_second_timing():
+    cells, case = {(4,): 9.0, (8,): 7.0}, Case(64, 64, 64)
+    for best, framed in (({"tile": 8}, [1]), ({}, [])):
+        found = Landscape("cl.tiled", "a GPU", case, {"tile": (4, 8)}, cells, best, 8, 5)
+        assert [x.get_center()[0] for x in views.landscape(found).axes[0].patches] == framed
 
 
 def test_access_plots_show_the_traces_counts():
@@ -90,7 +113,7 @@ def test_a_widget_carries_a_picture(make):
 
 def test_a_picture_of_several_launches(device):
     figure = views.stepper(lk.trace("cl.pipelined", 16, 16, 16)).still()
-    assert [ax.get_title() for ax in figure.axes[1:]] == ["A", "B", "C", "padded B", "a_tiles"]
+    assert [ax.get_title() for ax in figure.axes[1:]] == ["A", "B", "C", "padded B"]
 
 
 def test_an_error_is_shown_as_text_and_the_view_lives_on():
@@ -108,7 +131,8 @@ def test_an_error_is_shown_as_text_and_the_view_lives_on():
 )
 def test_the_steppers_largest_size_fits_every_rung(rung):
     usable(rung)
-    assert can_play(lk.trace(rung, 16, 16, 16))
+    trace = lk.trace(rung, 16, 16, 16)
+    assert can_play(trace) and trace.watched == len(trace)
 
 
 def test_a_function_is_cut_from_the_real_source():
@@ -162,11 +186,6 @@ def test_the_layout_of_a_slice_starts_where_the_slice_does():
     scene = views.layout(np.zeros((4, 5), "f4")[1:, 1:]).scene
     assert [cell for _, cell in scene["links"][:5]] == [6, 7, 8, 9, 11]
     assert "starting at byte 24" in scene["legend"]
-
-
-def test_a_comparison_names_the_tile_that_was_traced():
-    text = views.compare("cpu.blocked", ("cpu.blocked", {"tile": 2}), 4, 4, 4).stage.children[0]
-    assert text.value.count("cpu.blocked is traced with tile = 4.") == 1
 
 
 def test_no_variable_is_shown_from_the_element_before():

@@ -13,21 +13,6 @@ def shouting(a, b, c):
         c[i, j] = a[i] @ b[:, j]  # </script><img src=x onerror="document.title='é'"> $x^$
 
 
-@pytest.fixture
-def offline(server, tmp_path):
-    page, errors = server.browser.new_page(offline=True), []
-    page.on("pageerror", errors.append)
-
-    def opened(view):
-        view.save(path := tmp_path / "für die Folie.html")
-        page.goto(path.as_uri())
-        return page
-
-    yield opened
-    page.close()
-    assert not errors
-
-
 def test_a_stepper_steps_and_its_text_stays_text(offline):
     page = offline(views.stepper(lk.trace(shouting, 2, 3, 4)))
     page.locator(".labkit").press("End")
@@ -39,7 +24,7 @@ def test_a_stepper_steps_and_its_text_stays_text(offline):
 def test_a_comparison_and_a_layout(offline):
     page = offline(views.compare("cpu.naive", "cpu.axpy", 3, 3, 3))
     expect(page.locator(".labkit-stepper")).to_have_count(2)
-    assert "cache misses" in page.inner_text("pre") and "difference" in page.inner_text("summary")
+    assert "cache misses" in page.inner_text("table") and "difference" in page.inner_text("summary")
     (layout := views.layout()).controls["rows"].value = 9
     expect(offline(layout).locator(".legend")).to_contain_text("Shape (9, 5)")
 
@@ -54,7 +39,9 @@ def test_a_picture_hides_its_answers():
         return [x.get_text() for ax in figure.axes[1:] for x in ax.texts].count(result), lit
 
     assert texts() == (2, 2) and texts(answers=False) == (0, 0)  # in C, and in its memory
-    assert result not in view.picture(19, answers=False).get_supxlabel()
+    for answers in (True, False):
+        variables = " ".join(x.get_text() for x in view.picture(19, answers).axes[0].texts)
+        assert (f"=\xa0{result}" in variables) == answers
 
 
 @pytest.mark.parametrize("name, start", [("a.svg", b"<?xml"), ("a.PDF", b"%PDF")])

@@ -128,6 +128,22 @@ def test_a_measurement_can_be_cancelled(lab):
     expect(view).to_contain_text("GFLOP/s")
 
 
+def test_the_stop_button_reaches_a_slider_and_its_traceback_is_short(lab):
+    (view,) = lab.run(
+        'views.explore(lambda n: lk.benchmark("cpu.axpy", [96] * n, budget=n), n=[1, 5000])'
+    )
+    view.locator(".noUi-handle").press("End")
+    expect(view.locator(".labkit-working")).to_contain_text("Timing")
+    lab.command("notebook:interrupt-kernel")
+    expect(view).to_contain_text("Cancelled", timeout=20_000)
+
+    (stopped,) = lab.run(
+        "import _thread, threading\nthreading.Timer(3, _thread.interrupt_main).start()\n"
+        'lk.benchmark("cpu.axpy", [96] * 5000, budget=5000)'
+    )
+    assert "KeyboardInterrupt" in (said := stopped.inner_text()) and said.count("\n") < 15
+
+
 def test_running_a_cell_again_leaves_no_widgets_or_progress_bars(lab):
     *_, timed, count = lab.run(
         "views.stepper()",

@@ -1,5 +1,6 @@
 """Each widget, driven in real JupyterLab."""
 
+import json
 import re
 
 import broken
@@ -8,7 +9,7 @@ from playwright.sync_api import expect
 
 
 def point_at(view, x, y):
-    view.locator("canvas").hover(position={"x": x, "y": y})
+    view.locator("canvas").first.hover(position={"x": x, "y": y})
 
 
 def test_the_stepper(lab):
@@ -36,15 +37,15 @@ def test_the_stepper(lab):
     expect(position).to_have_text(re.compile(r"^[2-9] / 54"))
     view.get_by_title("Play or pause").click()
     expect(view.get_by_title("Play or pause")).to_have_text("Play")
-    point_at(view, 2 + 26 * 2.5, 20 + 26 * 1.5)
-    expect(view.locator(".address")).to_have_text(
-        "A[1, 2] is element 6 in memory, at byte 24, in line 0."
-    )
+    a = json.loads(view.locator(".matrices").get_attribute("data-grids"))["A"]
+    point_at(view, a["x"] + 2.5 * a["w"], a["y"] + 1.5 * a["h"])
+    expect(view.locator(".address")).to_contain_text("element 6 in memory, at byte 24, in line 0.")
 
     lab.slide(view, "K", "Home")
     expect(position).to_have_text("1 / 18")
     lab.choose(view, "kernel", "cpu.threaded")
-    expect(view.locator(".legend")).to_contain_text("C by thread 1")
+    expect(view.locator(".counters")).to_contain_text("thread 0")
+    expect(view.get_by_title("Speed")).to_have_value("1")
     lab.choose(view, "kernel", "cpu.unrolled")  # which does not take this shape
     expect(view.locator(".labkit-error")).to_contain_text("M = N from 1 to 5")
     lab.slide(view, "M", "ArrowRight")
@@ -66,8 +67,11 @@ def test_warps_items_and_barriers(lab, device):
     expect(sentence).to_contain_text("Work-item (1, 2) of group (0, 0) reads A[2, 1]")
     lab.slide(tiled, "tile", "Home")
     expect(sentence).to_contain_text("reads 4 elements")
+    lab.choose(tiled, "kernel", "cl.register")
+    lab.choose(tiled, "kernel", "cl.tiled")
+    expect(sentence).to_contain_text("reads 16 elements")  # with its own tile again
 
-    expect(pair.locator("pre").first).to_contain_text(re.compile(r"naive +1,024 +64 +640"))
+    expect(pair.locator("tr").nth(1).locator("td")).to_have_text(["1,024", "576", "64"])
     expect(pair.locator(".sentence")).to_contain_text(["8 sectors", "1 sector"])
     pair.get_by_text("The difference between").click()
     expect(pair.get_by_text("+    int col = get_global_id(0);")).to_be_visible()
@@ -87,6 +91,7 @@ def test_layouts(lab):
         (moved, "= [0, 5]"),
     ):
         point_at(view, 44 + 45, 22 + 45)
+        lab.page.mouse.down(), lab.page.mouse.up(), lab.page.mouse.move(0, 0)
         expect(view.locator(".sentence")).to_contain_text(says)
     lab.choose(memory, "order", "column-major")
     lab.slide(memory, "gap", "End")

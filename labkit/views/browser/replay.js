@@ -1,61 +1,82 @@
-// A trace in the browser: where it can stop, what memory holds there, and how to say so.
-
-const COLUMNS = { Int32Array, Float64Array };
+// A trace in the browser: where it can stop, and what memory and the variables hold there.
+// `m` has a column for each field of the moments, which steps.py explains.
 
 class Replay {
   constructor(scene) {
     Object.assign(this, scene);
-    const column = ({ kind, bytes }) =>
-      new COLUMNS[kind](bytes.buffer.slice(bytes.byteOffset, bytes.byteOffset + bytes.byteLength));
-    this.e = Object.fromEntries(Object.entries(scene.columns).map(([name, c]) => [name, column(c)]));
-    this.arrays = scene.arrays.map((array) => ({ ...array, initial: column(array.initial) }));
-    this.length = this.e.line.length;
+    const unpack = (value) => {
+      if (!value.bytes) return value;
+      const { buffer, byteOffset, byteLength } = value.bytes;
+      return new globalThis[value.kind](buffer.slice(byteOffset, byteOffset + byteLength));
+    };
+    const unpackAll = (table) => Object.fromEntries(Object.entries(table).map(([name, x]) => [name, unpack(x)]));
+    [this.m, this.scopes] = [unpackAll(scene.moments), unpackAll(scene.scopes)];
+    this.arrays = scene.arrays.map((array, id) => ({ ...array, id, initial: unpack(array.initial), size: array.shape.reduce((p, q) => p * q, 1) }));
+    this.length = this.m.line.length;
+    this.values = new Values(this, unpackAll(scene.nodes));
+    this.hasThreads = !this.onDevice && this.m.worker.some((worker) => worker > 0);
+    // Variables are listed in the order in which the source names them, so that each keeps its place.
+    const code = this.sources.flatMap(({ lines }) => lines.flat()).filter(([style]) => !style);
+    this.order = new Map([...new Set(code.flatMap(([, text]) => text.split(/[^\p{L}\p{N}_]+/u)))].map((name, i) => [name, i]));
   }
 
-  // The [first, last] accesses of each step: of every request, or of one work-item's part in it.
-  steps(item) {
-    const { request, worker, group } = this.e, found = [];
+  sameWorker(at, other) {
+    const { launch, group, worker } = this.m;
+    return worker[at] === worker[other] && group[at] === group[other] && launch[at] === launch[other];
+  }
+
+  // The [first, last] moments of each step: of whole warps, or of the worker of the moment `followed`.
+  steps(followed) {
+    const { request, leads } = this.m, found = [];
     for (let at = 0; at < this.length; at++) {
-      if (item && (group[at] !== item.group || worker[at] !== item.worker)) continue;
-      const step = found[found.length - 1];
+      if (followed === null ? !leads[at] : !this.sameWorker(at, followed)) continue;
+      const step = found.at(-1);
       if (step && request[step[1]] === request[at]) step[1] = at;
       else found.push([at, at]);
     }
     return found;
   }
 
+  // Whether the access `at` is to the same memory as one to that element at `now` would be.
+  reaches(at, now) {
+    const { array, outside, group, launch } = this.m;
+    return array[at] >= 0 && !outside[at] && (!this.arrays[array[at]].local || (group[at] === group[now] && launch[at] === launch[now]));
+  }
+
   // Playing from the start is quick, so going back needs no undo.
   stateAt(last) {
-    const e = this.e, totals = { reads: 0, writes: 0, hits: 0, misses: 0, sectors: 0, conflicts: 0 };
-    const lastUse = new Int32Array(this.lines).fill(-1);
-    const memory = this.arrays.map(({ initial }) => ({
-      values: initial.slice(),
-      touched: new Int32Array(initial.length).fill(-1),
-      writer: new Int32Array(initial.length).fill(-1),
+    const m = this.m, totals = { reads: 0, writes: 0, hits: 0, misses: 0, sectors: 0, conflicts: 0 };
+    const lastUse = new Int32Array(this.lines).fill(-1), memory = [];
+    const contents = (id) => (memory[id] ??= {
+      touched: new Int32Array(this.arrays[id].size).fill(-1), // the moment of each element's last access,
+      written: new Int32Array(this.arrays[id].size).fill(-1), // and of its last write
       latest: -1,
-    }));
-    const { cost, write, hit, outside, group } = e;
+    });
     for (let at = 0; at <= last; at++) {
-      const array = this.arrays[e.array[at]], held = memory[e.array[at]], index = e.index[at];
+      if (m.array[at] < 0) continue;
+      const array = this.arrays[m.array[at]], index = m.index[at];
       if (array.local) {
-        totals.conflicts += cost[at];
-        if (outside[at] || group[at] !== group[last]) continue;
+        totals.conflicts += m.cost[at];
       } else {
-        totals.sectors += cost[at];
-        totals.writes += write[at];
-        totals.reads += 1 - write[at];
-        if (outside[at]) continue;
-        totals.hits += hit[at];
-        totals.misses += 1 - hit[at];
+        totals.sectors += m.cost[at];
+        totals.writes += m.write[at];
+        totals.reads += 1 - m.write[at];
+      }
+      if (!this.reaches(at, last)) continue;
+      if (!array.local) {
+        totals.hits += m.hit[at];
+        totals.misses += 1 - m.hit[at];
         lastUse[array.firstLine + Math.floor(index / array.perLine)] = at;
       }
+      const held = contents(array.id);
       held.latest = held.touched[index] = at;
-      if (write[at]) {
-        held.values[index] = e.value[at];
-        held.writer[index] = e.worker[at];
-      }
+      if (m.write[at]) held.written[index] = at;
     }
-    return { memory, totals, cached: this.opencl ? new Set() : this.resident(lastUse) };
+    const valueOf = (id, index) => {
+      const at = contents(id).written[index];
+      return at < 0 ? this.arrays[id].initial[index] : m.value[at];
+    };
+    return { contents, valueOf, totals, cached: this.onDevice ? new Set() : this.resident(lastUse) };
   }
 
   // Under LRU, each set holds the lines that it saw most recently.
@@ -65,60 +86,42 @@ class Replay {
     return new Set(used.filter((n) => filled.set(n % sets, (filled.get(n % sets) || 0) + 1).get(n % sets) <= ways));
   }
 
-  variablesAt(at) {
-    const { scope, scopeStarts, scopeEntries } = this.e;
-    const entries = scopeEntries.subarray(scopeStarts[scope[at]], scopeStarts[scope[at] + 1]);
-    return Array.from(entries, (entry) => this.variables[entry]);
+  // The counters, from the outermost loop in, and all variables. Each is a [name, value].
+  scopeAt(at) {
+    const { starts, counters, entries, pairs } = this.scopes, scope = this.m.scope[at];
+    const all = Array.from(entries.subarray(starts[scope], starts[scope + 1]), (entry) => pairs[entry]);
+    return { counters: all.slice(0, counters[scope]), variables: all.slice(counters[scope]) };
+  }
+
+  // The moment of the same worker's step before, or -1.
+  before(at) {
+    const { request, group } = this.m;
+    for (let other = at - 1; other >= 0 && group[other] === group[at]; other--) {
+      if (this.sameWorker(at, other) && request[other] !== request[at]) return other;
+    }
+    return -1;
+  }
+
+  // An element's index along each axis of its array.
+  position(array, index) {
+    return array.columnMajor ? place(index, array.shape) : place(index, [...array.shape].reverse()).reverse();
   }
 
   element(array, index) {
-    if (index < 0 || index >= array.initial.length) return `${array.label}[${index}]`;
-    if (!array.shape.length) return array.label;
-    const axes = array.columnMajor ? array.shape : [...array.shape].reverse();
-    const position = place(index, axes);
-    return `${array.label}[${(array.columnMajor ? position : position.reverse()).join(", ")}]`;
+    if (index < 0 || index >= array.size) return `${array.label}[${index}]`;
+    return array.shape.length ? `${array.label}[${this.position(array, index).join(", ")}]` : array.label;
   }
 
-  who(at, alone) {
-    const e = this.e, { group, groups } = this.launches[e.launch[at]];
-    if (!this.opencl) return this.workers > 1 ? `Thread ${e.worker[at]}` : "The kernel";
-    const within = `of ${this.words.group.replace("work-", "")} (${place(e.group[at], groups).join(", ")})`;
-    const item = this.words.item[0].toUpperCase() + this.words.item.slice(1);
-    if (alone) return `${item} (${place(e.worker[at], group).join(", ")}) ${within}`;
-    return `Warp ${e.worker[at] >> 5} ${within}`;
-  }
-
-  sentence([first, last], before, alone) {
-    const e = this.e, array = this.arrays[e.array[first]], n = last - first + 1;
-    const name = (at) => this.element(array, e.index[at]);
-    const barrier = this.opencl && before && e.phase[first] > e.phase[before[0]] && e.launch[first] === e.launch[before[0]];
-    const start = `${this.who(first, alone)}${barrier ? ", past a barrier," : ""} ${e.write[first] ? "writes" : "reads"}`;
-    const over = (test) => Array.from({ length: n }, (_, i) => first + i).filter(test);
-    const outside = over((at) => e.outside[at]);
-    if (outside.length) {
-      const at = outside[0], lands = e.index[at] >= 0 && e.index[at] < array.initial.length;
-      if (lands) return `${start} ${array.label} with an index out of bounds, at the address of ${name(at)}.`;
-      return `${start} ${name(at)}, which is out of bounds.`;
+  // Several elements as a slice, such as B[2, 0:4], if they make one.
+  elements(array, indices) {
+    const distinct = [...new Set(indices)].sort((p, q) => p - q);
+    if (distinct.length === 1) return this.element(array, distinct[0]);
+    const positions = distinct.map((index) => this.position(array, index));
+    const spans = array.shape.map((_, axis) => positions.reduce(([low, high], p) => [Math.min(low, p[axis]), Math.max(high, p[axis])], [Infinity, 0]));
+    if (spans.reduce((size, [low, high]) => size * (high - low + 1), 1) !== distinct.length) {
+      return `${this.element(array, distinct[0])} … ${this.element(array, distinct.at(-1))}`;
     }
-
-    const indices = e.index.slice(first, last + 1).sort(), distinct = new Set(indices).size;
-    const ends = [0, -1].map((end) => this.element(array, indices.at(end)));
-    let what = `${count(distinct, "element")} at once, from ${ends[0]} to ${ends[1]}`;
-    if (distinct === 1) {
-      const value = short(e.value[first]);
-      what = value ? `${name(first)} = ${value}` : `${name(first)}, which holds no number`;
-    }
-    if (!this.opencl) {
-      const misses = over((at) => !e.hit[at]).length;
-      const cost = misses > 1 ? `${misses} misses, so ${misses} lines are` : "a miss, so its whole line is";
-      return `${start} ${what}: ${misses ? `${cost} fetched` : "a hit, as it is in the cache"}.`;
-    }
-    if (alone) return `${start} ${what}, in ${array.local ? this.words.local : "global"} memory.`;
-    const cost = e.cost[first];
-    if (array.local) {
-      return `${start} ${what}: ${cost ? `a bank conflict, which costs ${count(cost, "extra pass", "extra passes")}` : "no bank conflict"}.`;
-    }
-    return `${start} ${what}: ${count(cost, "sector")}, so ${32 * cost} bytes move for the ${distinct * array.itemsize} it needs.`;
+    return `${array.label}[${spans.map(([low, high]) => (low < high ? `${low}:${high + 1}` : low)).join(", ")}]`;
   }
 }
 

@@ -1,0 +1,21 @@
+"""A worker's variables at one moment."""
+
+from typing import NamedTuple, Protocol, TypeAlias
+
+#: A number, a pointer such as "&A[1, 0]", an array or a struct. A part that is unset is None.
+Value: TypeAlias = "float | str | list[Value] | dict[str, Value] | None"
+Variables = dict[str, Value]
+
+
+class Scope(NamedTuple):
+    variables: Variables  #: the innermost first
+    #: Of the loops that are running, the outermost first. Two may have the same name.
+    counters: tuple[tuple[str, Value], ...] = ()
+
+
+class Scopes(Protocol):
+    """One for each of some accesses in a row."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, event: int, /) -> Scope: ...
