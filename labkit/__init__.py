@@ -24,6 +24,7 @@ with interrupts.deferred():
     from labkit.core.semiring import Semiring
     from labkit.core.spec import Spec
     from labkit.doctor import machine
+    from labkit.estimating.estimator import estimate
     from labkit.ladder import kernels
     from labkit.learner.makers import from_c, from_cuda, from_launch, from_opencl
     from labkit.magic import load_ipython_extension
@@ -40,8 +41,8 @@ with interrupts.deferred():
 __all__ = [
     "Budget", "CompileError", "Local", "NegativeCycle", "Program", "Quant", "Rule", "Semiring",
     "Spec", "Unsupported", "assembly", "benchmark", "check", "choose", "closure", "devices",
-    "fixed_gemm", "from_c", "from_cuda", "from_fixed", "from_launch", "from_opencl", "gemm",
-    "have_opencl", "interleave_4x4", "kernels", "load_results", "machine", "matmul",
+    "estimate", "fixed_gemm", "from_c", "from_cuda", "from_fixed", "from_launch", "from_opencl",
+    "gemm", "have_opencl", "interleave_4x4", "kernels", "load_results", "machine", "matmul",
     "pixelwise_mul", "pixelwise_mul_quantized", "recording", "roofline", "rules", "time_calls",
     "to_fixed", "trace", "transpose_1xw", "tune",
 ]  # fmt: skip

@@ -7,6 +7,7 @@ import io
 import json
 from pathlib import Path
 
+import numpy as np
 from pages import opened
 from PIL import Image
 
@@ -44,7 +45,9 @@ def film() -> list[tuple[Image.Image, int]]:
 
 if __name__ == "__main__":
     pictures, durations = zip(*film(), strict=True)
-    palette = pictures[-1].quantize(255, Image.Quantize.MAXCOVERAGE)
+    # One palette for all frames, so that the file keeps only what changes between them.
+    sheet = Image.fromarray(np.vstack(pictures[::4]))
+    palette = sheet.quantize(255, Image.Quantize.MEDIANCUT)
     first, *rest = (x.quantize(palette=palette, dither=Image.Dither.NONE) for x in pictures)
     path = Path(__file__).parent.parent / "docs" / "stepper.gif"
     first.save(path, save_all=True, append_images=rest, duration=durations, loop=0)

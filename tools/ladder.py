@@ -6,7 +6,8 @@
 from pathlib import Path
 
 import labkit as lk
-from labkit.bench.results import Results, Timing, figure
+from labkit.bench.results import Results, Timing
+from labkit.core.figures import figure
 from labkit.views.plot import INK, Plot, footnote, plain_ticks, subplots
 from labkit.views.styles import CPU, GPU, QUIET
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import labkit as lk
-from labkit.bench.results import Case, Results, duration, figure
+from labkit.bench.results import Case, Results
 from labkit.bench.roofline import Roofline
+from labkit.core.figures import duration, figure
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "performance.md"

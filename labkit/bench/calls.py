@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from labkit.bench.harness import settle
 from labkit.bench.load import Load, busy_warning
-from labkit.bench.results import duration
 from labkit.core import hardware, jobs
+from labkit.core.figures import duration
 from labkit.core.kernel import whole_number
 
 

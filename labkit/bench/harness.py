@@ -17,10 +17,11 @@ from labkit.bench import contenders
 from labkit.bench.load import Load
 from labkit.bench.problem import Problem, WrongResult
 from labkit.bench.progress import progress_bar
-from labkit.bench.results import Case, Results, Timing, describe_hardware, duration
+from labkit.bench.results import Case, Results, Timing, describe_hardware
 from labkit.bench.screening import screen
 from labkit.core import hardware, isolation, jobs
 from labkit.core.errors import Overrun, Unsupported
+from labkit.core.figures import duration
 from labkit.core.kernel import Kernel, Params, Size, whole_number
 from labkit.core.limits import TIMEOUT, Limits
 from labkit.core.semiring import SEMIRINGS

@@ -16,6 +16,7 @@ import threadpoolctl
 
 from labkit.bench.load import busy_warning
 from labkit.core import hardware, storage
+from labkit.core.figures import duration, figure
 from labkit.core.spec import Spec
 from labkit.ladder import LADDER, RUNGS
 from labkit.opencl import proof
@@ -29,6 +30,10 @@ ACCELERATE = "Apple Accelerate"
 ACCELERATE_CAVEAT = (
     "NumPy uses Apple Accelerate. On Apple silicon that has a matrix unit, which no rung can use, "
     "and it chooses its own number of threads."
+)
+CPU_CAVEAT = (
+    "The OpenCL device is a CPU, so its times do not tell which kernel is faster on a GPU. "
+    "lk.estimate tells that."
 )
 RECORDINGS = Path(__file__).parent / "recordings"
 
@@ -158,11 +163,19 @@ class Results:
     def caveat(self) -> str:
         """What a fair comparison of these figures has to say."""
         said = [self._about_tensor_cores(), self.own_caveats]
+        if self.device_is_cpu and any(t.seconds and t.runs_on == "device" for t in self.timings):
+            said.append(CPU_CAVEAT)
         if self.hardware.get("blas") == ACCELERATE and "numpy" in self.kernels:
             said.append(ACCELERATE_CAVEAT)
         if self.hardware.get("clock") == "host":
             said.append("The device's clock is wrong, so kernel times include their launch.")
         return " ".join(filter(None, said))
+
+    @property
+    def device_is_cpu(self) -> bool:
+        """A driver for a CPU gives its device that CPU's name."""
+        cpu, device = (str(self.hardware.get(key, "")) for key in ("cpu", "device"))
+        return bool(cpu) and cpu.partition(",")[0] in device
 
     @property
     def own_caveats(self) -> str:
@@ -353,17 +366,3 @@ def describe_blas() -> str:
         return "not recognised"
     blas = min(found, key=lambda x: "scipy.libs" in x["filepath"])
     return f"{blas['internal_api']} {blas['version']}, core {blas.get('architecture', 'unknown')}"
-
-
-def figure(value: float | None) -> str:
-    """Three digits, and never an exponent."""
-    if not value:
-        return "-"
-    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}" if value >= 1e-3 else f"{value:.6f}"
-
-
-def duration(seconds: float | None) -> str:
-    if not seconds:
-        return "-"
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{figure(seconds * scale)} {unit}"

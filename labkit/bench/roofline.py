@@ -14,12 +14,13 @@ import numpy as np
 
 from labkit.bench.harness import Choice, Entry, benchmark, entries_for, threads_needed
 from labkit.bench.load import Load, busy_warning
-from labkit.bench.results import Results, figure
+from labkit.bench.results import Results
 from labkit.checking.keywords import whole_tile
 from labkit.checking.sizes import Sizes
 from labkit.checking.trial import Trial
 from labkit.core import hardware, jobs
 from labkit.core.errors import Unsupported
+from labkit.core.figures import figure
 from labkit.core.kernel import Kernel, Params, round_up, whole_number
 from labkit.core.machine import Array
 from labkit.core.spec import SPECS

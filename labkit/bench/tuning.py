@@ -19,15 +19,19 @@ from labkit.bench import harness
 from labkit.bench.load import Load, busy_warning
 from labkit.bench.problem import Problem
 from labkit.bench.progress import progress_bar
-from labkit.bench.results import Case, figure
+from labkit.bench.results import CPU_CAVEAT, Case
 from labkit.bench.screening import screen
 from labkit.core import isolation, jobs, tuned
 from labkit.core.errors import Unsupported
+from labkit.core.figures import figure
 from labkit.core.kernel import Kernel, Params, Size
 from labkit.core.limits import TIMEOUT, Limits
 from labkit.core.spec import Spec
+from labkit.estimating import estimator
+from labkit.estimating.model import H100
 from labkit.ladder import LADDER, KernelLike, find_kernel
 from labkit.machines.choice import caveat_of, gpu_for
+from labkit.opencl.device import Device
 from labkit.opencl.discovery import DeviceName, portable
 from labkit.ops.backends import machine_for
 from labkit.ops.plan import dense_layout, plan_for
@@ -53,10 +57,13 @@ class Landscape:
     settings: Params = field(default_factory=dict)
     warning: str = ""  #: why the second timing should not be trusted
     caveat: str = ""  #: what a reader of these times must know
+    is_estimate: bool = False
 
     def store(self) -> Path | None:
         """Make the winner this machine's default near this size. Returns the file. With no
         winner, it says why, and returns None."""
+        if self.is_estimate:
+            raise Unsupported("only a winner that was timed on this machine is stored")
         if self.by_learner:
             raise Unsupported(
                 "only a built-in rung's settings are stored. Write `best` into your kernel"
@@ -73,7 +80,8 @@ class Landscape:
     def __repr__(self) -> str:
         tried = sum(not isinstance(cell, str) for cell in self.cells.values())
         head = f"{self.kernel} on {self.machine}, {self.case.label}"
-        head += f": timed {tried} of {len(self.cells)} settings"
+        how = "ESTIMATED" if self.is_estimate else "timed"
+        head += f": {how} {tried} of {len(self.cells)} settings"
         reasons = Counter(cell for cell in self.cells.values() if isinstance(cell, str))
         left_out = [f"{n} left out: {why.splitlines()[0]}" for why, n in reasons.most_common(3)]
         warning = self.warning and f"WARNING. {self.warning}"
@@ -83,16 +91,15 @@ class Landscape:
     @property
     def verdict(self) -> str:
         present = f"the present settings, at {figure(self.present)} {self.case.unit}"
+        how = "By the estimate" if self.is_estimate else "In a second timing"
         if all(isinstance(cell, str) for cell in self.cells.values()):
-            return f"None of these settings was timed, so there is no winner. Only {present}, ran."
+            return f"None of these settings has a rate, so there is no winner. Only {present}, ran."
         if self.warning:
             return "The machine was busy, so there is no winner."
         if not self.best:
-            return f"In a second timing, none is clearly faster than {present}."
+            return f"{how}, none is clearly faster than {present}."
         settings = ", ".join(f"{name}={size}" for name, size in self.best.items())
-        return (
-            f"In a second timing, {settings}, at {figure(self.gflops)}, is faster than {present}."
-        )
+        return f"{how}, {settings}, at {figure(self.gflops)}, is faster than {present}."
 
 
 @jobs.alone()
@@ -106,12 +113,14 @@ def tune(
     device: DeviceName = None,
     budget: float = 20.0,
     spec: str | Spec | None = None,
+    estimate: bool = False,
 ) -> Landscape:
     """Time every combination along the `axes`, by default the kernel's first two settings.
 
     The settings of a kernel of your own are its macros, or parameters such as `tile=16`. `budget`
     is in seconds, compiling included. `spec` is as in `benchmark`. Nothing is kept until
-    `.store()` is called.
+    `.store()` is called. With `estimate`, a GPU kernel is not timed: the rates are those of
+    `lk.estimate`, for an H100.
     """
     rung, seconds = find_kernel(kernel), harness.check_budget(budget)
     if not rung.tunable:
@@ -126,8 +135,15 @@ def tune(
     cells: dict[tuple[int, ...], float | str]
     cells = dict.fromkeys(itertools.product(*grid.values()), NOT_REACHED)
     settings = {cell: rung.check_params(dict(zip(grid, cell, strict=True))) for cell in cells}
+    if estimate:
+        return _by_estimate(
+            rung, size, dtype or harness.usual_type([rung], spec), spec, grid, settings, seconds
+        )
     machine = machine_for("cpu", device) if rung.backend == "cpu" else gpu_for(rung, device)
-    caveat = caveat_of(rung, device)
+    if caveat := caveat_of(rung, device):
+        caveat = f"{rung.name} {caveat}"
+    elif isinstance(machine, Device) and not machine.is_gpu:
+        caveat = CPU_CAVEAT.replace("lk.estimate", "estimate=True")
     (case,) = harness.cases_for(
         size, dtype or harness.usual_type([rung], spec), threads=threads, spec=spec
     )
@@ -162,7 +178,43 @@ def tune(
     rate, best = max(rates_and_settings, key=lambda pair: pair[0] * (1 if pair[1] else 1.03))
     return Landscape(
         rung.name, machine.name, case, grid, cells, best, rate, rates[0], rung.by_learner,
-        search.all_settings(best), busy_warning(taken), caveat and f"{rung.name} {caveat}",
+        search.all_settings(best), busy_warning(taken), caveat,
+    )  # fmt: skip
+
+
+def _by_estimate(
+    kernel: Kernel, size: int | Size, dtype: DTypeLike, spec: str | Spec | None,
+    grid: dict[str, tuple[int, ...]], settings: dict[tuple[int, ...], Params], seconds: float,
+) -> Landscape:  # fmt: skip
+    fixed: dict = {"dtype": dtype, "spec": spec}
+    present, deadline = estimator.estimate(kernel, size, **fixed), time.time() + seconds
+    cells: dict[tuple[int, ...], float | str] = dict.fromkeys(settings, NOT_REACHED)
+    with progress_bar("Estimating", len(cells)) as bar:
+        for cell in random.Random(0).sample(list(cells), len(cells)):
+            if time.time() < deadline:
+                cells[cell] = estimator.rate_or_reason(kernel, size, fixed | settings[cell])
+            bar.update()
+
+    # An estimate does not look at the result, so a winner of the learner's is checked.
+    best, rate = Params(), present.rate
+    faster = {cell: x for cell, x in cells.items() if not isinstance(x, str) and x > 1.03 * rate}
+    for cell in sorted(faster, key=faster.__getitem__, reverse=True):
+        if kernel.by_learner and (
+            failure := screen(kernel, settings[cell], spec or "plus_times").failure
+        ):
+            cells[cell] = failure
+        else:
+            best, rate = settings[cell], faster[cell]
+            break
+    m, n, k = np.broadcast_to(size, 3).tolist()
+    case = Case(m, n, k, np.dtype(dtype).name)
+    if present.bytes:
+        case = replace(
+            case, operation="spec", bytes=present.bytes, shape=present.problem.split()[0]
+        )
+    return Landscape(
+        kernel.name, f"an {H100.name}", case, grid, cells, best, rate, present.rate,
+        kernel.by_learner, is_estimate=True,
     )  # fmt: skip
 
 

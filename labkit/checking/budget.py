@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from labkit.core.kernel import Size
+from labkit.estimating.estimator import USUAL_SIZE, Estimate
 from labkit.tracing.record import Fault, Trace
 
 _WORDS = {
@@ -26,6 +27,9 @@ class Budget:
     sectors: int | None = None
     bank_conflicts: int | None = None
     cache: tuple[int, int, int] = (1024, 64, 4)  #: size, line and ways
+    #: The least rate that `lk.estimate` may give a GPU kernel: GFLOP/s or, with a spec, GB/s.
+    estimated_rate: float | None = None
+    estimated_size: int | Size = USUAL_SIZE
 
     def count(self, trace: Trace) -> dict[str, float]:
         counters = {
@@ -57,6 +61,12 @@ class Budget:
             return trace.fault_at(shares[0][1], "budget", said)
         return None
 
+    def shortfall(self, found: Estimate) -> Fault | None:
+        if found.rate >= (self.estimated_rate or 0):
+            return None
+        said = f"It must reach {self.estimated_rate:,g} {found.unit}.\n{found}"
+        return Fault("budget", said)
+
     def _shares(self, trace: Trace, name: str) -> Iterator[tuple[float, int]]:
         """The count of each array on each line, and the first access there."""
         events, is_miss = trace.events, np.zeros(len(trace), bool)
@@ -80,4 +90,4 @@ class Budget:
             f"{count:,.6g} {_WORDS[name]} (the budget is {getattr(self, name):,})"
             for name, count in counts.items()
         )
-        return f"It takes {', and '.join(said)}."
+        return f"It takes {', and '.join(said)}." if counts else ""

@@ -21,8 +21,11 @@ from labkit.checking.sizes import Sizes
 from labkit.checking.summary import summary
 from labkit.checking.trial import Trial
 from labkit.checking.varied import variations
+from labkit.core.errors import Unsupported
+from labkit.core.figures import figure
 from labkit.core.kernel import Size
 from labkit.core.semiring import PLUS_TIMES
+from labkit.estimating.estimator import estimate
 from labkit.machines.choice import SIMULATOR
 from labkit.tracing.record import WATCHED, Detail, Fault, Trace
 from labkit.tracing.tracer import follower
@@ -84,7 +87,23 @@ class Verdict:
             said = self.budget.describe(report.counts)
             if fault := self.budget.excess(trace, report.counts):
                 return replace(report, size=self.budget.size).showing(fault, trace)
-            report.message = f"{said} {report.message}"
+            report.message = f"{said} {report.message}".lstrip()
+        if self.budget and self.budget.estimated_rate is not None:
+            return self._by_estimate(report, self.budget)
+        return report
+
+    def _by_estimate(self, report: Report, budget: Budget) -> Report:
+        trial = self.trial
+        try:
+            found = estimate(trial.kernel, budget.estimated_size, spec=trial.spec, **trial.params)
+        except Unsupported as reason:
+            said = f"Its budget is an estimated speed, but {reason}."
+            return report.showing(Fault("budget", said), None)
+        report.counts["estimated_rate"] = found.rate
+        if fault := budget.shortfall(found):
+            return report.showing(fault, None)
+        said = f"Its estimate is {figure(found.rate)} {found.unit}"
+        report.message = f"{said} (it needs {budget.estimated_rate:,g}). {report.message}"
         return report
 
     def _prepare(self) -> Report | None:

@@ -3,16 +3,20 @@
 import hashlib
 import os
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import SimpleNamespace
 
+from labkit.bench.contenders import PEERS
 from labkit.bench.harness import benchmark, entries_for
 from labkit.bench.load import busy_warning
 from labkit.checking.checker import check
+from labkit.core.errors import DoesNotFit, Overrun, Unsupported
 from labkit.core.kernel import Kernel
 from labkit.core.spec import Spec
+from labkit.estimating import estimator
 from labkit.ladder import KernelLike, find_kernel
 from labkit.machines.choice import gpu_for
+from labkit.opencl.discovery import devices
 
 #: While a hand-in is marked, whose it is.
 STUDENT = "LABKIT_STUDENT"
@@ -52,21 +56,63 @@ def own(kernel: KernelLike) -> Kernel:
 
 def runs_on_gpu(kernel: KernelLike) -> bool:
     found = find_kernel(kernel)
-    return not found.is_python and gpu_for(found, None).is_gpu
+    if found.is_python or (found.language == "opencl" and not devices()):
+        return False
+    return gpu_for(found, None).is_gpu
 
 
 def speed_marks(
-    kernel: KernelLike, rungs: Mapping[KernelLike, float], size: int, spec: str | Spec | None = None
+    kernel: KernelLike,
+    rungs: Mapping[KernelLike, float],
+    size: int,
+    spec: str | Spec | None = None,
+    *,
+    estimate: bool | None = None,
 ) -> float:
     """Each rung gives its marks for the same speed or more, and a share of them for less.
 
-    All are timed in turn in one run, so a mark depends little on how fast the machine is. With a
-    `spec`, the rivals are "numpy", which is its reference, or kernels of the instructor's own.
+    With `estimate`, the speeds are those of `lk.estimate`, which are the same on every machine.
+    By default, that is so for GPU kernels where there is no GPU. Otherwise all are timed in turn
+    in one run, so a mark depends little on how fast the machine is. With a `spec`, the rivals are
+    "numpy", which is its reference, or kernels of the instructor's own.
     """
-    mine = own(kernel)
+    mine, (_, *rivals) = own(kernel), entries_for([kernel, *rungs])
+    if estimate is None:
+        kernels = [mine, *rungs]
+        is_for_a_gpu = all(
+            x not in (*PEERS, "auto") and find_kernel(x).backend != "cpu" for x in kernels
+        )
+        estimate = is_for_a_gpu and not runs_on_gpu(mine)
+    labels = [entry.label for entry in rivals[: len(rungs)]]
+    ratios = (
+        _estimated(mine, rungs, size, spec) if estimate else _timed(mine, rungs, labels, size, spec)
+    )
+    marks, speed = 0.0, "estimated speed" if estimate else "speed"
+    for label, most, ratio in zip(labels, rungs.values(), ratios, strict=True):
+        marks += (earned := most * min(1, ratio))
+        print(f"{ratio:.2f}× the {speed} of {label}: {earned:.1f} of {most:g} marks")
+    return round(marks, 1)
+
+
+def _estimated(
+    mine: Kernel, rungs: Iterable[KernelLike], size: int, spec: str | Spec | None
+) -> list[float]:
+    """How many times as fast as each rung it is."""
+    try:
+        found = estimator.estimate(mine, size, spec=spec)
+    except (DoesNotFit, Overrun) as fault:
+        raise AssertionError(f"{mine.name} has no estimate: {fault}") from None
+    except Unsupported as reason:
+        raise CannotMark(f"{mine.name} has no estimate: {reason}.") from None
+    print(found)
+    return [estimator.estimate(rung, size, spec=spec).seconds / found.seconds for rung in rungs]
+
+
+def _timed(
+    mine: Kernel, rungs: Iterable[KernelLike], labels: list[str], size: int, spec: str | Spec | None
+) -> list[float]:
     if mine.language == "cuda" and not runs_on_gpu(mine):
         raise CannotMark("CUDA is timed only on an NVIDIA GPU, with labkit[cuda].")
-    labels = [entry.label for entry in entries_for([mine, *rungs])][1:]
     for _ in range(_TRIES):
         results = benchmark(
             [mine, *rungs], size, dtype=None if spec else "float32", budget=10, spec=spec
@@ -75,13 +121,8 @@ def speed_marks(
             break
     else:
         raise CannotMark(busy_warning(results.busy))
-    timing = results.find(mine.name)
-    if not timing.seconds:
+    if not (timing := results.find(mine.name)).seconds:
         raise AssertionError(f"{mine.name} was not timed: {timing.note}")
-    marks = 0.0
-    for rung, most in zip(labels, rungs.values(), strict=False):
-        if (ratio := results.ratio(mine.name, rung)) is None:
-            raise CannotMark(f"{rung} was not timed: {results.find(rung).note}.")
-        marks += (earned := most * min(1, ratio))
-        print(f"{ratio:.2f}× the speed of {rung}: {earned:.1f} of {most:g} marks")
-    return round(marks, 1)
+    for rival in (x for x in map(results.find, labels) if not x.seconds):
+        raise CannotMark(f"{rival.kernel} was not timed: {rival.note}.")
+    return [results.ratio(mine.name, label) or 0 for label in labels]

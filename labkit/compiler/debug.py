@@ -72,6 +72,9 @@ class DebugInfo:
         found = _FIELD.findall(self._texts.get(record, ""))
         return {key: _unquoted(value) if value[0] == '"' else value for key, value in found}
 
+    def text(self, record: str) -> str:
+        return self._texts.get(record, "")
+
     def items(self, record: str) -> list[str]:
         """Of a list."""
         return re.findall(r"!\d+", self._texts.get(record, ""))

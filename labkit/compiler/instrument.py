@@ -17,11 +17,13 @@ from labkit.compiler.flatten import (
 )
 from labkit.compiler.front import Prepared
 from labkit.compiler.ir import (
+    alignment_of,
     dtype_of,
     room_of,
     skew_of,
 )
 from labkit.compiler.rewriter import Rewriter
+from labkit.compiler.sampler import Sampler
 from labkit.compiler.signature import unmangled
 from labkit.compiler.sites import (
     GLOBAL,
@@ -71,7 +73,9 @@ def instrument(kernel: Prepared, mode: Mode) -> Instrumented:
             made.globals.append(variable)
     parts.append(f"@lk_globals = constant [{len(table)} x [2 x i64]] [{', '.join(table)}]")
     for name in (x for x in used if x in bodies):
-        rewriter = Rewriter(kernel, made, debug, mode, set(bodies), declared, rooms)
+        rewriter = (Sampler if mode == "sampled" else Rewriter)(
+            kernel, made, debug, mode, set(bodies), declared, rooms
+        )
         parts.append(rewriter.function(name, *bodies[name]))  # type: ignore[arg-type]
 
     def tagged(found: re.Match[str]) -> str:
@@ -95,7 +99,9 @@ def _global(kernel: Prepared, debug: DebugInfo, name: str, text: str) -> tuple[V
         scalar = re.findall(r"\w+", ir_type)[-1]
         dtype = dtype_of(scalar) or np.dtype(np.uint8)
         kind_of = Type("", dtype.itemsize, dtype, (0,)) if is_external else variable.type
-        variable = variable._replace(type=kind_of, space=LOCAL, is_dynamic=is_external)
+        variable = variable._replace(
+            type=kind_of, space=LOCAL, is_dynamic=is_external, alignment=alignment_of(rest)
+        )
     elif is_external:
         raise kernel.unit.error(line, f"{variable.name} is declared, but never defined")
     elif kind == "global" and "addrspace(1)" in head and not variable.name.startswith("lk_"):

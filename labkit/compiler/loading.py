@@ -28,7 +28,7 @@ def load(code: bytes, *symbols: str) -> Library:
 
 @cache
 def runtime() -> Library:
-    text = (clang.FOLDER / "runtime.c").read_text("utf-8")
+    text = "".join((clang.FOLDER / x).read_text("utf-8") for x in ("runtime.c", "sampling.c"))
     code = clang.run(text, "-x", "c", "-O2", "-ffreestanding", *clang.HOST, *clang.OBJECT)
     return _link(code, "runtime", ("lk_launch", "lk_release"))
 

@@ -68,6 +68,7 @@ class Rewriter:
     ) -> None:  # fmt: skip
         self.unit, self.made, self.debug = kernel.unit, made, debug
         self.is_traced, self.has_history = mode != "checked", mode == "history"
+        self.has_variables = mode in ("traced", "history")
         self.defined, self.declared, self.rooms = defined, declared, rooms
         self.out: list[str] = []
         self.allocas = ["  %lk.fuel = alloca i32", "  %lk.vector = alloca [64 x i8], align 64"]
@@ -89,12 +90,13 @@ class Rewriter:
         pauses = self.is_main and any(re.search("@lk_(warp_)?barrier", x.text) for x in lines)
         self._find_variables()
         self.loops = Loops(lines)
+        self.begin()
         self.emit("store i32 4096, ptr %lk.fuel")
         if not self.is_main:
             self._leave_if(self.value(f"icmp eq i32 {self.runtime('i32 enter')}, 0"))
         for line in lines[1:]:
             self.location = line.location or self.location
-            getattr(self, f"on_{line.operation.lstrip('#')}", self._keep)(line)
+            self.rewrite(line)
 
         self.out.append("lk.out:")
         if pauses:
@@ -115,6 +117,12 @@ class Rewriter:
         text = re.sub(rf", %({NAME}) \]", renamed, "\n".join(self.out))
         start = [lines[0].text, *self.allocas, *[_COROUTINE] * pauses]
         return "\n".join([f"define {head} {{", *start, text, "}"])
+
+    def begin(self) -> None:
+        """Called before the first line is rewritten."""
+
+    def rewrite(self, line: Line) -> None:
+        getattr(self, f"on_{line.operation.lstrip('#')}", self._keep)(line)
 
     # Looking ahead
 
@@ -224,11 +232,11 @@ class Rewriter:
             return pointer
         if is_direct:
             room, number = room_of(split(self.definitions[base][7:])[0]), self.numbers.get(base, -1)
-            is_watched = self.is_traced and number >= 0 and (how & WRITE or base in self.unset)
+            is_watched = self.has_variables and number >= 0 and (how & WRITE or base in self.unset)
             is_step = self.has_history and (how & WRITE or not self._scalar(pointer))
             if pointer == base and size == room and not (is_watched or is_step):
                 return pointer
-        for array, start, indices in self._steps(pointer) if self.is_traced else ():
+        for array, start, indices in self._steps(pointer) if self.has_variables else ():
             row = re.fullmatch(r"\[(\d+) x (.*)\]", array)
             if len(indices) != 2 or (row and row[2] != kind and size_of(row[2])):
                 break  # pointer arithmetic or a cast, which may cross rows
@@ -392,7 +400,7 @@ class Rewriter:
             return  # a result that a function builds in its caller's variable
         scope = record["scope"], self.debug.fields(found[3]).get("inlinedAt", "")
         self.in_scope.setdefault(scope, []).append(number)
-        if self.is_traced and "arg" not in record:
+        if self.has_variables and "arg" not in record:
             start = (
                 self.call("ptr real", f"ptr {found[1]}") if found[1] in self.tagged else found[1]
             )
@@ -479,7 +487,7 @@ class Rewriter:
         test = self.loops.blocks[self.block][-2].text
         is_fixed = self.block.startswith("for") and re.fullmatch(r"icmp .*, -?\d+", test)
         self.allocas.append(f"  %lk.tests.{self.block} = alloca i32")
-        if self.is_traced and record:
+        if self.has_variables and record:
             role = "fixed" if is_fixed else "do" if "body" in self.block else "loop"
             self.runtime("void loop", f"ptr %lk.tests.{self.block}", role=role)
         fuel = self.value(f"sub i32 {self.value('load i32, ptr %lk.fuel')}, 1")

@@ -22,11 +22,14 @@ from labkit.core.machine import Local, Shape
 ) = range(18)  # fmt: skip
 OUTSIDE, ATOMIC = 32, 64
 REGION = np.dtype([(x, "i8") for x in "tag size start room space variable site".split()])  # noqa: SIM905
-_RECORD = "kind site region size value group thread phase epoch warp_epoch run turn visit other"
-RECORD = np.dtype([("offset", "i8"), *((name, "i4") for name in _RECORD.split())])
+_RECORD = (
+    "kind site region size value group thread phase epoch warp_epoch run turn visit other stretch"
+)
+RECORD = np.dtype([("offset", "i8"), *((name, "i4") for name in _RECORD.split()), ("weight", "f4")])
 _LAUNCH = (
-    "rank groups_to_run is_cuda is_traced has_history prints fill most_accesses most_watched "
-    "most_sets most_rounds sites slots given start resume arguments reached regions log values "
+    "rank groups_to_run is_cuda is_traced has_history prints fill is_sample first_group "
+    "most_accesses most_watched most_sets most_rounds sites slots given start resume arguments "
+    "reached visits regions log values "
     "region_count records bytes watched_records is_full row_index row_length stop"
 )
 LAUNCH = np.dtype([("local", "i8", 3), ("groups", "i8", 3), *((x, "i8") for x in _LAUNCH.split())])
@@ -34,7 +37,15 @@ NO_LIMIT = 1 << 62
 #: A byte for memory that nothing has written: NaN, or a great number of either sign.
 _FILLS = {0: 0xFF, 1: 0x5F, -1: 0xDF}
 _one_launch = threading.Lock()  # the runtime has one set of variables
-Argument = np.ndarray | Local | np.generic
+
+
+class Unstored(NamedTuple):
+    """An array with no memory, for a sample."""
+
+    nbytes: int
+
+
+Argument = np.ndarray | Unstored | Local | np.generic
 
 
 class Options(NamedTuple):
@@ -45,6 +56,8 @@ class Options(NamedTuple):
     most_groups: int = NO_LIMIT
     poison_sign: int = 0
     prints: bool = True
+    first_group: int = 0  #: the one that a sample runs
+    fill: int | None = None  #: in place of the poison. In a sample, it picks the arrays' numbers
 
 
 class Run(NamedTuple):
@@ -60,6 +73,7 @@ class Run(NamedTuple):
     watched_records: int
     is_full: bool
     row: tuple[int, int]  #: the first index that left its row, and the row's length
+    visits: np.ndarray  #: as in runtime.c
 
 
 class Compiled(NamedTuple):
@@ -74,13 +88,16 @@ class Compiled(NamedTuple):
         """The arrays among the arguments have no gaps."""
         regions, origins, slots, _memory = self._lay_out(arguments)
         reached = np.zeros(len(self.code.sites) + 1, np.int32)
+        is_sample = self.mode == "sampled"
+        visits = np.zeros((math.prod(group) if is_sample else 0, len(self.code.sites)))
         launch = np.zeros((), LAUNCH)
         launch["local"], launch["groups"] = (*group, 1, 1)[:3], (*groups, 1, 1)[:3]
         given = options._asdict() | {
             "rank": len(group), "groups_to_run": min(math.prod(groups), options.most_groups),
             "is_cuda": self.is_cuda, "is_traced": self.mode != "checked",
             "has_history": self.mode == "history",
-            "fill": _FILLS[options.poison_sign], "sites": len(self.code.sites),
+            "is_sample": is_sample, "visits": visits.ctypes.data,
+            "fill": options.fill or _FILLS[options.poison_sign], "sites": len(self.code.sites),
             "slots": self.code.slots, "given": len(regions), "start": self.library["lk_main"],
             "resume": self.library["lk_resume"], "arguments": slots.ctypes.data,
             "reached": reached.ctypes.data,
@@ -101,7 +118,7 @@ class Compiled(NamedTuple):
                         read("values", "bytes", np.dtype("u1")),
                         read("regions", "region_count", REGION), origins, reached[:-1],
                         int(launch["watched_records"]), bool(launch["is_full"]),
-                        (int(launch["row_index"]), int(launch["row_length"])),
+                        (int(launch["row_index"]), int(launch["row_length"])), visits,
                     )  # fmt: skip
                 finally:
                     call(loading.runtime()["lk_release"], launch)
@@ -135,6 +152,11 @@ class Compiled(NamedTuple):
         for position, x in enumerate(arguments):
             if isinstance(x, Local):
                 slots[position] = add(np.zeros(x.nbytes, np.uint8), position, LOCAL)
+            elif isinstance(x, Unstored):
+                if id(x) not in tags:
+                    rows.append((tag_of(len(rows)), x.nbytes, 0, x.nbytes, GLOBAL, -1, -1))
+                    origins.append(position)
+                slots[position] = tags.setdefault(id(x), rows[-1][0])
             elif isinstance(x, np.ndarray):
                 slots[position] = tags[id(x)] = tags.get(id(x)) or add(x, position, GLOBAL)
             else:

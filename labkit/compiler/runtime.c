@@ -27,12 +27,16 @@ typedef struct {
     int32_t run, turn;  // in a run of one warp, it is the thread's nth access
     int32_t visit;      // and its nth at this site. For a variable, this is its address, or 0 if out of bounds
     int32_t other;  // a variable, the start of an array whose row was left, or a second site
+    int32_t stretch;  // these two are for a sample: see sampling.c
+    float weight;
 } Record;
 typedef struct {
     int64_t local[3], groups[3], rank, groups_to_run, is_cuda, is_traced, has_history, prints, fill;
+    int64_t is_sample, first_group;
     int64_t most_accesses, most_watched, most_sets, most_rounds, sites, slots, given;
     void *(*start)(void *), (*resume)(void *), *arguments;
     int32_t *reached;  // for each site: 1 or, at a loop, the most times that its test ran
+    double *visits;    // in a sample, for each thread and site: how often the whole run would come there
     Region *regions;   // the first `given` are the caller's
     Record *log;
     char *values;
@@ -40,7 +44,13 @@ typedef struct {
     int64_t row_index, row_length;  // of the first access that left its row
     volatile int64_t stop;
 } Launch;
-typedef struct { void *frame, *coroutine; int state, site, fences, warp_epoch; uint32_t lanes; } Thread;
+typedef struct {
+    void *frame, *coroutine;
+    int state, site, fences, warp_epoch;
+    uint32_t lanes;
+    uint32_t stretch, accesses, has_skipped;  // these and the weight are for a sample
+    float weight;
+} Thread;
 
 // The inline checks read these three.
 Region *lk_regions;
@@ -80,13 +90,15 @@ static Record *note(int kind, int site, int region, int64_t offset, const void *
     if (size) value ? memcpy(launch->values + launch->bytes, value, size) : memset(launch->values + launch->bytes, 0, size);
     launch->log[launch->records] = (Record){
         offset, kind, site, region, size, launch->bytes, now.group, now.thread - now.threads, now.phase,
-        region < 0 ? 0 : now.epochs[lk_regions[region].space], now.thread->warp_epoch, now.run, now.turn};
+        region < 0 ? 0 : now.epochs[lk_regions[region].space], now.thread->warp_epoch, now.run, now.turn,
+        .stretch = now.thread->stretch, .weight = now.thread->weight};
     launch->bytes = bytes;
     return &launch->log[launch->records++];
 }
 
 // Only the first of each kind is kept. A trace goes on, since it may find the cause later.
 static void fault(int kind, int site, int64_t first, int64_t second, int other) {
+    if (now.launch->is_sample && (kind == UNSET || (now.thread->has_skipped && kind <= ASSERT))) return;  // it may be due to the skip
     if (!(now.faults >> kind & 1)) note(kind, site, -1, first, &second, 8)->other = other;
     now.faults |= 1 << kind;
     if (!now.launch->is_traced || kind >= WARP_BARRIER) now.launch->stop = 1;
@@ -144,6 +156,8 @@ char *lk_private(int site, int kind, int variable, char *start, uint64_t room, c
     return at;
 }
 
+static char *made_up(int kind, uint64_t pointer, uint64_t size);
+
 // An access through a tag. Returns the address to use.
 char *lk_access(int site, int kind, uint64_t pointer, uint64_t size, int alignment) {
     Launch *launch = now.launch;
@@ -156,17 +170,17 @@ char *lk_access(int site, int kind, uint64_t pointer, uint64_t size, int alignme
         return lk_private(site, kind, region->variable, region->start, region->size, region->start + offset, size);
 
     int inside = region && is_inside(offset, size, region->size) && !now.row.is_left;
-    char *at = inside ? region->start + offset : memset(lk_scratch, 0, 64);
+    char *at = !inside ? memset(lk_scratch, 0, 64) : region->start ? region->start + offset : made_up(kind, pointer, size);
     if (inside && !launch->is_traced) return at;
     if (now.stamps[site] != now.stamp) now.stamps[site] = now.stamp, now.visits[site] = 0;
-    kind = kind & ~NUMBER | (inside ? 0 : OUTSIDE);
+    kind = kind & ~NUMBER | (inside || now.thread->has_skipped ? 0 : OUTSIDE);
     size = inside || size <= sizeof lk_scratch ? size : sizeof lk_scratch;
     Record *record = note(kind, site, region ? region - lk_regions : -1, offset, kind & WRITE ? NULL : at, size);
     record->visit = now.visits[site]++;
     if (now.row.is_left && !launch->row_length) launch->row_index = now.row.index, launch->row_length = now.row.length;
     record->other = region && now.row.is_left ? now.row.start - region->tag : -1;
     if (kind & WRITE && !launch->stop) now.stored = at;
-    now.turn++, now.rounds = now.row.is_left = 0;
+    now.turn++, now.thread->accesses++, now.rounds = now.row.is_left = 0;
     if (++now.accesses > launch->most_accesses) launch->stop = 1, launch->is_full = launch->is_traced;
     if (now.group_size == 1 && now.accesses >= launch->most_watched) stop_watching();
     return at;
@@ -296,6 +310,7 @@ void *lk_frame(uint64_t size) {
 
 static void wait(int state, int site, uint32_t lanes, int fences) {
     now.thread->state = state, now.thread->site = site, now.thread->lanes = lanes, now.thread->fences = fences;
+    now.thread->stretch++;
 }
 void lk_barrier(int site, int fences) { wait(AT_BARRIER, site, 0, fences); }
 void lk_warp_barrier(int site, uint32_t lanes, int fences) { wait(AT_WARP_BARRIER, site, lanes, fences); }
@@ -374,7 +389,7 @@ void lk_launch(Launch *launch) {
     // If fewer groups run than the grid has, they are spread evenly from its first to its last.
     int64_t last = launch->groups[0] * launch->groups[1] * launch->groups[2] - 1, count = launch->groups_to_run;
     for (int64_t turn = 0; turn < count && !launch->stop; turn++) {
-        int64_t rest = now.group = count > last ? turn : turn * last / (count - 1);
+        int64_t rest = now.group = launch->is_sample ? launch->first_group : count > last ? turn : turn * last / (count - 1);
         for (int axis = 0; axis < 3; axis++) now.group_id[axis] = rest % launch->groups[axis], rest /= launch->groups[axis];
         for (Region *region = lk_regions; region < lk_regions + launch->given; region++)
             if (region->space == LOCAL) memset(region->start, launch->fill, region->size);

@@ -14,7 +14,8 @@ from labkit.compiler.unit import MAIN
 READ, WRITE, ATOMIC, NUMBER = 0, 1, 64, 128
 PRIVATE, GLOBAL, LOCAL = range(3)
 #: Whether the code only checks its accesses, or also logs them, or logs every load and store.
-Mode = Literal["checked", "traced", "history"]
+#: Or it logs the accesses of a sample, as in sampling.c.
+Mode = Literal["checked", "traced", "history", "sampled"]
 #: In place of a lane: each of them, paired with the operand's lane at the same place.
 SAME_LANE = -1
 
@@ -48,8 +49,22 @@ class Variable(NamedTuple):
     type: Type
     space: int = PRIVATE
     skew: int = 0  #: as in runtime.c
+    alignment: int = 1  #: in bytes, if it is in local memory
     is_dynamic: bool = False  #: the launch gives its size
     place: tuple[str, int] = (MAIN, 1)  #: the file and line of its declaration
+
+
+class Work(NamedTuple):
+    """What one line of a block of code does, other than its accesses to memory."""
+
+    site: int  #: of the block
+    file: str
+    line: int
+    #: "single", "double" or "integer" arithmetic, a "special" function such as exp or a division,
+    #: or a "shuffle". Or the number of a private array, whose elements it reads or writes.
+    kind: str | int
+    instructions: float  #: a multiply-add is one
+    operations: int = 0  #: and two of these
 
 
 @dataclass
@@ -61,6 +76,9 @@ class Instrumented:
     scalars: dict[tuple[str, str], int] = field(default_factory=dict)  #: by function and name
     slots: int = 0  #: how many variables have their address taken
     parameters: dict[int, int] = field(default_factory=dict)  #: the position of each, by its scalar
+    work: list[Work] = field(default_factory=list)  #: for a sample
+    #: The private arrays with an index that the compiler cannot know. Registers have no index.
+    indexed: set[int] = field(default_factory=set)
 
     def in_index(self, array: int) -> set[int]:
         """With a history: the parameters that an index into this one is computed from."""

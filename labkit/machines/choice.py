@@ -13,9 +13,11 @@ from labkit.opencl.gpu import Gpu
 SIMULATOR = "simulator"
 
 
-def gpu_for(kernel: Kernel, device: Place) -> Gpu:
+def gpu_for(kernel: Kernel, device: "Place | Gpu") -> Gpu:
     """For a kernel that is not in Python."""
     language = kernel.language
+    if isinstance(device, Gpu):
+        return device
     if language == "c":
         return Native()
     if isinstance(device, str) and device == SIMULATOR:

@@ -30,8 +30,8 @@ class Simulator(Gpu[Buffer]):
     capacity = Capacity(4096, (4096,) * 3, 2 << 20)
     checks_bounds = True
     caveat = (
-        "ran on the CPU with every access checked. That time tells nothing about a GPU. To time "
-        "CUDA on an NVIDIA GPU, install labkit[cuda]."
+        "ran on the CPU with every access checked. That time tells nothing about a GPU, but "
+        "lk.estimate does. To time CUDA on an NVIDIA GPU, install labkit[cuda]."
     )
 
     def __init__(self, options: Options | None = None) -> None:

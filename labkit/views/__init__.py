@@ -10,6 +10,7 @@ with interrupts.deferred():
     from labkit.views.limits import landscape, roofline, tuner
     from labkit.views.panel import explore
     from labkit.views.plot import COLOURS, grid, subplots, warn
+    from labkit.views.profile import profile
     from labkit.views.source import diff, source
     from labkit.views.speed import climb, ladder
     from labkit.views.stepper import stepper
@@ -18,5 +19,5 @@ with interrupts.deferred():
 __all__ = [
     "COLOURS", "address_plot", "chart", "climb", "colour", "compare", "diff", "explore", "grid",
     "heat_map", "label_lines", "ladder", "landscape", "layout", "misses_by_cache", "misses_by_tile",
-    "reshapes", "roofline", "source", "stepper", "subplots", "tuner", "warn",
+    "profile", "reshapes", "roofline", "source", "stepper", "subplots", "tuner", "warn",
 ]  # fmt: skip

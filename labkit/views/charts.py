@@ -2,14 +2,15 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from labkit.bench.results import Case, Results, Timing, figure
+from labkit.bench.results import Case, Results, Timing
+from labkit.core.figures import figure, rounded
 from labkit.views.plot import INK, Plot, as_text, footnote, plain_ticks, subplots, warn
 from labkit.views.styles import QUIET, colour, label_lines, short_name, styles, subjects
 
@@ -29,43 +30,65 @@ def chart(*results: Results) -> Plot:
     return (bars if all(len(each.cases) == 1 for each in shown) else _lines)(*shown)
 
 
-def bars(*results: Results, order: Sequence[str] = (), subject: str = "") -> Plot:
+def bars(
+    *results: Results,
+    order: Sequence[str] = (),
+    subject: str = "",
+    estimates: Mapping[str, float | str] = {},
+) -> Plot:
     """Each result's last case. A kernel left out of that one shows its latest earlier timing.
 
     The bar of `subject` stands out. By default that is a learner's kernel, or the highest rung.
+    `estimates` join the last panel. Each is a rate, or why there is none.
     """
     rows = [
         [x for x in dict.fromkeys([*order, *each.kernels]) if x in each.kernels] for each in results
     ]
+    rows[-1] += estimates
     most = max(map(len, rows))
-    widths = [1.5 if len(labels) == most else 1 for labels in rows]
+    widths = [1.3 if len(labels) == most else 1 for labels in rows]
     plot, axes = subplots(1, len(rows), 1.15 + 0.24 * most, squeeze=False, width_ratios=widths)
     for ax, each, labels in zip(axes[0], results, rows, strict=True):
-        _draw_bars(ax, each, labels, subject)
+        _draw_bars(ax, each, labels, subject, estimates if labels is rows[-1] else {})
         ax.set_ylim(len(labels) - 0.4, -0.6)
         for bar in ax.patches if len(labels) < most else ():  # as thick as in the longest panel
             middle, height = bar.get_center()[1], bar.get_height() * len(labels) / most
             bar.set(y=middle - height / 2, height=height)
-    _add_notes(plot, results, _left_out(results))
+    refused = [
+        f"No estimate, {label}: {why}." for label, why in estimates.items() if isinstance(why, str)
+    ]
+    _add_notes(plot, results, _left_out(results) + refused)
     return plot
 
 
-def _draw_bars(ax: Axes, results: Results, labels: list[str], subject: str) -> None:
+def _draw_bars(
+    ax: Axes,
+    results: Results,
+    labels: list[str],
+    subject: str,
+    estimates: Mapping[str, float | str],
+) -> None:
     case, panels = results.cases[-1], len(ax.figure.axes)
     alone = {t.kernel: t for t in results.timings if t.seconds}
     drawn = {label: t.whole_call() if _is_in_calls(results) else t for label, t in alone.items()}
-    rates = [t.rate for t in drawn.values() if t.rate] or [1]
+    guessed = {label: x for label, x in estimates.items() if not isinstance(x, str)}
+    rates = [*(t.rate for t in drawn.values() if t.rate), *guessed.values()] or [1]
     is_log = max(rates) > _LINEAR_RANGE * min(rates)
     left, right = (min(rates) / 3 if is_log else 0), 1.05 * max(rates)
-    strong = {x for x in drawn if x == subject} or subjects(drawn)
+    strong = {x for x in drawn if x == subject} or subjects([*drawn, *guessed])
     for row, label in enumerate(labels):
-        if not (timing := drawn.get(label)):
-            ax.text(left, row, " not timed", color=INK, style="italic", **_BESIDE)
+        if label in guessed:  # an outline alone, so that it is never taken for a timing
+            end, text = guessed[label], f"about {figure(rounded(guessed[label]))}, estimated"
+            ax.barh(row, end - left, 0.68, left, fill=False, ec=colour(label), ls="--", lw=1.5)
+        elif timing := drawn.get(label):
+            end = _bar(ax, row, left, timing, label in strong)
+            text = _figures(timing, results, with_ratio=panels == 1)
+            if (timing.seconds or 0) > 1.25 * (alone[label].seconds or 0):
+                text += f", kernel alone {figure(alone[label].rate)}"
+        else:
+            missing = " no estimate" if label in estimates else " not timed"
+            ax.text(left, row, missing, color=INK, style="italic", **_BESIDE)
             continue
-        end = _bar(ax, row, left, timing, label in strong)
-        text = _figures(timing, results, with_ratio=panels == 1)
-        if (timing.seconds or 0) > 1.25 * (alone[label].seconds or 0):
-            text += f", kernel alone {figure(alone[label].rate)}"
         weight = "bold" if label in strong else "normal"
         ax.annotate(text, (end, row), (5, 0), textcoords="offset points", weight=weight, **_BESIDE)
         share = 1 - min(0.75, (len(text) + 2) / (_letters(ax) - 12))
@@ -218,7 +241,7 @@ def _where(results: Results) -> str:
     on_device = [t.runs_on == "device" for t in results.timings if t.seconds]
     if not any(on_device):
         return short_name(cpu)
-    if cpu.partition(",")[0] in device:  # a driver for a CPU gives its device that CPU's name
+    if results.device_is_cpu:
         return f"{short_name(cpu)}, with {'PoCL' if 'Portable Computing' in device else 'OpenCL'}"
     return short_name(device) + ("" if all(on_device) else f" and {short_name(cpu)}")
 

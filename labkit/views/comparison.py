@@ -1,6 +1,7 @@
 """Two kernels on one problem: their counts, and a stepper for each."""
 
 import math
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,7 +10,9 @@ import ipywidgets as widgets
 import numpy as np
 
 from labkit.bench.harness import Choice
+from labkit.core.figures import rounded
 from labkit.core.kernel import Kernel, Size, round_up
+from labkit.estimating.estimator import USUAL_SIZE, rate_or_reason
 from labkit.ladder import find_kernel
 from labkit.tracing.flow import Flow
 from labkit.tracing.record import WATCHED, Trace
@@ -24,6 +27,7 @@ from labkit.views.steps import Steps
 
 #: The size of the first trace in which tiles are looked for, and the largest tile.
 _PROBE, _LARGEST_TILE = 24, 256
+_ESTIMATES = f"estimated GFLOP/s: H100, n = {USUAL_SIZE}"
 
 
 class _Side(NamedTuple):
@@ -58,9 +62,14 @@ def compare(
         tile = rows, cols, depth
     m, n, k = (x or round_up(8, side) for x, side in zip((m, n, k), tile, strict=True))
 
+    rates = []
+    if all(kernel.backend != "cpu" for kernel in kernels):  # with the settings that are traced
+        settings = [{**x.kernel.trace_settings, **options, **x.settings} for x in sides]
+        rates = list(map(rate_or_reason, kernels, [USUAL_SIZE] * 2, settings))
+
     def draw(**chosen: object) -> Comparison:
         traces = [side.trace(**fitted(kernels[0], chosen), **options) for side in sides]
-        return Comparison(traces, cache)
+        return Comparison(traces, cache, rates)
 
     panel = compact(draw, **size_controls(kernels, (m, n, k), tile, 64), order=(ORDERS, order))
     changes = widgets.Accordion([widgets.HTML(diff(first, second)._repr_html_())])
@@ -70,28 +79,44 @@ def compare(
 
 
 class Comparison(Drawing):
-    def __init__(self, traces: Sequence[Trace], cache: tuple[int, int, int]) -> None:
+    def __init__(
+        self, traces: Sequence[Trace], cache: tuple[int, int, int], rates: Sequence[float | str]
+    ) -> None:
         self.sides = [Playback(trace, 0, cache) for trace in traces]
         #: For each thing that is counted, its count in each trace.
         self.counts = {
             name: list(map(count, traces)) for name, count in _counters(traces, cache).items()
         }
 
+        #: The estimate of each, on a large problem.
+        self.rates = [rounded(x) for x in rates if not isinstance(x, str)]
+        self.rates = self.rates if len(self.rates) == len(traces) else []
+
     def scene(self) -> Scene:
         sides = [side.scene() for side in self.sides]
-        return {"kind": "comparison", "sides": sides, "counts": list(self.counts.items())}
+        return {
+            "kind": "comparison",
+            "sides": sides,
+            "counts": list(self.counts.items()),
+            "estimates": [_ESTIMATES, self.rates],
+        }
 
     def still(self) -> Plot:
         figure = Plot(5.4)
-        cells = figure.add_gridspec(3, 2, height_ratios=[0.55, 1.7, 3])
+        cells = figure.add_gridspec(3, 2, height_ratios=[0.75, 1.7, 3])
         ax = figure.add_subplot(cells[0, :], frameon=False, xticks=[], yticks=[])
         names = [as_text(side.trace.kernel) for side in self.sides]
         rows = [
             [name, *(f"{x[at]:,}" for x in self.counts.values())] for at, name in enumerate(names)
         ]
-        table = ax.table(rows, colLabels=["", *self.counts], edges="horizontal", loc="center")
+        for row, rate in zip(rows, self.rates, strict=False):
+            row.append(f"{rate:,.0f}")
+        heads = [textwrap.fill(x, 9) for x in ["", *self.counts]] + [textwrap.fill(_ESTIMATES, 20)]
+        table = ax.table(rows, colLabels=heads[: len(rows[0])], edges="horizontal", loc="center")
         table.auto_set_font_size(False)
         table.set_fontsize(8.5)
+        for column in range(len(rows[0])):
+            table[0, column].set_height(2 * table[1, column].get_height())
         table.auto_set_column_width(range(len(rows[0])))
         for column, side in enumerate(self.sides):
             if len(side.trace):

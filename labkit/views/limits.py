@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Rectangle
 
-from labkit.bench.results import Results, figure
+from labkit.bench.results import Results
 from labkit.bench.roofline import Roofline
 from labkit.bench.tuning import NOT_REACHED, Landscape, tune
+from labkit.core.figures import figure
 from labkit.ladder import LADDER, KernelLike
 from labkit.views.panel import Panel, explore
 from labkit.views.plot import Plot, as_text, footnote, plain_ticks, subplots, warn
@@ -87,7 +88,8 @@ def landscape(found: Landscape) -> Plot:
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
     title = as_text(f"{found.kernel}, {found.case.label}, in {found.case.unit}")
-    ax.set_title(f"Measured on {short_name(found.machine)}\n{title}", size=9, loc="left")
+    how = "ESTIMATED for" if found.is_estimate else "Measured on"
+    ax.set_title(f"{how} {short_name(found.machine)}\n{title}", size=9, loc="left")
     marks = {str(cell) == NOT_REACHED for cell in cells.flat if isinstance(cell, str)}
     key_of = {
         False: "× does not fit, is wrong or is far too slow.",
@@ -95,11 +97,12 @@ def landscape(found: Landscape) -> Plot:
     }
     footnote(
         plot,
-        "The map shows the first timing.",
+        "" if found.is_estimate else "The map shows the first timing.",
         found.verdict,
+        found.caveat,
         *map(key_of.__getitem__, sorted(marks)),
     )
-    warn(plot, found.warning, found.caveat)
+    warn(plot, found.warning)
     return plot
 
 
@@ -110,7 +113,7 @@ def tuner(
 
     def draw(size: int, seconds: float) -> list[Plot | widgets.Button]:
         found = tune(kernel, size, budget=seconds, **options)  # type: ignore[arg-type]
-        if found.by_learner:  # their settings are in their own source
+        if found.by_learner or found.is_estimate:  # neither can be stored
             return [landscape(found)]
         button = widgets.Button(
             description="Keep the winner for this machine",

@@ -8,6 +8,8 @@ import traitlets
 
 from labkit.bench.harness import Choice, benchmark, entries_for, run
 from labkit.bench.results import Results, recording
+from labkit.core.kernel import Kernel
+from labkit.estimating.estimator import USUAL_SIZE, rate_or_reason
 from labkit.ladder import LADDER, KernelLike, find_kernel
 from labkit.opencl.discovery import devices
 from labkit.opencl.driver import name_of
@@ -30,7 +32,7 @@ def climb(
     """The running chart: every rung as far as `upto` and any others `also`, timed now.
 
     Once OpenCL rungs are among them, a GPU's recording stands beside. If `upto` is a kernel of
-    your own, it joins all the rungs of its kind.
+    your own, it joins all the rungs of its kind, and its estimate joins the recording.
     """
     if (top := find_kernel(upto)).by_learner:
         top, also = (
@@ -49,10 +51,14 @@ def climb(
                 slow, [replace(results[0].cases[-1], m=size, n=size, k=size)], None, 0.15 * budget
             )
             results[0].timings[:0] = smaller.timings
+    estimates = {}
     if LADDER[last].backend == "opencl":
+        for label, kernel, settings, _ in entries:
+            if isinstance(kernel, Kernel) and kernel.backend != "cpu":
+                estimates[label] = rate_or_reason(kernel, USUAL_SIZE, settings)
         peers = ("clblast", "cublas", "cublas.tf32") if LADDER[last].tensor_cores else ("cublas",)
         results.append(recording("h100").select(*names, *peers, group="ladder"))
-    return bars(*results, order=names, subject="" if also else top.name)
+    return bars(*results, order=names, subject="" if also else top.name, estimates=estimates)
 
 
 def _was_too_slow(results: Results, label: str) -> bool:

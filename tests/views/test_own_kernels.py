@@ -18,8 +18,11 @@ def test_the_charts_take_a_learners_kernel():
     kernel = load("walking.cu")
     roof = lk.roofline("opencl", 64, also=[kernel], budget=4)
     assert roof.points[-1].kernel == "walking.cu" and 3 < roof.points[-1].intensity <= 4
-    labels = views.climb(kernel, n=64).axes[0].get_yticklabels()
-    assert {"walking.cu", "cl.tiled"} <= {x.get_text() for x in labels}
+    timed, recorded = views.climb(kernel, n=64).axes
+    for ax in (timed, recorded):
+        assert {"walking.cu", "cl.tiled"} <= {x.get_text() for x in ax.get_yticklabels()}
+    *timings, estimated = recorded.patches
+    assert all(x.get_fill() for x in timings) and not estimated.get_fill()
 
 
 def test_the_stepper_keeps_to_the_sizes_that_a_kernel_takes():

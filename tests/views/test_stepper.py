@@ -67,7 +67,10 @@ def test_an_element_of_c_has_the_terms_of_its_sum(name, offline):
     page.locator(".labkit").press("End")
     click_cell(page, trace.arrays[trace.ids("C")[0]].label, 3, 4)
     page.locator(".labkit").press("End")
-    terms = [x.upper().replace("D_", "").split("\n") for x in page.locator(".terms button").all_inner_texts()]
+    terms = [
+        x.upper().replace("D_", "").split("\n")
+        for x in page.locator(".terms button").all_inner_texts()
+    ]
     assert terms == [[f"{a[3, k]:g} × {b[k, 4]:g}", f"A[3, {k}] B[{k}, 4]"] for k in range(7)]
 
     page.locator(".terms button").nth(2).click()

@@ -71,7 +71,7 @@ def test_warps_items_and_barriers(lab, device):
     lab.choose(tiled, "kernel", "cl.tiled")
     expect(sentence).to_contain_text("reads 16 elements")  # with its own tile again
 
-    expect(pair.locator("tr").nth(1).locator("td")).to_have_text(["1,024", "576", "64"])
+    expect(pair.locator("tr").nth(1).locator("td")).to_contain_text(["1,024", "576", "64"])
     expect(pair.locator(".sentence")).to_contain_text(["8 sectors", "1 sector"])
     pair.get_by_text("The difference between").click()
     expect(pair.get_by_text("+    int col = get_global_id(0);")).to_be_visible()

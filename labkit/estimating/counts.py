@@ -1,0 +1,212 @@
+"""What one group of a launch does, line by line, as a GPU's compiler and hardware would do it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from labkit.compiler.running import ATOMIC, OUTSIDE, WRITE, Run
+from labkit.compiler.sites import LOCAL
+from labkit.tracing.analysis import BANK_WIDTH, BANKS, SECTOR, WARP, run_starts
+
+#: For one line. An instruction is that of a whole warp.
+COUNTS = np.dtype(
+    [
+        ("operations", "f8"),  # of all work-items together. A multiply-add is two
+        ("single", "f8"),  # instructions of arithmetic, in float32 or narrower
+        ("double", "f8"),
+        ("integer", "f8"),  # only on the elements of integer arrays
+        ("special", "f8"),  # such as a division or exp
+        ("shuffle", "f8"),
+        ("indexed", "f8"),  # accesses to private arrays that cannot be in registers
+        ("private", "f8"),  # accesses to those that can
+        ("global_requests", "f8"),
+        ("sectors", "f8"),  # of those requests
+        ("needed_sectors", "f8"),  # if their bytes lay side by side
+        ("lines", "f8"),  # of 128 bytes, in those requests
+        ("fetched", "f8"),  # sectors that the group reads for the first time
+        ("stored", "f8"),  # sectors that it writes
+        ("stored_lines", "f8"),
+        ("atomics", "f8"),  # on the address that gets the most
+        ("local_requests", "f8"),
+        ("passes", "f8"),  # over the banks, for those requests
+        ("conflicts", "f8"),  # the passes that another layout would save
+        # How often the slowest warp has to wait for a read:
+        ("far_waits", "f8"),  # that misses L1
+        ("near_waits", "f8"),  # of L1 or local memory
+        ("far_reads", "f8"),  # that it makes in those waits
+        ("barriers", "f8"),
+    ]
+)
+_SKIP = 1 << 20  # as in sampling.c
+LINE = BANKS * BANK_WIDTH
+#: A read that so many of local memory follow is a prefetch. Nothing waits for it.
+_WORK_AFTER_A_PREFETCH = 8
+
+
+class Sample(NamedTuple):
+    by_site: np.ndarray  #: of COUNTS
+    #: For each region, the bytes that the group moves between it and L2.
+    traffic: np.ndarray
+    hottest: tuple[int, int]  #: the region and offset that get the most atomics
+
+
+def count(run: Run, is_cuda: bool) -> Sample:
+    log = run.log[(run.log["kind"] & (OUTSIDE - 1) <= WRITE) & (run.log["region"] >= 0)]
+    is_local = run.regions["space"][log["region"]] == LOCAL
+    found = np.zeros(len(run.code.sites), COUNTS)
+    is_read_of_atomic = log["kind"] & (ATOMIC | WRITE) == ATOMIC  # its write stands for both
+    near = _Requests(_joined(log[is_local], run, is_cuda))
+    far = _Requests(_without_repeats(log[~is_local & ~is_read_of_atomic]))
+    _count_local(found, near)
+    traffic, is_new = _count_global(found, far, len(run.regions))
+    _count_waits(found, near, far, is_new)
+    return Sample(found, traffic, _count_atomics(found, far))
+
+
+class _Requests:
+    """Accesses, and the request of a warp that each is a part of."""
+
+    def __init__(self, log: np.ndarray) -> None:
+        self.log = log
+        self.firsts, self.of = _groups(log["run"], log["site"], log["visit"])
+        self.heads = log[self.firsts]
+
+    def distinct(self, values: np.ndarray) -> np.ndarray:
+        """For each request, how many different ones it has."""
+        return np.bincount(self.of[_groups(self.of, values)[0]], minlength=len(self.heads))
+
+    def add(self, total: np.ndarray, each: np.ndarray | float) -> None:
+        total += np.bincount(self.heads["site"], self.heads["weight"] * each, len(total))
+
+
+def _groups(*keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first position of each distinct row of keys, and for each position its row's number."""
+    combined = np.zeros(len(keys[0]), np.int64)
+    for key in keys:
+        key = key.astype(np.int64) - key.min(initial=0)
+        span = int(key.max(initial=0)) + 1
+        if int(combined.max(initial=0)) * span >= 1 << 62:
+            combined = np.unique(combined, return_inverse=True)[1]
+        combined = combined * span + key
+    _, firsts, of = np.unique(combined, return_index=True, return_inverse=True)
+    return firsts, of
+
+
+def _without_repeats(log: np.ndarray) -> np.ndarray:
+    """What a work-item has read in this stretch is still in a register."""
+    keys = (log[name] for name in ("thread", "stretch", "region", "kind", "offset"))
+    return log[np.sort(_groups(*keys)[0])]
+
+
+def _joined(log: np.ndarray, run: Run, is_cuda: bool) -> np.ndarray:
+    """The compiler joins neighbours in local memory into a vector of 8 or 16 bytes, if it knows
+    that they are aligned. It does where that holds for every work-item of the group."""
+    firsts, instruction = _groups(log["stretch"], log["site"], log["visit"])
+    apart = np.zeros(len(firsts), np.int64)
+    np.bitwise_or.at(apart, instruction, log["offset"] ^ log["offset"][firsts][instruction])
+    unit = np.select([apart % 16 == 0, apart % 8 == 0], [16, 8], 1)[instruction]
+    # CUDA aligns every array. OpenCL's compiler goes only by what the source declares.
+    declared = np.ones(len(run.regions), int)
+    declared[: len(run.code.globals)] = [16 if is_cuda else x.alignment for x in run.code.globals]
+    is_atomic = log["kind"] & ATOMIC > 0  # no two of these are one
+    unit = np.maximum(np.minimum(unit, declared[log["region"]]) * ~is_atomic, log["size"])
+    keys = (log[name] for name in ("thread", "stretch", "region", "kind"))
+    firsts, vector = _groups(*keys, log["offset"] // unit * unit, log["turn"] * is_atomic)
+    start, end = log["offset"][firsts], np.zeros(len(firsts), np.int64)
+    np.minimum.at(start, vector, log["offset"])
+    np.maximum.at(end, vector, log["offset"] + log["size"])
+    order = np.argsort(firsts)
+    joined = log[firsts[order]]
+    joined["offset"], joined["size"] = start[order], (end - start)[order]
+    return joined
+
+
+def _count_local(found: np.ndarray, requests: _Requests) -> None:
+    """A bank gives one word in a pass. A vector of 16 bytes is served to half a warp at a time."""
+    log, sizes = requests.log, requests.heads["size"]
+    width = np.select([sizes > 8, sizes > 4], [16, 8], BANK_WIDTH)[requests.of]
+    part = 2 * requests.of + (width == 16) * (log["thread"] % WARP >= WARP // 2)
+    wanted = _groups(part, log["offset"] // width)[0]
+    part, width, piece = part[wanted], width[wanted], log["offset"][wanted] // width[wanted]
+    shape = len(sizes), 2, BANKS
+    in_bank = np.bincount(part * BANKS + piece % (LINE // width), minlength=np.prod(shape))
+    passes = in_bank.reshape(shape).max(axis=2).sum(axis=1)
+    least = np.ceil(np.bincount(part, width, 2 * len(sizes)) / LINE).reshape(-1, 2).sum(axis=1)
+    vectors = np.ceil(sizes / 16)  # a longer one is several
+    requests.add(found["local_requests"], vectors)
+    requests.add(found["passes"], vectors * passes)
+    requests.add(found["conflicts"], vectors * (passes - least))
+
+
+def _count_global(
+    found: np.ndarray, requests: _Requests, regions: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the bytes for each region, and whether each request reads a sector that is new."""
+    log, heads = requests.log, requests.heads
+    vectors, is_write = np.ceil(heads["size"] / 16), heads["kind"] & WRITE > 0
+    each = np.ceil(heads["size"] / SECTOR)
+    sectors = requests.distinct(log["offset"] // SECTOR) * each
+    needed = np.ceil(requests.distinct(log["offset"]) * heads["size"] / SECTOR)
+    lines = np.maximum(requests.distinct(log["offset"] // LINE), heads["size"].clip(max=16) // 8)
+    requests.add(found["global_requests"], vectors)
+    requests.add(found["sectors"], sectors)
+    requests.add(found["needed_sectors"], needed)
+    requests.add(found["lines"], vectors * lines)
+    requests.add(found["stored"], sectors * is_write)
+    requests.add(found["stored_lines"], requests.distinct(log["offset"] // LINE) * is_write)
+
+    # L1 keeps what the group has read, though not through a loop so long that a sample cuts it.
+    # Warps that want a new sector together all wait for it.
+    reads = np.flatnonzero(log["kind"] & WRITE == 0)
+    firsts, sector = _groups(
+        log["region"][reads], log["offset"][reads] // SECTOR, log["stretch"][reads] // _SKIP
+    )
+    new = np.bincount(requests.of[reads[firsts]], minlength=len(heads)) * each
+    requests.add(found["fetched"], new)
+    is_new = log["stretch"][reads] == log["stretch"][reads[firsts]][sector]
+    moved = SECTOR * heads["weight"] * (new + sectors * is_write)
+    traffic = np.bincount(heads["region"], moved, regions)
+    return traffic, np.bincount(requests.of[reads], is_new, len(heads)) > 0
+
+
+def _count_atomics(found: np.ndarray, requests: _Requests) -> tuple[int, int]:
+    log = requests.log[requests.log["kind"] & ATOMIC > 0]
+    if not len(log):
+        return -1, -1
+    firsts, address = _groups(log["region"], log["offset"])
+    hottest = np.bincount(address, log["weight"]).argmax()
+    own = log[address == hottest]
+    found["atomics"] += np.bincount(own["site"], own["weight"], len(found))
+    return int(own["region"][0]), int(own["offset"][0])
+
+
+def _count_waits(found: np.ndarray, near: _Requests, far: _Requests, is_new: np.ndarray) -> None:
+    """The reads of one stretch start together, so a warp waits once for them all."""
+    heads = np.concatenate([far.heads, near.heads])
+    order = np.lexsort((heads["turn"], heads["run"], heads["thread"] // WARP))
+    heads, is_new = heads[order], np.pad(is_new, (0, len(near.heads)))[order]
+    warps, is_read = heads["thread"] // WARP, heads["kind"] & WRITE == 0
+    if not len(heads):
+        return
+
+    # A row of global reads is a prefetch if a long row of local reads follows in the same phase.
+    kind = 2 * (order >= len(far.heads)) + is_read
+    starts = np.flatnonzero(run_starts(warps, heads["phase"], kind))
+    lengths = np.diff(starts, append=len(heads))
+    is_work = (kind[starts] == 3) & (lengths >= _WORK_AFTER_A_PREFETCH)
+    is_work &= ~run_starts(warps[starts], heads["phase"][starts])
+    is_new &= ~np.repeat(np.append(is_work[1:], False), lengths)
+
+    # Of each stretch, one read counts: one that misses L1, if there is any.
+    reads = np.flatnonzero(is_read)[np.argsort(~is_new[is_read], kind="stable")]
+    waits = reads[_groups(warps[reads], heads["stretch"][reads])[0]]
+    phases = np.flatnonzero(run_starts(warps, heads["phase"]) & (heads["phase"] > 0))
+    slowest = np.bincount(
+        warps[waits], heads["weight"][waits] * (1 + 8 * is_new[waits]), 1
+    ).argmax()
+    for name, chosen in (
+        ("far_waits", waits[is_new[waits]]), ("near_waits", waits[~is_new[waits]]),
+        ("far_reads", np.flatnonzero(is_new)), ("barriers", phases),
+    ):  # fmt: skip
+        own = heads[chosen[warps[chosen] == slowest]]
+        found[name] += np.bincount(own["site"], own["weight"], len(found))

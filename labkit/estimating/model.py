@@ -1,0 +1,144 @@
+"""A model of a GPU: how long a launch takes, from the counts of one of its groups.
+
+A group runs on one multiprocessor, which it shares with as many others as there is room for. Each
+unit of the GPU can do only so much in a cycle, and so sets a limit. While a group waits for
+memory, the others use those units, so enough groups hide the waiting.
+
+Each cost below is in cycles, and is an array with a number for each line of the source.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from labkit.core.kernel import pieces
+from labkit.estimating.sampling import Workload
+from labkit.tracing.analysis import SECTOR, WARP
+
+
+class Gpu(NamedTuple):
+    name: str
+
+    # From NVIDIA's specifications
+    multiprocessors: int
+    hertz: float
+    l2_bytes: int
+    # The same, for each multiprocessor
+    schedulers: int  #: each starts one instruction of one warp in a cycle
+    registers: int
+    registers_of_an_item: int
+    local_bytes: int  #: each group takes 1 KB more than it asks for
+    warps: int
+    groups: int
+    bytes_from_l2: int  #: in a cycle
+
+    # Measured by tools/gpu_study/probes.cu, for the whole GPU. The rates are for each second.
+    l2_rate: float  #: bytes
+    dram_rate: float  #: bytes
+    store_rate: float  #: lines of which a request writes any part
+    atomic_rate: float  #: on one address
+    start_rate: float  #: groups
+    launch_seconds: dict[str, float]  #: of an empty kernel, by its language
+    l2_latency: int  #: cycles
+    dram_latency: int
+
+
+H100 = Gpu(
+    "H100", multiprocessors=132, hertz=1.98e9, l2_bytes=50 << 20,
+    schedulers=4, registers=65_536, registers_of_an_item=255, local_bytes=228 << 10, warps=64,
+    groups=32, bytes_from_l2=64,
+    l2_rate=8.9e12, dram_rate=4.4e12, store_rate=77e9, atomic_rate=0.57e9, start_rate=1.66e9,
+    launch_seconds={"cuda": 2.8e-6, "opencl": 6e-6}, l2_latency=287, dram_latency=664,
+)  # fmt: skip
+
+# What a compiler and a GPU typically do. These were chosen to fit half of the measured kernels.
+REGISTERS_FOR_INDICES = 24  # of a work-item
+REGISTERS_FOR_A_NUMBER = 1.15  # with the temporary copies
+INSTRUCTIONS_FOR_ARITHMETIC = 1.15  # with those of the loops round it
+INSTRUCTIONS_FOR_A_REQUEST = 3  # to global memory, with those for its address
+INSTRUCTIONS_FOR_A_FUNCTION = 8
+CYCLES_OF_A_LONE_WARP = 1.6  # for an instruction, which often needs the result of the last
+NEAR_LATENCY = 30  # of L1 and local memory, and of a barrier
+CYCLES_FOR_EACH_READ = 15  # of those that a warp waits for together
+GROUP_LATENCY = 500  # to start a group and to end it
+MISSES = 0.25  # the least share of reads that miss L2, if the arrays do not fit in it
+
+
+class Timing(NamedTuple):
+    seconds: float
+    limits: dict[str, np.ndarray]  #: the seconds that each would take alone, for each line
+    resident: int  #: how many groups a multiprocessor has room for
+    occupancy: float  #: the share of its places for warps that they fill
+    registers: int  #: of each work-item
+    spills: np.ndarray  #: a group's accesses to private numbers that are not in registers
+
+
+def time_of(work: Workload, gpu: Gpu = H100) -> Timing:
+    count, warps = work.counts, pieces(work.items, WARP)
+    evenly = np.full(len(count), 1 / len(count))  # for a cost that belongs to no line
+
+    # What does not fit in registers spills to memory, and then moves through L1.
+    most = min(gpu.registers_of_an_item, gpu.registers // (warps * WARP))
+    registers = min(
+        most, round(REGISTERS_FOR_INDICES + REGISTERS_FOR_A_NUMBER * work.private_words)
+    )
+    spilled = max(0, work.private_words + REGISTERS_FOR_INDICES - most) / max(1, work.private_words)
+    spills = count["indexed"] + spilled * count["private"]
+    resident = min(
+        gpu.groups,
+        gpu.warps // warps,
+        gpu.registers // (registers * warps * WARP),
+        gpu.local_bytes // (work.local_bytes + 1024),
+    )
+
+    # One group's use of its multiprocessor. Float64 and integers run at half the rate.
+    arithmetic = count["single"] + 2 * (count["double"] + count["integer"])
+    arithmetic = (arithmetic + INSTRUCTIONS_FOR_A_FUNCTION * count["special"]) / gpu.schedulers
+    moves = count["local_requests"] + count["shuffle"] + spills
+    moves += INSTRUCTIONS_FOR_A_REQUEST * count["global_requests"]
+    instructions = INSTRUCTIONS_FOR_ARITHMETIC * arithmetic + moves / gpu.schedulers
+    l1 = count["lines"] + count["passes"] + count["shuffle"] + spills  # one of each in a cycle
+    busy = math.hypot(instructions.sum(), l1.sum())
+
+    # The whole launch's use of what the multiprocessors share
+    turns = pieces(work.groups, gpu.multiprocessors)  # the groups of the busiest one
+    moved = SECTOR * (count["fetched"] + count["stored"])
+    l2 = work.groups * gpu.hertz * (moved / gpu.l2_rate + count["stored_lines"] / gpu.store_rate)
+    l2 = max(l2, turns * moved / gpu.bytes_from_l2, key=sum)
+    from_dram = work.footprint / (work.groups * moved.sum()) if work.footprint > gpu.l2_bytes else 0
+
+    # How long one group waits. A group with few warps also waits for its own instructions.
+    misses = max(MISSES, from_dram) if from_dram else 0
+    waiting = count["far_waits"] * (gpu.l2_latency + misses * (gpu.dram_latency - gpu.l2_latency))
+    waiting += CYCLES_FOR_EACH_READ * count["far_reads"] + GROUP_LATENCY * evenly
+    waiting += NEAR_LATENCY * (count["near_waits"] + count["barriers"])
+    alone = CYCLES_OF_A_LONE_WARP * instructions * gpu.schedulers / warps
+    waiting += alone * max(0, 1 - busy / max(1, alone.sum()))
+    rounds = pieces(turns, resident)  # the groups of a round wait at the same time
+
+    limits = {
+        "arithmetic": turns * arithmetic,
+        "instructions": turns * instructions,
+        "L1": turns * l1,
+        "L2": l2,
+        "DRAM": work.groups * gpu.hertz * from_dram * moved / gpu.dram_rate,
+        "atomics": work.groups * gpu.hertz * count["atomics"] / gpu.atomic_rate,
+        "launch": work.groups * gpu.hertz * evenly / gpu.start_rate,
+        "latency": rounds * waiting,
+    }
+
+    # Units overlap their work, but not perfectly: adding squares gives a little more than the
+    # longest. And a group's own work cannot hide its waiting, so those two add in full.
+    cycles = {name: cost.sum() for name, cost in limits.items()}
+    shared = max(cycles[name] for name in ("L2", "DRAM", "atomics", "launch"))
+    total = max(turns * busy, shared) ** 2 + cycles["latency"] * (
+        cycles["latency"] + 2 * rounds * busy
+    )
+    start = gpu.launch_seconds[work.places[0].source.language]
+    seconds = {name: cost / gpu.hertz for name, cost in limits.items()}
+    seconds["launch"] += start * evenly
+    occupancy = min(resident, turns) * warps / gpu.warps
+    return Timing(
+        math.sqrt(total) / gpu.hertz + start, seconds, resident, occupancy, registers, spills
+    )

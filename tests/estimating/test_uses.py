@@ -1,0 +1,102 @@
+"""An estimate's explanation, and the places where it stands in for a timing."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from cases import FOLDER, cases
+from styles import FEATURES, FILES, load
+
+import labkit as lk
+from labkit import views
+from labkit.classroom import assignment
+
+CASES = {case.name: case for case in cases()}
+TILED = CASES["tiled.cu 16×16 TILE=16 PAD=0 FLIP=0 DOWN=0 REAL=float"].kernel
+STRIPS = CASES["blocks.cu 512 BM=64 BN=64 BK=8 TM=8 TN=1 SPREAD=0 FLIP=0"].kernel
+
+
+@pytest.mark.parametrize(
+    "name, size, limit, code, lesson",
+    [
+        ("naive.cu 32×32 DOWN=1 IN_PLACE=0", 4096, "L1", "sum += A", 7),
+        ("naive.cu 16×16 DOWN=0 IN_PLACE=0", 4096, "L1", "sum += A", 8),
+        ("tiled.cu 32×32 TILE=32 PAD=0 FLIP=1 DOWN=0 REAL=float", 4096, "L1", "sum += a", 16),
+        ("tiled.cu 32×32 TILE=32 PAD=0 FLIP=0 DOWN=0 REAL=float", 4096, "L1", "sum += a", 9),
+        ("blocks.cu 1024 BM=256 BN=256 BK=8 TM=8 TN=8 SPREAD=0 FLIP=0", 4096, "L1", "sums[i]", 9),
+        ("fours.cu 256 TILE=128 BK=8 BUFFERS=2", 4096, "instructions", "sums[i]", 11),
+        ("fours.cu 256 TILE=128 BK=8 BUFFERS=2", 256, "instructions", "sums[i]", 9),
+        ("transpose.cu 32×8 WAY=0 PAD=0 ROWS=8", 8192, "L2", "B[x * M", 7),
+        ("transpose.cu 32×8 WAY=2 PAD=1 ROWS=8", 8192, "DRAM", "tile[", 18),
+        ("sum.cu 256 WAY=0 THREADS=256 BLOCKS=1024", 1 << 20, "atomics", "atomicAdd", 8),
+    ],
+)
+def test_it_names_the_limit_the_line_and_the_lesson(name, size, limit, code, lesson):
+    found = lk.estimate(CASES[name].kernel, size, spec=CASES[name].spec)
+    assert (found.limit, found.lesson) == (limit, lesson)
+    assert code in CASES[name].kernel.source.split("\n")[found.line - 1]
+    assert found.rate <= found.limits[limit] == min(found.limits.values())
+    assert sum(cost.share for cost in found.lines()) <= 1.0001 and 0 < found.occupancy <= 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [x for x in (*FILES, *FEATURES) if not x.endswith(".c")])
+def test_every_style_of_kernel_has_an_estimate(name):
+    if name == "wmma.cu":
+        with pytest.raises(lk.Unsupported, match="tensor cores"):
+            lk.estimate(load(name))
+    else:
+        assert 1 < lk.estimate(load(name), 2048).gflops < 67_000  # the H100's peak
+
+
+def test_it_needs_no_driver_and_gives_the_same_answer(tmp_path):
+    code = "import labkit as lk; print(lk.estimate('cl.transposed', 1000).seconds)"
+    env = os.environ | {"OCL_ICD_VENDORS": str(tmp_path)}
+    said = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
+    found = lk.estimate("cl.transposed", 1000)
+    assert float(said.stdout) == found.seconds and len(found.parts) == 2
+
+
+def test_a_search_by_estimate_mends_a_conflict():
+    kernel = CASES["tiled.cu 32×32 TILE=32 PAD=0 FLIP=1 DOWN=0 REAL=float"].kernel
+    found = lk.tune(kernel, 2048, axes={"PAD": (0, 1, 8)}, estimate=True)
+    assert found.best == {"PAD": 1} and found.gflops == lk.estimate(kernel, 2048, PAD=1).gflops
+    assert "ESTIMATED" in views.landscape(found).axes[0].get_title("left")
+    with pytest.raises(lk.Unsupported):
+        lk.tune("cl.tiled", 2048, axes={"tile": (8, 64)}, estimate=True).store()
+
+
+def test_a_budget_of_estimated_speed():
+    rate = lk.estimate(TILED).gflops
+    check = lambda x: lk.check(TILED, sizes=[(5, 6, 7)], budget=lk.Budget(estimated_rate=x))  # noqa: E731
+    enough, short = check(0.99 * rate), check(1.01 * rate)
+    assert enough.ok and enough.counts == {"estimated_rate": pytest.approx(rate)}
+    assert short.problem == "budget" and "sum += a" in short.message
+
+
+def test_speed_marks_by_estimate(monkeypatch):
+    monkeypatch.setattr(assignment, "runs_on_gpu", lambda kernel: False)
+    rivals = {"cl.coalesced": 2, "cl.pipelined": 4}
+    ours, top = (lk.estimate(x, 2048).gflops for x in (STRIPS, "cl.pipelined"))
+    assert assignment.speed_marks(STRIPS, rivals, 2048) == round(2 + 4 * ours / top, 1)
+    with pytest.raises(AssertionError):  # it has no test for the edge
+        assignment.speed_marks(STRIPS, rivals, 70)
+
+
+def test_a_profile_has_each_lines_figures_and_its_text_stays_text():
+    source = (FOLDER / "kernels" / "naive.cu").read_text("utf-8").replace("sum;", "sum; // <img>")
+    page = views.profile(lk.from_cuda(source, local=(32, 8), DOWN=1, IN_PLACE=0))._repr_html_()
+    (row,) = (x for x in page.split("<tr") if ">99%<" in x or ">100%<" in x)
+    assert ">16.5<" in row and "<img" not in page  # 32 sectors of A, and one of B
+
+
+def test_a_comparison_has_the_estimates_of_what_it_traced():
+    drawing = views.compare(TILED, "cl.tiled", 4, 4, 4).stage.children[0].drawing
+    rates = lk.estimate(TILED).gflops, lk.estimate("cl.tiled", tile=16).gflops
+    assert drawing.rates == pytest.approx(rates, rel=0.05)
+
+
+def test_a_cpus_timing_of_a_gpu_kernel_points_to_the_estimate():
+    assert "lk.estimate" in lk.recording("pocl").select("cl.tiled").caveat
+    assert "lk.estimate" not in lk.recording("h100").select("cl.tiled").caveat
