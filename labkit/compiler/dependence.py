@@ -33,11 +33,16 @@ class Dependence:
 
         self.from_memory = self._spread({MEMORY})
         self.unknown: set[str] = set()
-        while len(self.unknown) < len(found := self._spread({MEMORY, RUN, *self._carried()})):
+        while len(self.unknown) < len(found := self._spread(self._carried(self._is_rolled))):
             self.unknown = found
+        self._unpredictable = self._spread(self._carried(lambda loop: self.unrolling(loop) == 1))
 
     def is_known(self, value: str) -> bool:
         return not self.sources(value) & self.unknown
+
+    def is_counter(self, value: str) -> bool:
+        """Whether it would be known if loops of unknown length were unrolled too."""
+        return not self.sources(value) & self._unpredictable
 
     def unrolling(self, loop: str) -> int:
         """How many times it is unrolled. 0 means fully."""
@@ -102,12 +107,13 @@ class Dependence:
         branch = self.loops.blocks[test][-1].text if test else ""
         return bool(test) and all(map(self.is_known, VALUE.findall(branch)[:1]))
 
-    def _carried(self) -> set[str]:
-        """The variables that carry a value from one round to the next of a loop that stays one."""
-        found = set()
-        for loop in (
-            x for x in self.loops.records if self.unrolling(x) == 1 or not self._has_known_length(x)
-        ):
+    def _is_rolled(self, loop: str) -> bool:
+        return self.unrolling(loop) == 1 or not self._has_known_length(loop)
+
+    def _carried(self, is_rolled: Callable[[str], bool]) -> set[str]:
+        """MEMORY, RUN, and the variables that carry a value from round to round of such loops."""
+        found = {MEMORY, RUN}
+        for loop in filter(is_rolled, self.loops.records):
             set_first, read_first = set[str](), set[str]()
             for line in self.loops.lines_in(loop):
                 if line.operation == "load":

@@ -7,7 +7,7 @@ from labkit.compiler.dependence import MEMORY, Dependence
 from labkit.compiler.flatten import NAME, VALUE, size_of, split, typed
 from labkit.compiler.ir import Line
 from labkit.compiler.operands import lanes_of
-from labkit.compiler.rewriter import Rewriter
+from labkit.compiler.rewriter import REGISTERS, Rewriter
 from labkit.compiler.sites import Work
 
 _REAL = re.compile(r"(?:<\d+ x )?\b(half|float|double)\b>?")
@@ -34,7 +34,9 @@ class Sampler(Rewriter):
             self.block_site = len(self.made.sites) - 1
         if found := self._work(line):
             file, number, _ = self._place()
-            self.made.work.append(Work(self.block_site, file, number, *found))
+            self.made.work.append(
+                Work(self.block_site, file, number, *found, line.operation == "store")
+            )
         if line.operation == "br":
             self._before_branch(line)
         super().rewrite(line)
@@ -112,8 +114,16 @@ class Sampler(Rewriter):
         pointer = typed(second)[1]
         if (number := self.numbers.get(self._base(pointer))) is None:
             return None
-        indices = (typed(x)[1] for *_, own in self._steps(pointer) for x in own)
-        if not all(map(self.dependence.is_known, indices)):
+        indices, kind = (
+            [typed(x)[1] for *_, own in self._steps(pointer) for x in own],
+            self.made.variables[number].type,
+        )
+        is_short = (
+            kind.registers <= REGISTERS
+        )  # the compiler unrolls its loops as far as it is long
+        if not all(
+            map(self.dependence.is_counter if is_short else self.dependence.is_known, indices)
+        ):
             self.made.indexed.add(number)
-        is_array = bool(self.made.variables[number].type.shape)
+        is_array = bool(kind.shape)
         return (number, max(1, size_of(typed(first)[0]) // 4), 0) if is_array else None

@@ -65,6 +65,7 @@ class Work(NamedTuple):
     kind: str | int
     instructions: float  #: a multiply-add is one
     operations: int = 0  #: and two of these
+    is_store: bool = False
 
 
 @dataclass

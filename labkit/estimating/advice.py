@@ -60,18 +60,18 @@ def _cause(work: Workload, timing: Timing, limit: str, place: int) -> tuple[str,
     )
     is_scattered = line["sectors"] >= 1.9 * line["needed_sectors"] > 0
     match limit:
-        case "L1" if timing.spills[place] > max(line["lines"], line["passes"]):
+        case "L1" | "L2" if timing.spills[place] > max(line["global_passes"], line["passes"]):
             return (
                 f"Private numbers spill to memory: they do not fit in a {words.item}'s "
                 f"{timing.registers} registers, or an index into them is not a constant."
             ), 9
-        case "L1" if line["conflicts"] > 0.3 * (line["lines"] + line["passes"]):
+        case "L1" if line["conflicts"] > 0.3 * (line["global_passes"] + line["passes"]):
             return (
                 f"A request to {words.local} memory on this line takes "
                 f"{line['passes'] / line['local_requests']:.3g} passes, because of bank conflicts. "
                 "Pad the tile, or let neighbours take neighbouring elements."
             ), 16
-        case "L1" if line["passes"] > line["lines"]:
+        case "L1" if line["passes"] > line["global_passes"]:
             return (
                 f"Each value from {words.local} memory serves too little arithmetic. Keep more "
                 f"sums in each {words.item}'s registers."

@@ -18,14 +18,15 @@ COUNTS = np.dtype(
         ("special", "f8"),  # such as a division or exp
         ("shuffle", "f8"),
         ("indexed", "f8"),  # accesses to private arrays that cannot be in registers
-        ("private", "f8"),  # accesses to those that can
+        ("indexed_stores", "f8"),  # the writes among those
+        ("private", "f8"),  # accesses to private arrays that can
         ("global_requests", "f8"),
         ("sectors", "f8"),  # of those requests
         ("needed_sectors", "f8"),  # if their bytes lay side by side
-        ("lines", "f8"),  # of 128 bytes, in those requests
+        ("global_passes", "f8"),  # over L1, which has the same banks as local memory
         ("fetched", "f8"),  # sectors that the group reads for the first time
         ("stored", "f8"),  # sectors that it writes
-        ("stored_lines", "f8"),
+        ("stored_lines", "f8"),  # of 128 bytes, that those sectors are in
         ("atomics", "f8"),  # on the address that gets the most
         ("local_requests", "f8"),
         ("passes", "f8"),  # over the banks, for those requests
@@ -39,6 +40,10 @@ COUNTS = np.dtype(
 )
 _SKIP = 1 << 20  # as in sampling.c
 LINE = BANKS * BANK_WIDTH
+#: A vector's later elements wait in registers. So they must be needed within this many accesses.
+_READ_AHEAD = 32
+#: How many lines L1 can look up together.
+_LINES_IN_A_PASS = 3
 #: A read that so many of local memory follow is a prefetch. Nothing waits for it.
 _WORK_AFTER_A_PREFETCH = 8
 
@@ -55,7 +60,7 @@ def count(run: Run, is_cuda: bool) -> Sample:
     is_local = run.regions["space"][log["region"]] == LOCAL
     found = np.zeros(len(run.code.sites), COUNTS)
     is_read_of_atomic = log["kind"] & (ATOMIC | WRITE) == ATOMIC  # its write stands for both
-    near = _Requests(_joined(log[is_local], run, is_cuda))
+    near = _Requests(_joined(_without_repeats(log[is_local]), run, is_cuda))
     far = _Requests(_without_repeats(log[~is_local & ~is_read_of_atomic]))
     _count_local(found, near)
     traffic, is_new = _count_global(found, far, len(run.regions))
@@ -94,8 +99,8 @@ def _groups(*keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _without_repeats(log: np.ndarray) -> np.ndarray:
     """What a work-item has read in this stretch is still in a register."""
-    keys = (log[name] for name in ("thread", "stretch", "region", "kind", "offset"))
-    return log[np.sort(_groups(*keys)[0])]
+    keys = (log[name] for name in ("thread", "stretch", "region", "kind", "offset", "size"))
+    return log[np.sort(_groups(*keys, log["turn"] * (log["kind"] & ATOMIC > 0))[0])]
 
 
 def _joined(log: np.ndarray, run: Run, is_cuda: bool) -> np.ndarray:
@@ -108,21 +113,27 @@ def _joined(log: np.ndarray, run: Run, is_cuda: bool) -> np.ndarray:
     # CUDA aligns every array. OpenCL's compiler goes only by what the source declares.
     declared = np.ones(len(run.regions), int)
     declared[: len(run.code.globals)] = [16 if is_cuda else x.alignment for x in run.code.globals]
-    is_atomic = log["kind"] & ATOMIC > 0  # no two of these are one
-    unit = np.maximum(np.minimum(unit, declared[log["region"]]) * ~is_atomic, log["size"])
+    unit = np.minimum(unit, declared[log["region"]])
+
     keys = (log[name] for name in ("thread", "stretch", "region", "kind"))
-    firsts, vector = _groups(*keys, log["offset"] // unit * unit, log["turn"] * is_atomic)
-    start, end = log["offset"][firsts], np.zeros(len(firsts), np.int64)
+    firsts, vector = _groups(*keys, log["offset"] // unit * unit)
+    start, end, last = log["offset"][firsts], np.zeros(len(firsts), np.int64), firsts.copy()
     np.minimum.at(start, vector, log["offset"])
     np.maximum.at(end, vector, log["offset"] + log["size"])
-    order = np.argsort(firsts)
-    joined = log[firsts[order]]
-    joined["offset"], joined["size"] = start[order], (end - start)[order]
-    return joined
+    np.maximum.at(last, vector, np.arange(len(log)))
+    is_joined = (last - firsts <= _READ_AHEAD) & (log["kind"][firsts] & ATOMIC == 0)
+    log, kept = log.copy(), ~is_joined[vector]
+    kept[firsts] = True
+    log["offset"][firsts[is_joined]] = start[is_joined]
+    log["size"][firsts[is_joined]] = (end - start)[is_joined]
+    return log[kept]
 
 
-def _count_local(found: np.ndarray, requests: _Requests) -> None:
-    """A bank gives one word in a pass. A vector of 16 bytes is served to half a warp at a time."""
+def _passes(requests: _Requests) -> tuple[np.ndarray, np.ndarray]:
+    """For each request, its passes over the banks, and the fewest that could move its bytes.
+
+    A bank gives one word in a pass. A vector of 16 bytes is served to half a warp at a time.
+    """
     log, sizes = requests.log, requests.heads["size"]
     width = np.select([sizes > 8, sizes > 4], [16, 8], BANK_WIDTH)[requests.of]
     part = 2 * requests.of + (width == 16) * (log["thread"] % WARP >= WARP // 2)
@@ -130,9 +141,12 @@ def _count_local(found: np.ndarray, requests: _Requests) -> None:
     part, width, piece = part[wanted], width[wanted], log["offset"][wanted] // width[wanted]
     shape = len(sizes), 2, BANKS
     in_bank = np.bincount(part * BANKS + piece % (LINE // width), minlength=np.prod(shape))
-    passes = in_bank.reshape(shape).max(axis=2).sum(axis=1)
     least = np.ceil(np.bincount(part, width, 2 * len(sizes)) / LINE).reshape(-1, 2).sum(axis=1)
-    vectors = np.ceil(sizes / 16)  # a longer one is several
+    return in_bank.reshape(shape).max(axis=2).sum(axis=1), least
+
+
+def _count_local(found: np.ndarray, requests: _Requests) -> None:
+    (passes, least), vectors = _passes(requests), np.ceil(requests.heads["size"] / 16)
     requests.add(found["local_requests"], vectors)
     requests.add(found["passes"], vectors * passes)
     requests.add(found["conflicts"], vectors * (passes - least))
@@ -147,13 +161,14 @@ def _count_global(
     each = np.ceil(heads["size"] / SECTOR)
     sectors = requests.distinct(log["offset"] // SECTOR) * each
     needed = np.ceil(requests.distinct(log["offset"]) * heads["size"] / SECTOR)
-    lines = np.maximum(requests.distinct(log["offset"] // LINE), heads["size"].clip(max=16) // 8)
+    lines = requests.distinct(log["offset"] // LINE)
+    passes = np.maximum(_passes(requests)[0], lines / _LINES_IN_A_PASS)
     requests.add(found["global_requests"], vectors)
     requests.add(found["sectors"], sectors)
     requests.add(found["needed_sectors"], needed)
-    requests.add(found["lines"], vectors * lines)
+    requests.add(found["global_passes"], vectors * passes)
     requests.add(found["stored"], sectors * is_write)
-    requests.add(found["stored_lines"], requests.distinct(log["offset"] // LINE) * is_write)
+    requests.add(found["stored_lines"], lines * is_write)
 
     # L1 keeps what the group has read, though not through a loop so long that a sample cuts it.
     # Warps that want a new sector together all wait for it.

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from labkit.core.kernel import pieces
+from labkit.estimating.counts import LINE
 from labkit.estimating.sampling import Workload
 from labkit.tracing.analysis import SECTOR, WARP
 
@@ -48,21 +49,21 @@ H100 = Gpu(
     "H100", multiprocessors=132, hertz=1.98e9, l2_bytes=50 << 20,
     schedulers=4, registers=65_536, registers_of_an_item=255, local_bytes=228 << 10, warps=64,
     groups=32, bytes_from_l2=64,
-    l2_rate=8.9e12, dram_rate=4.4e12, store_rate=77e9, atomic_rate=0.57e9, start_rate=1.66e9,
-    launch_seconds={"cuda": 2.8e-6, "opencl": 6e-6}, l2_latency=287, dram_latency=664,
+    l2_rate=7.7e12, dram_rate=3.09e12, store_rate=66e9, atomic_rate=0.57e9, start_rate=1.65e9,
+    launch_seconds={"cuda": 3.1e-6, "opencl": 6.0e-6}, l2_latency=283, dram_latency=685,
 )  # fmt: skip
 
 # What a compiler and a GPU typically do. These were chosen to fit half of the measured kernels.
 REGISTERS_FOR_INDICES = 24  # of a work-item
 REGISTERS_FOR_A_NUMBER = 1.15  # with the temporary copies
 INSTRUCTIONS_FOR_ARITHMETIC = 1.15  # with those of the loops round it
-INSTRUCTIONS_FOR_A_REQUEST = 3  # to global memory, with those for its address
+INSTRUCTIONS_FOR_A_REQUEST = 2.5  # to global memory, with those for its address
 INSTRUCTIONS_FOR_A_FUNCTION = 8
-CYCLES_OF_A_LONE_WARP = 1.6  # for an instruction, which often needs the result of the last
-NEAR_LATENCY = 30  # of L1 and local memory, and of a barrier
-CYCLES_FOR_EACH_READ = 15  # of those that a warp waits for together
-GROUP_LATENCY = 500  # to start a group and to end it
-MISSES = 0.25  # the least share of reads that miss L2, if the arrays do not fit in it
+CYCLES_AFTER_A_REQUEST = 6  # to local memory, before the same warp goes on
+CYCLES_FOR_EACH_READ = 22  # of those that a warp waits for together
+NEAR_LATENCY = 60  # of L1 and local memory, and of a barrier
+GROUP_LATENCY = 800  # to start a group and to end it
+MISSES = 0.1  # of the reads of arrays that are far larger than L2, however often they are reused
 
 
 class Timing(NamedTuple):
@@ -98,22 +99,29 @@ def time_of(work: Workload, gpu: Gpu = H100) -> Timing:
     moves = count["local_requests"] + count["shuffle"] + spills
     moves += INSTRUCTIONS_FOR_A_REQUEST * count["global_requests"]
     instructions = INSTRUCTIONS_FOR_ARITHMETIC * arithmetic + moves / gpu.schedulers
-    l1 = count["lines"] + count["passes"] + count["shuffle"] + spills  # one of each in a cycle
+    l1 = (
+        count["global_passes"] + count["passes"] + count["shuffle"] + spills
+    )  # one of each in a cycle
     busy = math.hypot(instructions.sum(), l1.sum())
 
     # The whole launch's use of what the multiprocessors share
     turns = pieces(work.groups, gpu.multiprocessors)  # the groups of the busiest one
-    moved = SECTOR * (count["fetched"] + count["stored"])
-    l2 = work.groups * gpu.hertz * (moved / gpu.l2_rate + count["stored_lines"] / gpu.store_rate)
+    stores = count["stored_lines"] + count["indexed_stores"]
+    moved = SECTOR * (count["fetched"] + count["stored"]) + LINE * count["indexed_stores"]
+    l2 = work.groups * gpu.hertz * (moved / gpu.l2_rate + stores / gpu.store_rate)
     l2 = max(l2, turns * moved / gpu.bytes_from_l2, key=sum)
-    from_dram = work.footprint / (work.groups * moved.sum()) if work.footprint > gpu.l2_bytes else 0
+    # L2 has two halves, and each keeps its own copy of what its multiprocessors read.
+    fits = work.footprint <= gpu.l2_bytes / 2
+    from_dram = 0 if fits else work.footprint / (work.groups * moved.sum())
 
     # How long one group waits. A group with few warps also waits for its own instructions.
-    misses = max(MISSES, from_dram) if from_dram else 0
+    misses = max(from_dram, MISSES * (1 - gpu.l2_bytes / max(1, work.footprint)))
     waiting = count["far_waits"] * (gpu.l2_latency + misses * (gpu.dram_latency - gpu.l2_latency))
     waiting += CYCLES_FOR_EACH_READ * count["far_reads"] + GROUP_LATENCY * evenly
     waiting += NEAR_LATENCY * (count["near_waits"] + count["barriers"])
-    alone = CYCLES_OF_A_LONE_WARP * instructions * gpu.schedulers / warps
+    alone = (
+        instructions * gpu.schedulers + CYCLES_AFTER_A_REQUEST * count["local_requests"]
+    ) / warps
     waiting += alone * max(0, 1 - busy / max(1, alone.sum()))
     rounds = pieces(turns, resident)  # the groups of a round wait at the same time
 
@@ -129,12 +137,12 @@ def time_of(work: Workload, gpu: Gpu = H100) -> Timing:
     }
 
     # Units overlap their work, but not perfectly: adding squares gives a little more than the
-    # longest. And a group's own work cannot hide its waiting, so those two add in full.
+    # longest. A warp's own work cannot hide its waiting, so those two add in full. With barriers,
+    # that is so for the work of its whole group.
     cycles = {name: cost.sum() for name, cost in limits.items()}
-    shared = max(cycles[name] for name in ("L2", "DRAM", "atomics", "launch"))
-    total = max(turns * busy, shared) ** 2 + cycles["latency"] * (
-        cycles["latency"] + 2 * rounds * busy
-    )
+    working = max(turns * busy, *(cycles[name] for name in ("L2", "DRAM", "atomics", "launch")))
+    own = rounds * (busy if count["barriers"].any() else busy / warps)
+    total = working**2 + cycles["latency"] ** 2 + 2 * cycles["latency"] * own
     start = gpu.launch_seconds[work.places[0].source.language]
     seconds = {name: cost / gpu.hertz for name, cost in limits.items()}
     seconds["launch"] += start * evenly

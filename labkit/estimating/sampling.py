@@ -132,9 +132,11 @@ def _add_work(
     """A warp runs a block of code as often as its busiest lane does."""
     by_warp = np.maximum.reduceat(run.visits, np.arange(0, len(run.visits), WARP)).sum(axis=0)
     by_item = run.visits.sum(axis=0)
-    for site, file, line, kind, instructions, operations in run.code.work:
+    for site, file, line, kind, instructions, operations, is_store in run.code.work:
         if isinstance(kind, int):
             kind = "indexed" if kind in run.code.indexed else "private"
+        if kind == "indexed" and is_store:
+            counts["indexed_stores"][places[file, line]] += share * instructions * by_warp[site]
         if kind != "integer" or has_integers:
             counts[kind][places[file, line]] += share * instructions * by_warp[site]
             counts["operations"][places[file, line]] += share * operations * by_item[site]
