@@ -40,8 +40,8 @@ COUNTS = np.dtype(
 )
 _SKIP = 1 << 20  # as in sampling.c
 LINE = BANKS * BANK_WIDTH
-#: A vector's later elements wait in registers. So they must be needed within this many accesses.
-_READ_AHEAD = 32
+#: A vector's later elements wait in registers until they are used. This many numbers have room.
+_ROOM = 104
 #: How many lines L1 can look up together.
 _LINES_IN_A_PASS = 3
 #: A read that so many of local memory follow is a prefetch. Nothing waits for it.
@@ -55,12 +55,12 @@ class Sample(NamedTuple):
     hottest: tuple[int, int]  #: the region and offset that get the most atomics
 
 
-def count(run: Run, is_cuda: bool) -> Sample:
+def count(run: Run, is_cuda: bool, private_words: int) -> Sample:
     log = run.log[(run.log["kind"] & (OUTSIDE - 1) <= WRITE) & (run.log["region"] >= 0)]
     is_local = run.regions["space"][log["region"]] == LOCAL
     found = np.zeros(len(run.code.sites), COUNTS)
     is_read_of_atomic = log["kind"] & (ATOMIC | WRITE) == ATOMIC  # its write stands for both
-    near = _Requests(_joined(_without_repeats(log[is_local]), run, is_cuda))
+    near = _Requests(_joined(_without_repeats(log[is_local]), run, is_cuda, private_words))
     far = _Requests(_without_repeats(log[~is_local & ~is_read_of_atomic]))
     _count_local(found, near)
     traffic, is_new = _count_global(found, far, len(run.regions))
@@ -103,7 +103,7 @@ def _without_repeats(log: np.ndarray) -> np.ndarray:
     return log[np.sort(_groups(*keys, log["turn"] * (log["kind"] & ATOMIC > 0))[0])]
 
 
-def _joined(log: np.ndarray, run: Run, is_cuda: bool) -> np.ndarray:
+def _joined(log: np.ndarray, run: Run, is_cuda: bool, private_words: int) -> np.ndarray:
     """The compiler joins neighbours in local memory into a vector of 8 or 16 bytes, if it knows
     that they are aligned. It does where that holds for every work-item of the group."""
     firsts, instruction = _groups(log["stretch"], log["site"], log["visit"])
@@ -121,7 +121,9 @@ def _joined(log: np.ndarray, run: Run, is_cuda: bool) -> np.ndarray:
     np.minimum.at(start, vector, log["offset"])
     np.maximum.at(end, vector, log["offset"] + log["size"])
     np.maximum.at(last, vector, np.arange(len(log)))
-    is_joined = (last - firsts <= _READ_AHEAD) & (log["kind"][firsts] & ATOMIC == 0)
+    is_joined = (last - firsts <= max(16, _ROOM - private_words)) & (
+        log["kind"][firsts] & ATOMIC == 0
+    )
     log, kept = log.copy(), ~is_joined[vector]
     kept[firsts] = True
     log["offset"][firsts[is_joined]] = start[is_joined]

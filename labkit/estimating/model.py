@@ -59,6 +59,7 @@ REGISTERS_FOR_A_NUMBER = 1.15  # with the temporary copies
 INSTRUCTIONS_FOR_ARITHMETIC = 1.15  # with those of the loops round it
 INSTRUCTIONS_FOR_A_REQUEST = 2.5  # to global memory, with those for its address
 INSTRUCTIONS_FOR_A_FUNCTION = 8
+SPILLS_THAT_ARE_STORED = 0.2  # the others stay in registers for a few more uses
 CYCLES_AFTER_A_REQUEST = 6  # to local memory, before the same warp goes on
 CYCLES_FOR_EACH_READ = 22  # of those that a warp waits for together
 NEAR_LATENCY = 60  # of L1 and local memory, and of a barrier
@@ -106,8 +107,9 @@ def time_of(work: Workload, gpu: Gpu = H100) -> Timing:
 
     # The whole launch's use of what the multiprocessors share
     turns = pieces(work.groups, gpu.multiprocessors)  # the groups of the busiest one
-    stores = count["stored_lines"] + count["indexed_stores"]
-    moved = SECTOR * (count["fetched"] + count["stored"]) + LINE * count["indexed_stores"]
+    spilled_lines = count["indexed_stores"] + SPILLS_THAT_ARE_STORED * spilled * count["private"]
+    stores = count["stored_lines"] + spilled_lines
+    moved = SECTOR * (count["fetched"] + count["stored"]) + LINE * spilled_lines
     l2 = work.groups * gpu.hertz * (moved / gpu.l2_rate + stores / gpu.store_rate)
     l2 = max(l2, turns * moved / gpu.bytes_from_l2, key=sum)
     # L2 has two halves, and each keeps its own copy of what its multiprocessors read.

@@ -70,7 +70,8 @@ def sample(launch: Launch, arguments: Sequence[Argument], operands: Sequence[Arr
         if sum(len(x.log) for x in runs) > _ACCESSES:
             break
 
-    samples, first = [count(run, compiled.is_cuda) for run in runs], runs[0]
+    first, private_words = runs[0], _private_words(runs[0])
+    samples = [count(run, compiled.is_cuda, private_words) for run in runs]
     code, given = first.code, len(first.origins)
     where = [*(x[:2] for x in code.sites), *(x[1:3] for x in code.work)]
     places = {place: number for number, place in enumerate(sorted(set(where)))}
@@ -87,7 +88,7 @@ def sample(launch: Launch, arguments: Sequence[Argument], operands: Sequence[Arr
     traffic = math.prod(grid) * np.mean([x.traffic[:given] for x in samples], axis=0)
     return Workload(
         launch.function, math.prod(grid), math.prod(group), int(sizes[spaces == LOCAL].sum()),
-        _private_words(first), [Place(launch.source, *x) for x in places], counts,
+        private_words, [Place(launch.source, *x) for x in places], counts,
         float(np.minimum(traffic, sizes)[spaces == GLOBAL].sum()),
     )  # fmt: skip
 

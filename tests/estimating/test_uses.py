@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from cases import FOLDER, cases
+from cases import cases
+from families import FOLDER
 from styles import FEATURES, FILES, load
 
 import labkit as lk

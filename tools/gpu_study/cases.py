@@ -1,72 +1,48 @@
-"""The kernels that the estimate is judged on. Every second one is held out: the model's figures
-were chosen without looking at those."""
+"""The cases that the estimate is judged on.
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from pathlib import Path
-from typing import NamedTuple
+The model was fitted to the first half, which was chosen to cover each effect. The second half was
+drawn at random and timed after that, and has two kernels of which the first has none.
+"""
 
-import numpy as np
+import random
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product, starmap
 
-import labkit as lk
-from labkit.ladder import KernelLike
+import families as make
+from families import Case
 
-FOLDER = Path(__file__).parent
-SQUARES, MATRICES, VECTORS = (512, 2048, 4096), (1024, 4096, 8192), (1 << 20, 1 << 23, 1 << 26)
-TOTAL = lk.Spec(np.sum, lambda m, n, k: [(n,)])
-ROW_SUMS = lk.Spec(partial(np.sum, axis=1), lambda m, n, k: [(m, n)])
-#: The main path, from the slowest to the fastest at n = 4096.
-MAIN_PATH = "naive coalesced tiled column register vector pipelined".split()  # noqa: SIM905
+#: From the slowest to the fastest at n = 4096.
+MAIN_PATH = [f"cl.{x}" for x in "naive coalesced tiled column register vector pipelined".split()]  # noqa: SIM905
 
 
-class Case(NamedTuple):
-    name: str
-    kernel: KernelLike
-    settings: dict[str, int]
-    task: str = "product"  #: only kernels with the same task are put in order
-    spec: str | lk.Spec | None = None
-    sizes: tuple[int, ...] = SQUARES
-    is_held_out: bool = False
+def for_fitting() -> Iterator[Case]:
+    yield from map(make.rung, [*MAIN_PATH, "cl.private", "cl.reshaped"])
+    yield from (make.ragged(make.rung(x)) for x in MAIN_PATH if x != "cl.column")
+    yield from (make.rung("cl.tiled", tile=tile) for tile in (8, 32))
+    yield from (make.rung("cl.transposed", tile=x, pad=y) for x, y in ((32, 0), (16, 1)))
+    yield from (make.rung("cl.column", tile=x, per_item=x // 4) for x in (16, 64))
+    for name, *values in (
+        ("cl.register", 32, 2, 8), ("cl.register", 64, 8, 8),
+        ("cl.vector", 64, 4, 8), ("cl.vector", 32, 8, 16),
+    ):  # fmt: skip
+        yield make.rung(name, **dict(zip(("tile", "per_item", "depth"), values, strict=True)))
+    for shape in ((32, 32, 1), (16, 16, 1), (16, 16, 0), (32, 4, 0)):
+        yield make.ragged(make.naive(*shape))
+    for family, settings in _CHOSEN.items():
+        yield from starmap(family, settings)
 
 
-def own(
-    file: str, local: tuple[int, ...], grid: Callable[..., tuple[int, ...]], **macros: object
-) -> Case:
-    name = " ".join([file, "×".join(map(str, local)), *(f"{x}={y}" for x, y in macros.items())])
-    make = lk.from_cuda if file.endswith(".cu") else lk.from_opencl
-    text = (FOLDER / "kernels" / file).read_text("utf-8")
-    macros.pop("BLOCKS", None)  # it only tells the names apart
-    options: dict = {"local": local, "grid": grid, "accumulate": file == "sum.cu", **macros}
-    return Case(name, make(text, name=name, **options), {})
-
-
-def per_item(rows: int = 1, cols: int = 1) -> Callable[[int, int], tuple[int, int]]:
-    return lambda m, n: (n // cols, m // rows)
-
-
-def per_block(rows: int, cols: int, threads: int) -> Callable[[int, int], tuple[int, int]]:
-    return lambda m, n: (n // cols * threads, m // rows)
-
-
-def in_cuda() -> Iterator[Case]:
-    shapes = [(32, 32), (16, 16), (32, 8), (8, 8), (4, 4), (32, 1), (256, 1), (2, 2), (2, 64)]
-    for local in shapes:
-        yield own("naive.cu", local, per_item(), DOWN=0, IN_PLACE=0)
-    for local in ((32, 32), (16, 16), (8, 8)):
-        yield own("naive.cu", local, per_item(), DOWN=1, IN_PLACE=0)
-    for local in ((16, 16), (32, 4)):
-        yield own("naive.cu", local, per_item(), DOWN=0, IN_PLACE=1)
-    for tile, pad, flip, down in (
+_CHOSEN: dict[Callable[..., Case], Sequence[tuple]] = {
+    make.naive: [
+        (32, 32), (16, 16), (32, 8), (8, 8), (4, 4), (32, 1), (256, 1), (2, 2), (2, 64),
+        (32, 32, 1), (16, 16, 1), (8, 8, 1), (16, 16, 0, 1), (32, 4, 0, 1),
+    ],
+    make.tiled: [
         (4, 0, 0, 0), (8, 0, 0, 0), (16, 0, 0, 0), (32, 0, 0, 0), (32, 1, 0, 0), (16, 1, 0, 0),
         (16, 0, 1, 0), (32, 0, 1, 0), (32, 1, 1, 0), (16, 1, 1, 0), (32, 0, 0, 1), (16, 0, 0, 1),
-        (16, 1, 0, 1), (32, 1, 0, 1),
-    ):  # fmt: skip
-        macros = {"TILE": tile, "PAD": pad, "FLIP": flip, "DOWN": down, "REAL": "float"}
-        yield own("tiled.cu", (tile, tile), per_item(), **macros)
-    for tile in (16, 32):
-        macros = {"TILE": tile, "PAD": 0, "FLIP": 0, "DOWN": 0, "REAL": "double"}
-        yield own("tiled.cu", (tile, tile), per_item(), **macros)
-    for values in (
+        (16, 1, 0, 1), (32, 1, 0, 1), (16, 0, 0, 0, "double"), (32, 0, 0, 0, "double"),
+    ],
+    make.blocks: [
         (64, 64, 8, 8, 1, 0, 0), (64, 64, 4, 16, 1, 0, 0), (32, 32, 8, 4, 1, 0, 0),
         (32, 32, 16, 2, 2, 0, 0), (32, 32, 8, 2, 2, 1, 0), (64, 64, 16, 4, 4, 0, 0),
         (64, 64, 8, 4, 4, 0, 1), (64, 64, 8, 4, 4, 1, 0), (64, 64, 8, 8, 8, 0, 0),
@@ -75,115 +51,101 @@ def in_cuda() -> Iterator[Case]:
         (32, 32, 8, 4, 8, 0, 0), (128, 256, 8, 8, 16, 1, 0), (256, 128, 8, 16, 8, 0, 1),
         (128, 128, 8, 16, 16, 0, 0), (256, 256, 8, 16, 16, 1, 0), (256, 256, 8, 8, 8, 0, 0),
         (256, 128, 8, 16, 32, 1, 0), (16, 16, 16, 2, 2, 0, 0), (16, 64, 16, 1, 4, 0, 0),
-    ):  # fmt: skip
-        macros = dict(zip(("BM", "BN", "BK", "TM", "TN", "SPREAD", "FLIP"), values, strict=True))
-        rows, cols, _, tm, tn, *_ = values
-        threads = rows * cols // (tm * tn)
-        yield own("blocks.cu", (threads,), per_block(rows, cols, threads), **macros)
-    for tile, depth, buffers in (
-        (128, 8, 1), (128, 8, 2), (128, 16, 2), (128, 16, 1), (64, 8, 2), (64, 8, 1), (64, 16, 1),
-        (64, 16, 2),
-    ):  # fmt: skip
-        grid = per_block(tile, tile, threads := tile * tile // 64)
-        yield own("fours.cu", (threads,), grid, TILE=tile, BK=depth, BUFFERS=buffers)
-
-
-def in_opencl() -> Iterator[Case]:
-    for local, tm, tn, spread in (
-        ((16, 16), 2, 2, 0), ((16, 16), 4, 4, 0), ((32, 8), 4, 1, 0), ((32, 4), 8, 1, 0),
-        ((16, 8), 4, 4, 1), ((16, 16), 1, 4, 0), ((8, 8), 8, 8, 0), ((32, 4), 8, 4, 1),
-    ):  # fmt: skip
-        yield own("direct.cl", local, per_item(tm, tn), TM=tm, TN=tn, SPREAD=spread)
-    for items, down, parts in ((64, 1, 1), (64, 0, 4), (128, 0, 1), (256, 1, 16)):
-        grid = partial(lambda m, n, parts: (n, parts), parts=parts)
-        yield own("lines.cl", (items, 1), grid, DOWN=down, PARTS=parts)._replace(
-            sizes=(256, 512, 2048)
-        )
-    for tile, each, variable in (
+    ],
+    make.fours: [*product((64, 128), (8, 16), (1, 2))],
+    make.indexed: [(8, 1, 0), (4, 1, 0), (8, 0, 1), (16, 0, 1), (16, 1, 0), (8, 0, 0)],
+    make.direct: [
+        (16, 16, 2, 2, 0), (16, 16, 4, 4, 0), (32, 8, 4, 1, 0), (32, 4, 8, 1, 0),
+        (16, 8, 4, 4, 1), (16, 16, 1, 4, 0), (8, 8, 8, 8, 0), (32, 4, 8, 4, 1),
+    ],
+    make.lines: [(64, 1, 1), (64, 0, 4), (128, 0, 1), (256, 1, 16)],
+    make.private_row: [(64, 1), (32, 1), (128, 32), (64, 64)],
+    make.strips: [
         (32, 8, 0), (32, 4, 0), (16, 2, 0), (64, 16, 0), (32, 32, 0), (16, 8, 0), (32, 8, 1),
         (32, 4, 1),
-    ):  # fmt: skip
-        local = tile, tile // each
-        yield own("strips.cl", local, per_item(each), TILE=tile, EACH=each, VARIABLE=variable)
-    for tile in (8, 16, 32, 4):
-        yield own("buffers.cl", (tile, tile), per_item(), TILE=tile)
-    for rung, settings in (
-        ("cl.tiled", {"tile": 32}), ("cl.tiled", {"tile": 8}),
-        ("cl.transposed", {"tile": 32, "pad": 0}), ("cl.transposed", {"tile": 16, "pad": 1}),
-        ("cl.column", {"tile": 64, "per_item": 16}), ("cl.column", {"tile": 16, "per_item": 4}),
-        ("cl.register", {"tile": 32, "per_item": 2, "depth": 8}),
-        ("cl.register", {"tile": 64, "per_item": 8, "depth": 8}),
-        ("cl.vector", {"tile": 64, "per_item": 4, "depth": 8}),
-        ("cl.vector", {"tile": 32, "per_item": 8, "depth": 16}),
-        ("cl.private", {}), ("cl.reshaped", {}),
-    ):  # fmt: skip
-        yield Case(" ".join([rung, *(f"{x}={y}" for x, y in settings.items())]), rung, settings)
-
-
-def beyond_products() -> Iterator[Case]:
-    transposes = [
-        own("transpose.cu", (32, rows), per_item(32 // rows), WAY=way, PAD=pad, ROWS=rows)
-        for way, pad, rows in (
-            (0, 0, 8), (0, 0, 32), (1, 0, 32), (1, 0, 8), (2, 0, 8), (2, 1, 8), (2, 1, 32),
-            (2, 0, 32),
-        )
-    ] + [
-        own("transpose.cl", (side, side), per_item(), TILE=tile, PAD=pad)
-        for side, tile, pad in (
-            (16, 0, 0), (8, 0, 0), (4, 0, 0), (16, 16, 0), (16, 16, 1), (4, 4, 0),
-        )
-    ]  # fmt: skip
-    yield from (x._replace(task="transpose", spec="transpose", sizes=MATRICES) for x in transposes)
-
-    for way, threads, blocks in (
+    ],
+    make.buffers: [(4,), (8,), (16,), (32,)],
+    make.transpose_in_cuda: [
+        (0, 0, 8), (0, 0, 32), (1, 0, 32), (1, 0, 8), (2, 0, 8), (2, 1, 8), (2, 1, 32), (2, 0, 32),
+    ],
+    make.transpose_in_opencl: [
+        (16, 0, 0), (8, 0, 0), (4, 0, 0), (16, 16, 0), (16, 16, 1), (4, 4, 0),
+    ],
+    make.total: [
         (0, 256, 1024), (0, 128, 4096), (1, 256, 0), (1, 1024, 0), (2, 128, 0), (2, 256, 0),
         (2, 256, 1024), (3, 256, 0), (3, 256, 16), (2, 1024, 1), (2, 512, 64), (3, 512, 528),
-    ):  # fmt: skip
-        grid = partial(lambda n, size: (size or n,), size=threads * blocks)
-        case = own("sum.cu", (threads,), grid, WAY=way, THREADS=threads, BLOCKS=blocks or "all")
-        yield case._replace(task="sum", spec=TOTAL, sizes=VECTORS)
-
-    for items, local in ((1, 256), (1, 32), (32, 32), (256, 256), (1024, 1024), (8, 8)):
-        grid = partial(lambda m, n, items: (m * items,), items=items)
-        case = own("row_sums.cl", (local,), grid, ITEMS=items)
-        yield case._replace(task="row sums", spec=ROW_SUMS, sizes=MATRICES)
-
-    for degree, local in ((1, 256), (1, 32), (200, 128), (30, 256), (4, 1024), (500, 256)):
-        factors = [1, *[0.25] * degree]
-        spec = lk.Spec(partial(np.polyval, factors), lambda m, n, k: [(n,)])
-        case = own("polynomial.cl", (local,), lambda n: (n,), DEGREE=degree)
-        yield case._replace(task="polynomial", spec=spec, sizes=VECTORS)
+    ],
+    make.row_sums: [(1, 256), (1, 32), (32, 32), (256, 256), (1024, 1024), (8, 8)],
+    make.polynomial: [(1, 256), (1, 32), (200, 128), (30, 256), (4, 1024), (500, 256)],
+}  # fmt: skip
 
 
-def spilled_and_ragged() -> Iterator[Case]:
-    for each, rolled, variable in (
-        (8, 1, 0),
-        (4, 1, 0),
-        (8, 0, 1),
-        (16, 0, 1),
-        (16, 1, 0),
-        (8, 0, 0),
-    ):
-        macros = {"EACH": each, "ROLLED": rolled, "VARIABLE": variable}
-        yield own("indexed.cu", (32, 32 // each), per_item(each), **macros)
-    for items, parts in ((64, 1), (32, 1), (128, 32), (64, 64)):
-        grid = partial(lambda m, n, parts: (m, parts), parts=parts)
-        yield own("private_row.cl", (items, 1), grid, PARTS=parts)._replace(sizes=(256, 512, 1024))
-    for rung in (
-        "cl.naive",
-        "cl.coalesced",
-        "cl.tiled",
-        "cl.register",
-        "cl.pipelined",
-        "cl.vector",
-    ):
-        yield Case(f"{rung}, ragged", rung, {}, sizes=(500, 1500, 3001))
-    for local, down in (((32, 32), 1), ((16, 16), 1), ((16, 16), 0), ((32, 4), 0)):
-        case = own("naive.cu", local, per_item(), DOWN=down, IN_PLACE=0)
-        yield case._replace(name=f"{case.name}, ragged", sizes=(500, 1500, 3001))
+def _register_tiles() -> Iterator[tuple[int, ...]]:
+    """Those whose threads make whole warps, and share the fetching of both tiles evenly."""
+    sides, sums = (16, 32, 64, 128, 256), (1, 2, 4, 8, 16)
+    for rows, cols, depth, tm, tn in product(sides, sides, (4, 8, 16, 32), sums, sums):
+        threads = rows * cols // (tm * tn)
+        is_even = not (rows * depth % threads or cols * depth % threads)
+        if 32 <= threads <= 1024 and is_even and (rows + cols + 8) * depth <= 12_288:
+            yield rows, cols, depth, tm, tn
+
+
+def _drawn() -> Iterator[tuple[int, Sequence[tuple], Callable[..., Case]]]:
+    """For each family: how many cases to draw, the settings to draw from, and what makes one."""
+    both, sides = (0, 1), (1, 2, 4, 8, 16, 32, 64, 128)
+    groups = [(x, y) for x, y in product(sides, sides) if 16 <= x * y <= 1024]
+    tiles = list(_register_tiles())
+    in_warps = [
+        x for x in tiles if x[0] >= 4 * x[3] and x[1] >= 8 * x[4] and 4 <= x[3] * x[4] <= 64
+    ]
+    yield 14, [(*x, *y) for x in groups for y in ((0, 0), (1, 0), (0, 1))], make.naive
+    yield 6, [(*x, y) for x in groups for y in both], lambda *x: make.ragged(make.naive(*x))
+    yield (
+        16,
+        [*product((4, 8, 16, 32), (0, 1, 2, 4), both, both, ("float", "float", "double"))],
+        make.tiled,
+    )
+    yield 26, [(*x, *y) for x in tiles for y in product(both, both)], make.blocks
+    yield 14, [(*x, pad) for x in in_warps for pad in (0, 1, 4)], make.warps
+    yield 4, [(64, 4, 1), (64, 4, 2), (64, 32, 2), (128, 32, 1), (64, 32, 1)], make.fours
+    yield 4, [(x, *y) for x in (2, 4, 16, 32) for y in ((0, 0), (1, 0), (0, 1))], make.indexed
+    yield 10, [*product((8, 16, 32), (4, 8), (1, 2, 4, 8), (1, 2, 4, 8), both)], make.direct
+    yield 4, [*product((32, 128, 256), both, (2, 8, 64))], make.lines
+    yield 2, [*product((32, 256), (4, 16))], make.private_row
+    yield (
+        8,
+        [
+            (x, y, z)
+            for x, y, z in product((8, 16, 32, 64), (1, 2, 4, 8), both)
+            if x * x <= 1024 * y
+        ],
+        make.strips,
+    )
+    names = "tile", "per_item", "depth"
+    shapes = [x for x in product((16, 32, 64, 128), (4, 8), (8, 16, 32)) if x[0] > 2 * x[1]]
+    yield (
+        12,
+        [(x, *y) for x in ("cl.register", "cl.vector") for y in shapes],
+        lambda x, *y: make.rung(x, **dict(zip(names, y, strict=True))),
+    )
+    yield 8, [*product(range(3), (0, 1, 2), (1, 2, 4, 16))], make.transpose_in_cuda
+    yield (
+        5,
+        [(x, x, y) for x in (8, 32) for y in (0, 1, 2)] + [(32, 0, 0)],
+        make.transpose_in_opencl,
+    )
+    yield 12, [*product((1, 2, 3), (64, 128, 512, 1024), (0, 8, 132, 2048))], make.total
+    yield 5, [(1, 64), (1, 1024), *((x, x) for x in (4, 16, 64, 128, 512))], make.row_sums
+    yield 5, [*product((2, 10, 60, 100, 1000), (64, 512))], make.polynomial
+    yield 8, [(*x, *y) for x in groups for y in product((1, 3, 9), both)], make.blur
 
 
 def cases() -> list[Case]:
-    varied = enumerate([*in_cuda(), *in_opencl(), *beyond_products(), *spilled_and_ragged()])
-    rungs = [Case(f"cl.{name}", f"cl.{name}", {}) for name in MAIN_PATH]
-    return [case._replace(is_held_out=number % 2 == 1) for number, case in varied] + rungs
+    found, rng = {case.name: case for case in for_fitting()}, random.Random(27)
+    for count, settings, family in _drawn():
+        end = len(found) + count
+        for values in rng.sample(settings, len(settings)):
+            if len(found) < end:
+                case = family(*values)
+                found.setdefault(case.name, case._replace(is_held_out=True))
+    return list(found.values())

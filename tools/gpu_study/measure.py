@@ -12,7 +12,8 @@ from statistics import median
 
 import cupy
 import numpy as np
-from cases import FOLDER, Case, cases
+from cases import cases
+from families import FOLDER, Case
 
 import labkit as lk
 from labkit.core.spec import find_spec

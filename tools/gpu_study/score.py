@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from cases import FOLDER, Case, cases
+from cases import cases
+from families import FOLDER, Case
 
 import labkit as lk
 from labkit.views.plot import INK, Plot, plain_ticks, subplots
-from labkit.views.styles import CPU, GPU
+from labkit.views.styles import GPU
 
 MEASURED = json.loads((FOLDER / "h100.json").read_text("utf-8"))["seconds"]
 
@@ -64,7 +65,7 @@ def draw(rows: Sequence[Row]) -> Plot:
     times = [[1e6 * seconds for seconds in x[2:]] for x in rows if x not in products]
     for ax, points, unit, title, colour in (
         (left, rates, "GFLOP/s", "Products", GPU),
-        (right, times, "µs", "Transposes, sums and polynomials", CPU),
+        (right, times, "µs", "Other kernels", GPU),
     ):
         estimated, measured = np.transpose(points)
         ends = np.array([measured.min() / 2, 2 * measured.max()])
