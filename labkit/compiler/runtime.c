@@ -156,7 +156,8 @@ char *lk_private(int site, int kind, int variable, char *start, uint64_t room, c
     return at;
 }
 
-static char *made_up(int kind, uint64_t pointer, uint64_t size);
+static char *made_up(int kind, uint64_t pointer, uint64_t size);  // these two are in sampling.c
+static int is_repeat(int kind, uint64_t pointer, uint64_t size);
 
 // An access through a tag. Returns the address to use.
 char *lk_access(int site, int kind, uint64_t pointer, uint64_t size, int alignment) {
@@ -173,6 +174,8 @@ char *lk_access(int site, int kind, uint64_t pointer, uint64_t size, int alignme
     char *at = !inside ? memset(lk_scratch, 0, 64) : region->start ? region->start + offset : made_up(kind, pointer, size);
     if (inside && !launch->is_traced) return at;
     if (now.stamps[site] != now.stamp) now.stamps[site] = now.stamp, now.visits[site] = 0;
+    if (inside && launch->is_sample && is_repeat(kind, pointer, size))
+        return now.visits[site]++, now.turn++, now.thread->accesses++, at;
     kind = kind & ~NUMBER | (inside || now.thread->has_skipped ? 0 : OUTSIDE);
     size = inside || size <= sizeof lk_scratch ? size : sizeof lk_scratch;
     Record *record = note(kind, site, region ? region - lk_regions : -1, offset, kind & WRITE ? NULL : at, size);

@@ -22,6 +22,18 @@ static char *made_up(int kind, uint64_t pointer, uint64_t size) {
     return lk_scratch;
 }
 
+// Whether the thread has just read the same in this stretch. It misses some, and serves only to
+// keep the log short.
+static int is_repeat(int kind, uint64_t pointer, uint64_t size) {
+    static struct { uint64_t pointer, size; uint32_t stamp, stretch; } seen[1024];
+    if (!now.accesses) memset(seen, 0, sizeof seen);
+    if (kind & (WRITE | ATOMIC)) return 0;
+    __auto_type slot = &seen[pointer * 0x9E3779B97F4A7C15 >> 54];
+    int is_same = slot->pointer == pointer && slot->size == size && slot->stamp == now.stamp && slot->stretch == now.thread->stretch;
+    *slot = (__typeof__(*slot)){pointer, size, now.stamp, now.thread->stretch};
+    return is_same;
+}
+
 // At the start of a block of code. `loop` is the innermost round it.
 void lk_block(int site, Loop *loop) {
     if (loop || !now.depth) now.thread->weight = loop ? loop->weight : 1;

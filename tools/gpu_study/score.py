@@ -80,7 +80,7 @@ def draw(rows: Sequence[Row]) -> Plot:
 
 if __name__ == "__main__":
     rows, longest = [], 0.0
-    for case in cases():
+    for case in (x for x in cases() if x.name in MEASURED):  # the GPU refused to launch the rest
         for size in case.sizes:
             start = time.perf_counter()
             rows.append(row(case, size))
