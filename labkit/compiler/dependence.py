@@ -35,7 +35,7 @@ class Dependence:
         self.unknown: set[str] = set()
         while len(self.unknown) < len(found := self._spread(self._carried(self._is_rolled))):
             self.unknown = found
-        self._unpredictable = self._spread(self._carried(lambda loop: self.unrolling(loop) == 1))
+        self._unpredictable = self._spread(self._carried(lambda loop: self._hint(loop) == 1))
 
     def is_known(self, value: str) -> bool:
         return not self.sources(value) & self.unknown
@@ -45,10 +45,9 @@ class Dependence:
         return not self.sources(value) & self._unpredictable
 
     def unrolling(self, loop: str) -> int:
-        """How many times it is unrolled. 0 means fully."""
-        hints = " ".join(map(self.debug.text, self.debug.items(self.loops.records[loop])))
-        if count := re.search(r'unroll\.count", i32 (\d+)|unroll\.disable', hints):
-            return int(count[1] or 1)
+        """How many of its rounds become one stretch of straight code. 0 means all."""
+        if hint := self._hint(loop):
+            return hint
         if self._has_known_length(loop):
             return 0
         # To unroll it, the compiler must be able to count its rounds without a division.
@@ -108,7 +107,13 @@ class Dependence:
         return bool(test) and all(map(self.is_known, VALUE.findall(branch)[:1]))
 
     def _is_rolled(self, loop: str) -> bool:
-        return self.unrolling(loop) == 1 or not self._has_known_length(loop)
+        return self._hint(loop) == 1 or not self._has_known_length(loop)
+
+    def _hint(self, loop: str) -> int:
+        """The number in its `#pragma unroll`, or 0."""
+        hints = " ".join(map(self.debug.text, self.debug.items(self.loops.records[loop])))
+        found = re.search(r'unroll\.count", i32 (\d+)|unroll\.disable', hints)
+        return int(found[1] or 1) if found else 0
 
     def _carried(self, is_rolled: Callable[[str], bool]) -> set[str]:
         """MEMORY, RUN, and the variables that carry a value from round to round of such loops."""

@@ -42,10 +42,11 @@ class Loops:
                 self.around[name].append(first)
                 self.counters[name] += [x for x in own if x not in self.counters[name]]
 
+    def blocks_in(self, loop: str) -> list[str]:
+        return [name for name in self.blocks if loop in self.around[name]]
+
     def lines_in(self, loop: str) -> list[Line]:
-        return [
-            x for name, lines in self.blocks.items() if loop in self.around[name] for x in lines
-        ]
+        return [line for name in self.blocks_in(loop) for line in self.blocks[name]]
 
     def test_of(self, loop: str) -> str:
         """The block that ends with its first test, if it has one."""

@@ -35,7 +35,7 @@ class Sampler(Rewriter):
         if found := self._work(line):
             file, number, _ = self._place()
             self.made.work.append(
-                Work(self.block_site, file, number, *found, line.operation == "store")
+                Work(self.block_site, file, number, *found, self._is_lone_store(line))
             )
         if line.operation == "br":
             self._before_branch(line)
@@ -103,6 +103,10 @@ class Sampler(Rewriter):
         is_fused = any(self.uses[x] == 1 for x in products)
         return kind, 0 if is_fused else lanes, lanes * (2 if "@llvm.fm" in line.text else 1)
 
+    def _is_lone_store(self, line: Line) -> bool:
+        around = self.loops.around[self.block] if line.operation == "store" else []
+        return bool(around) and self.dependence.unrolling(around[-1]) == 1
+
     def _changes(self, line: Line) -> bool:
         """If not, the compiler moves it out of the loop."""
         around = self.loops.around[self.block]
@@ -114,16 +118,11 @@ class Sampler(Rewriter):
         pointer = typed(second)[1]
         if (number := self.numbers.get(self._base(pointer))) is None:
             return None
-        indices, kind = (
-            [typed(x)[1] for *_, own in self._steps(pointer) for x in own],
-            self.made.variables[number].type,
-        )
-        is_short = (
-            kind.registers <= REGISTERS
-        )  # the compiler unrolls its loops as far as it is long
-        if not all(
-            map(self.dependence.is_counter if is_short else self.dependence.is_known, indices)
-        ):
+        kind = self.made.variables[number].type
+        # OpenCL's compiler unrolls any loop over a short array as far as the array is long.
+        is_unrolled = self.unit.language == "opencl" and kind.registers <= REGISTERS
+        is_constant = self.dependence.is_counter if is_unrolled else self.dependence.is_known
+        if not all(is_constant(typed(x)[1]) for *_, own in self._steps(pointer) for x in own):
             self.made.indexed.add(number)
         is_array = bool(kind.shape)
         return (number, max(1, size_of(typed(first)[0]) // 4), 0) if is_array else None

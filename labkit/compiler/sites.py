@@ -65,7 +65,7 @@ class Work(NamedTuple):
     kind: str | int
     instructions: float  #: a multiply-add is one
     operations: int = 0  #: and two of these
-    is_store: bool = False
+    is_store: bool = False  #: in a loop that is not unrolled, so that each one goes to L2
 
 
 @dataclass

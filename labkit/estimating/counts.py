@@ -18,7 +18,7 @@ COUNTS = np.dtype(
         ("special", "f8"),  # such as a division or exp
         ("shuffle", "f8"),
         ("indexed", "f8"),  # accesses to private arrays that cannot be in registers
-        ("indexed_stores", "f8"),  # the writes among those
+        ("indexed_stores", "f8"),  # the writes among those that go to L2
         ("private", "f8"),  # accesses to private arrays that can
         ("global_requests", "f8"),
         ("sectors", "f8"),  # of those requests
@@ -134,16 +134,23 @@ def _joined(log: np.ndarray, run: Run, is_cuda: bool, private_words: int) -> np.
 def _passes(requests: _Requests) -> tuple[np.ndarray, np.ndarray]:
     """For each request, its passes over the banks, and the fewest that could move its bytes.
 
-    A bank gives one word in a pass. A vector of 16 bytes is served to half a warp at a time.
+    A bank gives one word in a pass. So vectors of 8 bytes are served to half a warp at a time, and
+    those of 16 to a quarter. Twice as many lanes are served if they want their vectors in pairs.
     """
     log, sizes = requests.log, requests.heads["size"]
-    width = np.select([sizes > 8, sizes > 4], [16, 8], BANK_WIDTH)[requests.of]
-    part = 2 * requests.of + (width == 16) * (log["thread"] % WARP >= WARP // 2)
+    lanes, widths = log["thread"] % WARP, np.select([sizes > 8, sizes > 4], [16, 8], BANK_WIDTH)
+    wants = np.full((len(sizes), WARP), -1)
+    wants[requests.of, lanes] = log["offset"]
+    pairs = (wants[:, np.arange(WARP) ^ bit] for bit in (1, 2))
+    in_pairs = np.any([((x == wants) | (x < 0) | (wants < 0)).all(axis=1) for x in pairs], axis=0)
+    width, together = widths[requests.of], (LINE // widths * (1 + in_pairs))[requests.of]
+
+    part = 4 * requests.of + lanes // together
     wanted = _groups(part, log["offset"] // width)[0]
     part, width, piece = part[wanted], width[wanted], log["offset"][wanted] // width[wanted]
-    shape = len(sizes), 2, BANKS
+    shape = len(sizes), 4, BANKS
     in_bank = np.bincount(part * BANKS + piece % (LINE // width), minlength=np.prod(shape))
-    least = np.ceil(np.bincount(part, width, 2 * len(sizes)) / LINE).reshape(-1, 2).sum(axis=1)
+    least = np.ceil(np.bincount(part, width, 4 * len(sizes)) / LINE).reshape(-1, 4).sum(axis=1)
     return in_bank.reshape(shape).max(axis=2).sum(axis=1), least
 
 

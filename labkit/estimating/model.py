@@ -56,11 +56,11 @@ H100 = Gpu(
 # What a compiler and a GPU typically do. These were chosen to fit half of the measured kernels.
 REGISTERS_FOR_INDICES = 24  # of a work-item
 REGISTERS_FOR_A_NUMBER = 1.15  # with the temporary copies
-INSTRUCTIONS_FOR_ARITHMETIC = 1.15  # with those of the loops round it
+INSTRUCTIONS_FOR_ARITHMETIC = 1.12  # with those of the loops round it
 INSTRUCTIONS_FOR_A_REQUEST = 2.5  # to global memory, with those for its address
 INSTRUCTIONS_FOR_A_FUNCTION = 8
-SPILLS_THAT_ARE_STORED = 0.2  # the others stay in registers for a few more uses
-CYCLES_AFTER_A_REQUEST = 6  # to local memory, before the same warp goes on
+SPILLS_THAT_ARE_STORED = 0.33  # the others stay in registers for a few more uses
+CYCLES_AFTER_A_REQUEST = 5  # to local memory, before the same warp goes on
 CYCLES_FOR_EACH_READ = 22  # of those that a warp waits for together
 NEAR_LATENCY = 60  # of L1 and local memory, and of a barrier
 GROUP_LATENCY = 800  # to start a group and to end it
@@ -85,7 +85,8 @@ def time_of(work: Workload, gpu: Gpu = H100) -> Timing:
     registers = min(
         most, round(REGISTERS_FOR_INDICES + REGISTERS_FOR_A_NUMBER * work.private_words)
     )
-    spilled = max(0, work.private_words + REGISTERS_FOR_INDICES - most) / max(1, work.private_words)
+    needed = work.private_words + REGISTERS_FOR_INDICES / 2  # if the compiler has to save
+    spilled = max(0, needed - most) / max(1, work.private_words)
     spills = count["indexed"] + spilled * count["private"]
     resident = min(
         gpu.groups,

@@ -1,7 +1,7 @@
 """The cases that the estimate is judged on.
 
-The model was fitted to the first half, which was chosen to cover each effect. The second half was
-drawn at random and timed after that, and has two kernels of which the first has none.
+The model was fitted to cases that were chosen to cover each effect, and to as many that were drawn
+at random. The held-out cases were drawn and timed only after that.
 """
 
 import random
@@ -15,7 +15,7 @@ from families import Case
 MAIN_PATH = [f"cl.{x}" for x in "naive coalesced tiled column register vector pipelined".split()]  # noqa: SIM905
 
 
-def for_fitting() -> Iterator[Case]:
+def chosen() -> Iterator[Case]:
     yield from map(make.rung, [*MAIN_PATH, "cl.private", "cl.reshaped"])
     yield from (make.ragged(make.rung(x)) for x in MAIN_PATH if x != "cl.column")
     yield from (make.rung("cl.tiled", tile=tile) for tile in (8, 32))
@@ -141,11 +141,13 @@ def _drawn() -> Iterator[tuple[int, Sequence[tuple], Callable[..., Case]]]:
 
 
 def cases() -> list[Case]:
-    found, rng = {case.name: case for case in for_fitting()}, random.Random(27)
-    for count, settings, family in _drawn():
-        end = len(found) + count
-        for values in rng.sample(settings, len(settings)):
-            if len(found) < end:
-                case = family(*values)
-                found.setdefault(case.name, case._replace(is_held_out=True))
+    found = {case.name: case for case in chosen()}
+    for seed, times, is_held_out in ((27, 1, False), (28, 2, True)):
+        rng = random.Random(seed)
+        for count, settings, family in _drawn():
+            end = len(found) + times * count
+            for values in rng.sample(settings, len(settings)):
+                if len(found) < end:
+                    case = family(*values)
+                    found.setdefault(case.name, case._replace(is_held_out=is_held_out))
     return list(found.values())

@@ -30,7 +30,7 @@ _BALLAST = cupy.empty(1 << 30, np.uint8)
 def typical(time: Callable[[], float]) -> float:
     """The median of as many runs as fit in a fifth of a second, after one that warms up."""
     first = time()
-    return median(time() for _ in range(max(1, min(15, int(0.2 / first)))))
+    return median(time() for _ in range(max(3, min(15, int(0.2 / first)))))
 
 
 def queued(work: Callable[[], object]) -> float:
