@@ -21,7 +21,7 @@ from labkit.tracing.analysis import SECTOR, WARP
 class Gpu(NamedTuple):
     name: str
 
-    # From NVIDIA's specifications
+    # Published figures
     multiprocessors: int
     hertz: float
     l2_bytes: int
@@ -76,24 +76,27 @@ class Timing(NamedTuple):
     spills: np.ndarray  #: a group's accesses to private numbers that are not in registers
 
 
-def time_of(work: Workload, gpu: Gpu = H100) -> Timing:
-    count, warps = work.counts, pieces(work.items, WARP)
-    evenly = np.full(len(count), 1 / len(count))  # for a cost that belongs to no line
-
-    # What does not fit in registers spills to memory, and then moves through L1.
+def room_for(work: Workload, gpu: Gpu) -> tuple[int, float, int]:
+    """A work-item's registers, the share of its numbers that do not fit in them and so spill to
+    memory, and how many groups fit on a multiprocessor."""
+    warps, words = pieces(work.items, WARP), work.private_words
     most = min(gpu.registers_of_an_item, gpu.registers // (warps * WARP))
-    registers = min(
-        most, round(REGISTERS_FOR_INDICES + REGISTERS_FOR_A_NUMBER * work.private_words)
-    )
-    needed = work.private_words + REGISTERS_FOR_INDICES / 2  # if the compiler has to save
-    spilled = max(0, needed - most) / max(1, work.private_words)
-    spills = count["indexed"] + spilled * count["private"]
+    registers = min(most, round(REGISTERS_FOR_INDICES + REGISTERS_FOR_A_NUMBER * words))
+    needed = words + REGISTERS_FOR_INDICES / 2  # if the compiler has to save
     resident = min(
         gpu.groups,
         gpu.warps // warps,
         gpu.registers // (registers * warps * WARP),
         gpu.local_bytes // (work.local_bytes + 1024),
     )
+    return registers, max(0, needed - most) / max(1, words), resident
+
+
+def time_of(work: Workload, gpu: Gpu = H100) -> Timing:
+    count, warps = work.counts, pieces(work.items, WARP)
+    evenly = np.full(len(count), 1 / len(count))  # for a cost that belongs to no line
+    registers, spilled, resident = room_for(work, gpu)
+    spills = count["indexed"] + spilled * count["private"]
 
     # One group's use of its multiprocessor. Float64 and integers run at half the rate.
     arithmetic = count["single"] + 2 * (count["double"] + count["integer"])
@@ -101,9 +104,8 @@ def time_of(work: Workload, gpu: Gpu = H100) -> Timing:
     moves = count["local_requests"] + count["shuffle"] + spills
     moves += INSTRUCTIONS_FOR_A_REQUEST * count["global_requests"]
     instructions = INSTRUCTIONS_FOR_ARITHMETIC * arithmetic + moves / gpu.schedulers
-    l1 = (
-        count["global_passes"] + count["passes"] + count["shuffle"] + spills
-    )  # one of each in a cycle
+    # L1 and local memory share one path, which makes one pass in a cycle.
+    l1 = count["global_passes"] + count["passes"] + count["shuffle"] + spills
     busy = math.hypot(instructions.sum(), l1.sum())
 
     # The whole launch's use of what the multiprocessors share
@@ -122,9 +124,8 @@ def time_of(work: Workload, gpu: Gpu = H100) -> Timing:
     waiting = count["far_waits"] * (gpu.l2_latency + misses * (gpu.dram_latency - gpu.l2_latency))
     waiting += CYCLES_FOR_EACH_READ * count["far_reads"] + GROUP_LATENCY * evenly
     waiting += NEAR_LATENCY * (count["near_waits"] + count["barriers"])
-    alone = (
-        instructions * gpu.schedulers + CYCLES_AFTER_A_REQUEST * count["local_requests"]
-    ) / warps
+    pauses = CYCLES_AFTER_A_REQUEST * count["local_requests"]
+    alone = (instructions * gpu.schedulers + pauses) / warps
     waiting += alone * max(0, 1 - busy / max(1, alone.sum()))
     rounds = pieces(turns, resident)  # the groups of a round wait at the same time
 
@@ -150,6 +151,5 @@ def time_of(work: Workload, gpu: Gpu = H100) -> Timing:
     seconds = {name: cost / gpu.hertz for name, cost in limits.items()}
     seconds["launch"] += start * evenly
     occupancy = min(resident, turns) * warps / gpu.warps
-    return Timing(
-        math.sqrt(total) / gpu.hertz + start, seconds, resident, occupancy, registers, spills
-    )
+    whole = math.sqrt(total) / gpu.hertz + start
+    return Timing(whole, seconds, resident, occupancy, registers, spills)

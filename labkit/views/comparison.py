@@ -2,40 +2,27 @@
 
 import math
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import ipywidgets as widgets
-import numpy as np
 
 from labkit.bench.harness import Choice
 from labkit.core.figures import rounded
-from labkit.core.kernel import Kernel, Size, round_up
+from labkit.core.kernel import round_up
 from labkit.estimating.estimator import USUAL_SIZE, rate_or_reason
 from labkit.ladder import find_kernel
-from labkit.tracing.flow import Flow
-from labkit.tracing.record import WATCHED, Trace
+from labkit.tracing.record import Trace
 from labkit.views.canvas import Drawing
+from labkit.views.matching import Side, matched, tile_of
 from labkit.views.panel import Panel, compact
 from labkit.views.playback import CACHE, Playback
 from labkit.views.plot import Plot, as_text
-from labkit.views.scene import Scene, result_of
+from labkit.views.scene import Scene
 from labkit.views.source import diff, with_settings
-from labkit.views.stepper import ORDERS, fitted, labelled_trace, size_controls
-from labkit.views.steps import Steps
+from labkit.views.stepper import ORDERS, fitted, size_controls
 
-#: The size of the first trace in which tiles are looked for, and the largest tile.
-_PROBE, _LARGEST_TILE = 24, 256
 _ESTIMATES = f"estimated GFLOP/s: H100, n = {USUAL_SIZE}"
-
-
-class _Side(NamedTuple):
-    kernel: Kernel
-    settings: Mapping[str, object]
-
-    def trace(self, **chosen: object) -> Trace:
-        return labelled_trace(self.kernel, self.settings, **chosen)
 
 
 def compare(
@@ -54,11 +41,11 @@ def compare(
     Each may be a pair of a kernel and its settings. A rung takes the other kernel's value for any
     setting that they share. A size that is left out is one at which both have whole tiles.
     """
-    given = [_Side(find_kernel(x), own) for x, own in map(with_settings, (first, second))]
-    sides = [_matched(given[0], given[1], options), _matched(given[1], given[0], options)]
+    given = [Side(find_kernel(x), own) for x, own in map(with_settings, (first, second))]
+    sides = [matched(given[0], given[1], options), matched(given[1], given[0], options)]
     kernels, tile = [side.kernel for side in sides], (1, 1, 1)
     if None in (m, n, k):
-        rows, cols, depth = map(math.lcm, *(_tile_of(side, options) for side in sides))
+        rows, cols, depth = map(math.lcm, *(tile_of(side, options) for side in sides))
         tile = rows, cols, depth
     m, n, k = (x or round_up(8, side) for x, side in zip((m, n, k), tile, strict=True))
 
@@ -147,103 +134,3 @@ def _counters(
 
 def _sectors_read(trace: Trace) -> int:
     return replace(trace, events=trace.events[~trace.events["write"]]).sectors()
-
-
-def _matched(side: _Side, other: _Side, options: Mapping[str, object]) -> _Side:
-    """With the other's value for each setting that they share, unless it was given its own."""
-    kernel, theirs = side.kernel, dict[str, object]()
-    if kernel.by_learner:
-        return side
-    if other.kernel.by_learner:
-        theirs = _as_settings(other, options)
-    elif other.kernel is not kernel:  # of two defaults, the larger suits both
-        larger = {x: y for x, y in other.kernel.trace_settings.items() if _exceeds(y, kernel, x)}
-        theirs = {**larger, **other.settings}
-        if "tile" in other.kernel.choices and "depth" not in other.kernel.choices:  # a square tile
-            theirs["depth"] = {**kernel.trace_settings, **theirs, **side.settings, **options}.get(
-                "tile"
-            )
-    shared = {name: x for name, x in theirs.items() if x in kernel.choices.get(name, ())}
-    # The name shows them. A trace has a smaller tile than a real run, so that is always shown.
-    chosen = {
-        name: x
-        for name, x in {**kernel.trace_settings, **shared}.items()
-        if name not in options and (name == "tile" or x != kernel.trace_settings.get(name))
-    }
-    return _Side(kernel, {**chosen, **side.settings})
-
-
-def _exceeds(value: object, kernel: Kernel, name: str) -> bool:
-    own = kernel.trace_settings.get(name)
-    return isinstance(value, int) and isinstance(own, int) and value > own
-
-
-def _as_settings(side: _Side, options: Mapping[str, object]) -> dict[str, object]:
-    """A learner's settings in the rungs' names, with the tile and the group that it really has."""
-    found = {x.lower(): y for x, y in {**side.kernel.trace_settings, **side.settings}.items()}
-    rows, cols, depth = _tile_of(side, options)
-    found |= {"tile": max(rows, cols, depth if side.kernel.backend == "cpu" else 1)}
-    if side.kernel.backend != "cpu":
-        size = dict(zip("mnk", side.kernel.fit((1, 1, 1)), strict=True))
-        across, down, *_ = *side.trace(**size, **options).launches[-1].group, 1, 1
-        found |= {
-            "tile_m": rows,
-            "tile_n": cols,
-            "depth": depth,
-            "group_x": across,
-            "group_y": down,
-        }
-    return found
-
-
-def _tile_of(side: _Side, options: Mapping[str, object]) -> Size:
-    """The rows and columns of C in one block of work, and how much of K it takes at a time.
-
-    An axis along which the kernel has no blocks counts as 1.
-    """
-    if not side.kernel.any_shape:
-        return 1, 1, 1
-    m, n, k = side.kernel.fit((_PROBE, _PROBE, _PROBE))
-    while True:
-        trace = side.trace(m=m, n=n, k=k, **options)
-        rows, cols, depth = _first_block(trace)
-        grows = [x >= whole and whole <= _LARGEST_TILE for x, whole in ((rows, m), (cols, n))]
-        if not trace.on_device or not any(grows) or len(trace) > 4 * WATCHED:
-            break
-        m, n, k = side.kernel.fit((m * (1 + grows[0]), n * (1 + grows[1]), k))
-    rows, cols, depth = (x if x < whole else 1 for x, whole in ((rows, m), (cols, n), (depth, k)))
-    if trace.on_device and depth == 1 and trace.ids(space="local") and k <= _LARGEST_TILE:
-        depth = _first_block(
-            side.trace(**fitted(side.kernel, {"m": 1, "n": 1, "k": 4 * k}), **options)
-        )[2]
-    rows, cols, depth = map(math.lcm, (rows, cols, depth), side.kernel.multiple)
-    return rows, cols, depth
-
-
-def _first_block(trace: Trace) -> Size:
-    """How many rows and columns of C it writes, and how many columns of A it reads together."""
-    moments, blocks = trace.events, trace.events["group"] + (trace.events["launch"] << 20)
-    if not trace.on_device:
-        steps = Steps(trace, Flow())
-        moments, blocks = steps.moments, steps.blocks
-    is_stored = (moments["array"] == result_of(trace)) & moments["write"] & ~moments["outside"]
-    computing = moments["launch"] == moments["launch"][is_stored].max(initial=0)
-    stages = blocks * (int(moments["phase"].max(initial=0)) + 1) + moments["phase"]
-
-    def extent(chosen: np.ndarray, parts: np.ndarray) -> tuple[int, int]:
-        """Of the part with the most of these accesses, other than one that covers the array."""
-        if not chosen.any():
-            return 1, 1
-        memory = trace.arrays[moments["array"][chosen][0]]
-        sizes = []
-        for part in np.unique(parts[chosen])[:8]:
-            cells = moments["index"][chosen & (parts == part)]
-            axes = np.unravel_index(
-                cells, memory.as_matrix(np.empty(memory.size)).shape, memory.order
-            )
-            sizes.append((len(np.unique(axes[0])), len(np.unique(axes[1]))))
-        return min(sizes[:2], key=math.prod) if not trace.on_device else sizes[0]
-
-    of_a = [at for at, x in enumerate(trace.arrays) if x.name in ("A", "padded A")]
-    is_read = np.isin(moments["array"], of_a) & computing & ~moments["outside"]
-    return *extent(is_stored, blocks), extent(is_read, stages)[1]
