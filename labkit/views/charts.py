@@ -195,6 +195,7 @@ def _lines(*results: Results) -> Plot:
                 ax.plot(x, y, markersize=4, label=as_text(name), **style[label])
         ax.set(xscale="log" if squares else "linear", yscale="log")
         ax.xaxis.minorticks_off()
+        ax.autoscale_view()
         shared, names = _described([replace(case, out=False) for case in cases])
         _finish(ax, ax.yaxis, each, shared)
         tilt: dict = {} if squares and len(cases) < 9 else {"rotation": 45, "ha": "right"}
@@ -224,10 +225,13 @@ def _finish(ax: Axes, rates: Axis, results: Results, problem: str) -> None:
     ax.set_title("\n".join(textwrap.fill(x, _letters(ax) - 6) for x in lines), size=9, loc="left")
     ax.tick_params(labelsize=9)
     ax.set_axisbelow(True)
-    is_log = rates.get_scale() == "log"
-    rates.set_major_locator(
-        LogLocator(numticks=5 if rates is ax.xaxis else 9) if is_log else MaxNLocator(4)
-    )
+    low, high = rates.get_view_interval()
+    if rates.get_scale() != "log":
+        rates.set_major_locator(MaxNLocator(4))
+    elif rates is ax.yaxis and high < 200 * low:  # powers of ten alone would be too few
+        rates.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    else:
+        rates.set_major_locator(LogLocator(numticks=5 if rates is ax.xaxis else 9))
     rates.set_tick_params(which="minor", length=0)
     rates.grid(color="0.92")
     plain_ticks(rates)

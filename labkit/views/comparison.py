@@ -44,7 +44,7 @@ def compare(
     given = [Side(find_kernel(x), own) for x, own in map(with_settings, (first, second))]
     sides = [matched(given[0], given[1], options), matched(given[1], given[0], options)]
     kernels, tile = [side.kernel for side in sides], (1, 1, 1)
-    if None in (m, n, k):
+    if None in (m, n, k) and all(kernel.any_shape for kernel in kernels):
         rows, cols, depth = map(math.lcm, *(tile_of(side, options) for side in sides))
         tile = rows, cols, depth
     m, n, k = (x or round_up(8, side) for x, side in zip((m, n, k), tile, strict=True))

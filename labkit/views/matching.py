@@ -71,7 +71,7 @@ def tile_of(side: Side, options: Mapping[str, object]) -> Size:
 
     An axis along which the kernel has no blocks counts as 1.
     """
-    if not side.kernel.any_shape:
+    if side.kernel.backend == "cpu" and not (side.kernel.by_learner or side.kernel.tunable):
         return 1, 1, 1
     m, n, k = side.kernel.fit((_PROBE, _PROBE, _PROBE))
     while True:
@@ -84,7 +84,7 @@ def tile_of(side: Side, options: Mapping[str, object]) -> Size:
     rows, cols, depth = (x if x < whole else 1 for x, whole in ((rows, m), (cols, n), (depth, k)))
     if trace.on_device and depth == 1 and trace.ids(space="local") and k <= _LARGEST_TILE:
         longer = fitted(side.kernel, {"m": 1, "n": 1, "k": 4 * k})
-        depth = _first_block(side.trace(**longer, **options))[2]
+        depth = _first_block(side.trace(**longer, **options))[2] % (4 * k) or 1
     rows, cols, depth = map(math.lcm, (rows, cols, depth), side.kernel.multiple)
     return rows, cols, depth
 

@@ -46,7 +46,7 @@ class Plot(Figure):
     def _suit_both_themes(self) -> None:
         """What lies on a picture, or in a box of its own, keeps its colour."""
         pictures = [ax for ax in self.axes if ax.images]
-        kept = {x for ax in pictures for x in (*ax.texts, *ax.lines)}
+        kept = {x for ax in pictures for x in (*ax.texts, *ax.lines, *ax.patches)}
         for ax in self.axes:
             ax.tick_params(which="both", colors=INK, grid_color=INK, grid_alpha=0.18)
             ax.spines[:].set_edgecolor(INK)
@@ -54,6 +54,8 @@ class Plot(Figure):
             is_ink = isinstance(x, Line2D) or (isinstance(x, Text) and not x.get_bbox_patch())
             if is_ink and max(to_rgb(x.get_color())) < 0.45:  # type: ignore[attr-defined]
                 x.set(color=INK)
+            elif isinstance(x, Rectangle) and x.get_edgecolor() == (0, 0, 0, 1):
+                x.set_edgecolor(INK)
 
     def _in_words(self) -> str:
         said = [self.get_suptitle()]

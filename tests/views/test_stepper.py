@@ -195,5 +195,6 @@ def test_a_copy_of_a_rung_has_its_counts_whatever_it_calls_its_tile():
 
 def test_a_comparison_has_whole_tiles_of_both_and_keeps_what_was_given():
     assert compared("cpu.simd", "cpu.blocked")[1] == [12, 8, 8]
+    assert compared("cpu.unrolled", "cpu.threaded")[1] == [8, 8, 8]
     counts, size = compared("cl.tiled", ("cl.tiled", {"tile": 2}), 4, 4, 4)
     assert counts["global reads"] == [32, 64] and size == [4, 4, 4]
