@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from labkit.core.kernel import check_order, whole_number
+from labkit.core.integers import whole_number
+from labkit.core.machine import check_order
 
 
 class Choice(NamedTuple):
@@ -14,7 +15,7 @@ class Choice(NamedTuple):
     reason: str
 
 
-class Rule(NamedTuple):
+class TableRow(NamedTuple):
     case: str
     matches: Callable[[int, int, bool], bool]  # of M, N, and whether the type is float64
     row_major: Choice | None
@@ -27,32 +28,32 @@ _COLUMNS = Choice("cpu.axpy", "the columns of A and C are contiguous")
 
 #: The first match wins.
 TABLE = (
-    Rule("M > 32 and N > 32", lambda m, n, f64: m > 32 and n > 32, _THREADS, _THREADS),
-    Rule(
+    TableRow("M > 32 and N > 32", lambda m, n, f64: m > 32 and n > 32, _THREADS, _THREADS),
+    TableRow(
         "float64, M = N in 1..5",
         lambda m, n, f64: f64 and m == n and 1 <= m <= 5,
         None,
         Choice("cpu.unrolled", "all of C fits in registers"),
     ),
-    Rule(
+    TableRow(
         "N = 1",
         lambda m, n, f64: n == 1,
         Choice("cpu.dot", "each result is a contiguous row of A times the vector"),
         _COLUMNS,
     ),
-    Rule(
+    TableRow(
         "float64, M in 6..10",
         lambda m, n, f64: f64 and 6 <= m <= 10,
         None,
         Choice("cpu.unrolled", "a column of C fits in registers"),
     ),
-    Rule(
+    TableRow(
         "M = 1",
         lambda m, n, f64: m == 1,
         _ROWS,
         Choice("cpu.dot", "each result is the vector times a contiguous column of B"),
     ),
-    Rule("any other shape", lambda m, n, f64: True, _ROWS, _COLUMNS),
+    TableRow("any other shape", lambda m, n, f64: True, _ROWS, _COLUMNS),
 )
 
 

@@ -11,7 +11,6 @@ from typing import TypeVar
 from labkit import course, doctor, marking
 from labkit.bench.harness import benchmark
 from labkit.bench.progress import progress_bar
-from labkit.bench.suites import SUITES, run_suite
 from labkit.bench.tuning import TUNABLE, tune
 from labkit.checking import rules
 from labkit.checking.budget import Budget
@@ -24,7 +23,8 @@ from labkit.core.limits import TIMEOUT
 from labkit.core.semiring import SEMIRINGS
 from labkit.core.spec import SPECS, Spec, find_spec
 from labkit.course import NO_SOLUTIONS
-from labkit.ladder import TOP, find_kernel
+from labkit.ladder import TOP
+from labkit.learner.adoption import find_kernel
 from labkit.opencl.discovery import devices
 
 T = TypeVar("T")
@@ -91,7 +91,6 @@ def _parser() -> argparse.ArgumentParser:
     bench("--semiring", choices=SEMIRINGS, default="plus_times")
     bench("--order", default="C", help="C, F, or a letter for each operand")
     bench("--out", action="store_true", help="time calls that are given out=")
-    bench("--suite", choices=SUITES, help="a fixed set of problems, in place of the above")
     bench("--json", type=Path, metavar="FILE")
     bench("--plot", type=Path, metavar="FILE", help="a .png, .svg or .pdf")
 
@@ -200,14 +199,9 @@ def _compile(o: argparse.Namespace) -> None:
 def _bench(o: argparse.Namespace) -> None:
     if o.plot and o.plot.suffix not in (".png", ".svg", ".pdf"):
         raise ValueError(f"--plot takes a .png, .svg or .pdf file, not {o.plot}")
-    if o.suite and o.kernels:
-        raise ValueError("a suite picks its own kernels")
-    if o.suite:
-        results = run_suite(o.suite, o.device)
-    else:
-        names = ("dtype", "semiring", "order", "threads", "device", "budget", "out")
-        results = benchmark(o.kernels or None, o.sizes, **{x: getattr(o, x) for x in names})
-    results.command = f"labkit bench --suite {o.suite}" if o.suite else o.typed
+    names = ("dtype", "semiring", "order", "threads", "device", "budget", "out")
+    results = benchmark(o.kernels or None, o.sizes, **{x: getattr(o, x) for x in names})
+    results.command = o.typed
     print(results)
     if o.json:
         results.save(o.json)

@@ -11,7 +11,7 @@ from support import need
 import labkit as lk
 from labkit.bench.load import Load
 from labkit.core import tuned
-from labkit.ops import plan
+from labkit.planning import planner
 
 # A shell starts a background job with SIGINT ignored, and the tests of the stop button need it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -36,9 +36,9 @@ def rng():
 @pytest.fixture
 def fresh_plans():
     """For a test that changes what plans are made from."""
-    plan._plan.cache_clear()
+    planner._kept_plan.cache_clear()
     yield
-    plan._plan.cache_clear()
+    planner._kept_plan.cache_clear()
     tuned._next_look = 0
 
 

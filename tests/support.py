@@ -14,11 +14,11 @@ from labkit.core.machine import Array
 from labkit.core.recording import Recording
 from labkit.opencl import tensor
 from labkit.opencl.device import Device
-from labkit.ops.plan import layout_of, plan_for
+from labkit.planning.planner import layout_of, plan_for
 
 ROOT = Path(__file__).parent.parent
 RUNGS = [rung.name for rung in lk.kernels()]
-SEMIRING_RUNGS = [rung.name for rung in lk.kernels() if rung.semirings]
+SEMIRING_RUNGS = [rung.name for rung in lk.kernels() if rung.semirings is None]
 #: cpu.int8 and cl.mma have tests of their own.
 FLOAT_RUNGS = [rung.name for rung in lk.kernels() if "float32" in rung.dtypes]
 SPLITTING = ("cl.tensor", "cl.warpgroup")

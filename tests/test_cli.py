@@ -8,7 +8,8 @@ import pytest
 from support import ROOT, python
 
 import labkit as lk
-from labkit.bench import contenders
+from labkit.bench import timers
+from labkit.bench.contenders import Contender
 from labkit.cli import main
 
 PYTHON = '''"""Größe: a learner's file."""
@@ -77,12 +78,13 @@ def test_bench_writes_a_table_a_file_and_a_plot(tmp_path, capsys):
     [(8, "tile=8, at 8.19, is faster than the present"), (None, "none is clearly faster")],
 )
 def test_tune(fastest, says, capsys, monkeypatch, quiet):
-    def set_up(kernel, params, problem, device):
-        trial = contenders.HostTrial(problem.in_numpy)
-        trial.clock = lambda repeats: 1e-6 if params.get("tile") == fastest else 2e-6
-        return trial
+    def set_up(contender, problem, device):
+        params = contender.params
+        timer = timers.HostTimer(problem.in_numpy)
+        timer.clock = lambda repeats: 1e-6 if params.get("tile") == fastest else 2e-6
+        return timer
 
-    monkeypatch.setattr(contenders, "set_up", set_up)
+    monkeypatch.setattr(Contender, "timer", set_up)
     assert main(["tune", "cpu.blocked", "--size", "16", "--dry-run"]) == 0
     said = capsys.readouterr().out
     assert says in said and "Stored" not in said

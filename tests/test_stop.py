@@ -9,8 +9,8 @@ import pytest
 from support import assert_product, operands, python, usable
 
 import labkit as lk
+from labkit.builtin import BuiltIn
 from labkit.opencl.device import Device
-from labkit.ops.plan import Plan
 
 CPU = [x.name for x in lk.kernels() if x.backend == "cpu" and x.compiled and x.any_shape]
 OPENCL = [x.name for x in lk.kernels() if x.backend == "opencl"]
@@ -34,9 +34,26 @@ def test_a_cpu_product_ends_and_the_next_is_right(rung, rng):
     assert (out != 4096).any() and (out == left).all()  # and nothing is still running
 
 
+def test_a_stop_leaves_the_products_of_other_threads_alone():
+    a, out = np.ones((4096, 4096), "f4"), np.zeros((4096, 4096), "f4")
+    x, results = np.ones((256, 256), "f4"), []
+
+    def stop_once_it_runs():
+        while not out[0, 0]:
+            time.sleep(0.001)
+        signal.raise_signal(signal.SIGINT)
+        results.extend(lk.matmul(x, x, kernel="cpu.threaded", threads=2) for _ in range(20))
+
+    (other := threading.Thread(target=stop_once_it_runs, daemon=True)).start()
+    with pytest.raises(KeyboardInterrupt):
+        lk.matmul(a, a, kernel="cpu.threaded", out=out, threads=2)
+    other.join()
+    assert len(results) == 20 and (np.array(results) == 256).all()
+
+
 @pytest.fixture
 def every_launch_is_long(monkeypatch, fresh_plans):
-    monkeypatch.setattr(Plan, "_estimate_work", lambda *_: 1e18)
+    monkeypatch.setattr(BuiltIn, "work", lambda *_: 1e18)
 
 
 @pytest.mark.parametrize("rung", OPENCL)
@@ -64,7 +81,7 @@ def test_an_opencl_product_ends_between_slices(every_launch_is_long, to_device, 
 @pytest.mark.parametrize(
     ("rung", "when"),
     [
-        ("cpu.axpy", "event == 'import' and args[0] == 'labkit.ops.plan'"),
+        ("cpu.axpy", "event == 'import' and args[0] == 'labkit.planning.plan'"),
         ("cpu.axpy", "event == 'import' and args[0] == 'numba.core.typing'"),
         ("cpu.axpy", "event == 'import' and threading.current_thread().name.startswith('labkit')"),
         ("cl.naive", "event == 'import' and args[0] == 'pyopencl._cl'"),

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from labkit.bench.harness import settle
 from labkit.bench.load import Load, busy_warning
+from labkit.bench.runner import settle
 from labkit.core import hardware, jobs
 from labkit.core.figures import duration
-from labkit.core.kernel import whole_number
+from labkit.core.integers import whole_number
 
 
 @dataclass

@@ -6,10 +6,12 @@ from types import EllipsisType
 import numpy as np
 
 from labkit.bench.results import Case
-from labkit.core.kernel import check_order
+from labkit.core.machine import check_order, poisoned
 from labkit.core.reference import semiring_product
+from labkit.core.semiring import find_semiring
 from labkit.core.spec import tolerance
 from labkit.ops.pixelwise import Quant
+from labkit.planning import operands
 
 QUANTS = Quant(0.02, 128), Quant(0.03, 100), Quant(0.05, 120)
 #: A semiring has no fast reference. Beyond this many steps, only a sample of rows is compared.
@@ -42,6 +44,14 @@ class Problem:
             self.a = operand(case.m, case.k, case.orders[0])
             self.b = operand(case.k, case.n, case.orders[1])
         self.inputs = [self.a, self.b]
+
+    def new_out(self) -> np.ndarray:
+        """Return a poisoned array for the result."""
+        if self.case.spec:
+            return poisoned(self.expected.shape, self.expected.dtype)
+        dtype = operands.types_for(self.a.dtype, find_semiring(self.case.semiring))[2]
+        order = "F" if self.case.orders == "FF" else "C"
+        return poisoned((*self.a.shape[:-1], self.case.n), dtype, check_order(order))
 
     def in_numpy(self) -> np.ndarray:
         if self.case.spec:  # a transpose is only a view until it is copied

@@ -110,6 +110,7 @@ class Timing:
     busy: float = 0  #: how many of the needed cores other programs took
     one_thread: float | None = None  #: NumPy's median on one thread, where it was allowed more
     own_type: str = ""  #: of its operands, where that is not the case's
+    too_slow: bool = False  #: it was left out because one run would not fit the time budget
 
     @property
     def rate(self) -> float | None:

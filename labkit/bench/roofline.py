@@ -8,30 +8,35 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from labkit.bench.harness import Choice, Entry, benchmark, entries_for, threads_needed
+from labkit.bench.contenders import Contender, KernelChoice, contenders_for
+from labkit.bench.harness import benchmark
 from labkit.bench.load import Load, busy_warning
 from labkit.bench.results import Results
+from labkit.bench.runner import threads_needed
+from labkit.builtin import Rung
 from labkit.checking.keywords import whole_tile
-from labkit.checking.sizes import Sizes
+from labkit.checking.sizes import SizeSearch
 from labkit.checking.trial import Trial
 from labkit.core import hardware, jobs
 from labkit.core.errors import Unsupported
 from labkit.core.figures import figure
-from labkit.core.kernel import Kernel, Params, round_up, whole_number
+from labkit.core.integers import round_up, whole_number
+from labkit.core.kernel import Params
 from labkit.core.machine import Array
 from labkit.core.spec import SPECS
 from labkit.cpu.host import Host, aligned
 from labkit.cpu.rungs import tile_width
-from labkit.ladder import LADDER, find_kernel
+from labkit.ladder import LADDER
+from labkit.learner.adoption import find_kernel
 from labkit.opencl.device import Device
 from labkit.opencl.discovery import DeviceName
 from labkit.opencl.driver import is_gpu
 from labkit.ops.backends import machine_for
-from labkit.ops.plan import dense_layout, plan_for
+from labkit.planning.planner import dense_layout, plan_for
 from labkit.tracing.tracer import trace
 
 _FLOAT = np.dtype(np.float32)
@@ -59,7 +64,7 @@ class Roofline:
     @classmethod
     def stored_in(cls, results: Results) -> "Roofline":
         if "roofline" not in results.extras:
-            raise ValueError("these results hold no roofline. A suite's do, and so do recordings")
+            raise ValueError("these results hold no roofline. Those of lk.recording do")
         stored = results.extras["roofline"]
         points = [Point(*point) for point in stored["points"]]
         return cls(**stored | {"points": points, "recorded": results.recorded})
@@ -78,7 +83,7 @@ def roofline(
     backend: str = "cpu",
     n: int = 512,
     *,
-    also: Sequence[Choice] = (),
+    also: Sequence[KernelChoice] = (),
     threads: int = 1,
     device: DeviceName = None,
     budget: float = 4.0,
@@ -90,10 +95,10 @@ def roofline(
     machine, n = machine_for(backend, device), whole_number("n", n, 1)
     rungs = [rung for rung in LADDER if rung.backend == backend and rung.traffic]
     rungs = [rung for rung in rungs if _FLOAT.name in rung.dtypes]
-    others = [x for x in entries_for(also) if x.label != "numpy"]
-    for entry in others:
-        if find_kernel(entry.kernel).backend != backend:
-            raise ValueError(f'{entry.label} does not run on the backend "{backend}"')
+    others = [x for x in contenders_for(also) if x.label != "numpy"]
+    for contender in others:
+        if find_kernel(contender.kernel).backend != backend:
+            raise ValueError(f'{contender.label} does not run on the backend "{backend}"')
     chosen = [*(rung.name for rung in rungs), *also]
     results = benchmark(chosen, n, dtype=_FLOAT, threads=threads, device=device, budget=budget)
     square = dense_layout((n, n), _FLOAT)
@@ -103,11 +108,11 @@ def roofline(
         for rung in rungs
         if (gflops := results.find(rung.name).gflops)
     ]
-    for entry in others:
-        if not (gflops := (timing := results.find(entry.label)).gflops):
-            raise Unsupported(f"{entry.label} has no place on the roofline: {timing.note}")
-        points.append(Point(entry.label, gflops, *_traced_intensity(entry, n)))
-    load = Load(threads_needed([rungs[-1].name], results.cases[0], device))
+    for contender in others:
+        if not (gflops := (timing := results.find(contender.label)).gflops):
+            raise Unsupported(f"{contender.label} has no place on the roofline: {timing.note}")
+        points.append(Point(contender.label, gflops, *_traced_intensity(contender, n)))
+    load = Load(threads_needed(contenders_for(rungs[-1])[:1], results.cases[0], device))
     if isinstance(machine, Device):
         name, limits = machine.name, _device_limits(machine)
     else:
@@ -118,7 +123,7 @@ def roofline(
     return Roofline(name, n, *limits, points, warning=warning)
 
 
-def intensity(rung: Kernel, settings: Params) -> tuple[float, str]:
+def intensity(rung: Rung, settings: Params) -> tuple[float, str]:
     """Operations per byte in float32, and the working."""
     elements, sizes = rung.traffic_with(settings)
     used = [f"{name} = {size}" for name, size in sizes.items()]
@@ -129,17 +134,18 @@ def _per_byte(elements: float, remark: str) -> tuple[float, str]:
     return 2 / (4 * elements), f"{elements:.3g} elements for each multiply-add{remark}"
 
 
-def _traced_intensity(entry: Entry, n: int) -> tuple[float, str]:
+def _traced_intensity(contender: Contender, n: int) -> tuple[float, str]:
     """As for a rung, the reads of whole tiles, at a size that is small enough to trace."""
-    kernel = find_kernel(entry.kernel)
+    kernel = find_kernel(contender.kernel)
     side = 24
     if not kernel.is_python:
-        tile = whole_tile(Sizes(Trial(kernel, SPECS["plus_times"], None, entry.params)))
+        tile = whole_tile(SizeSearch(Trial(kernel, SPECS["plus_times"], None, contender.params)))
         side = min(n, round_up(16, tile))
     m, n, k = kernel.fit((side, side, min(side, 32)))
-    found = trace(kernel, m, n, k, **cast(dict, entry.params))
+    settings: dict = contender.params
+    found = trace(kernel, m, n, k, **settings)
     if found.unseen:
-        raise Unsupported(f"{entry.label}'s reads cannot be counted. {found.unseen[0].message}")
+        raise Unsupported(f"{contender.label}'s reads cannot be counted. {found.unseen[0].message}")
     elements = max(1, found.reads() + max(0, found.writes() - m * n)) / (m * n * k)
     return _per_byte(elements, f", in a trace of {m} × {n} × {k}")
 
@@ -150,11 +156,15 @@ def _cpu_limits(host: Host, threads: int) -> tuple[float, float, float]:
     def rate(function: str, shape: tuple[int, int], count: int, work: int) -> float:
         blocks = aligned((threads, *shape), _FLOAT)
         blocks[:] = 0
-        kernel = host.parallel(f"roof.{function}", blocks, count, threads, LANES=lanes)
+        arguments = blocks, count, threads
+        variant = host.variant(
+            f"roof.{function}", arguments, "parallel", constants={"LANES": lanes}
+        )
+        kernel = host.bind(variant)
 
         def clock() -> float:
             start = time.perf_counter()
-            kernel(blocks, count, threads)
+            kernel(*arguments)
             return time.perf_counter() - start
 
         return _best(threads * count * work, clock)

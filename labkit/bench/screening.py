@@ -6,7 +6,7 @@ fails its check at other sizes still counts. But a race can give the right resul
 
 from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from labkit.checking.checker import check
 from labkit.core.kernel import Kernel, Size
@@ -38,4 +38,5 @@ def screen(kernel: Kernel, params: Mapping[str, object], spec: str | Spec) -> Sc
 def _problem(
     kernel: Kernel, params: Mapping[str, object], spec: str | Spec, sizes: list[Size] | None
 ) -> str | None:
-    return check(kernel, spec, sizes=sizes, **cast(dict, params)).problem
+    settings: dict = dict(params)
+    return check(kernel, spec, sizes=sizes, **settings).problem

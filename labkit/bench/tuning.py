@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 from threadpoolctl import threadpool_limits
 
-from labkit.bench import harness
+from labkit.bench import cases, harness, runner
+from labkit.bench.contenders import Contender
 from labkit.bench.load import Load, busy_warning
 from labkit.bench.problem import Problem
 from labkit.bench.progress import progress_bar
@@ -29,12 +30,14 @@ from labkit.core.limits import TIMEOUT, Limits
 from labkit.core.spec import Spec
 from labkit.estimating import estimator
 from labkit.estimating.model import H100
-from labkit.ladder import LADDER, KernelLike, find_kernel
-from labkit.machines.choice import caveat_of, gpu_for
+from labkit.ladder import LADDER
+from labkit.learner.adoption import KernelLike, find_kernel
+from labkit.learner.own import OwnKernel, with_spec
+from labkit.machines.choice import gpu_for
 from labkit.opencl.device import Device
 from labkit.opencl.discovery import DeviceName, portable
 from labkit.ops.backends import machine_for
-from labkit.ops.plan import dense_layout, plan_for
+from labkit.planning.planner import dense_layout, plan_for
 
 T = TypeVar("T")
 TUNABLE = [rung.name for rung in LADDER if rung.tunable]
@@ -85,7 +88,13 @@ class Landscape:
         reasons = Counter(cell for cell in self.cells.values() if isinstance(cell, str))
         left_out = [f"{n} left out: {why.splitlines()[0]}" for why, n in reasons.most_common(3)]
         warning = self.warning and f"WARNING. {self.warning}"
-        lines = (f"{head}.", *left_out * self.by_learner, self.verdict, self.caveat, warning)
+        lines = (
+            f"{head}.",
+            *(left_out if self.by_learner else ()),
+            self.verdict,
+            self.caveat,
+            warning,
+        )
         return "\n".join(filter(None, lines))
 
     @property
@@ -137,18 +146,19 @@ def tune(
     settings = {cell: rung.check_params(dict(zip(grid, cell, strict=True))) for cell in cells}
     if estimate:
         return _by_estimate(
-            rung, size, dtype or harness.usual_type([rung], spec), spec, grid, settings, seconds
+            rung, size, dtype or cases.usual_type([rung], spec), spec, grid, settings, seconds
         )
     machine = machine_for("cpu", device) if rung.backend == "cpu" else gpu_for(rung, device)
-    if caveat := caveat_of(rung, device):
-        caveat = f"{rung.name} {caveat}"
+    caveat = ""
+    if isinstance(rung, OwnKernel) and (said := rung.caveat_on(device)):
+        caveat = f"{rung.name} {said}"
     elif isinstance(machine, Device) and not machine.is_gpu:
         caveat = CPU_CAVEAT.replace("lk.estimate", "estimate=True")
-    (case,) = harness.cases_for(
-        size, dtype or harness.usual_type([rung], spec), threads=threads, spec=spec
+    (case,) = cases.cases_for(
+        size, dtype or cases.usual_type([rung], spec), threads=threads, spec=spec
     )
-    harness.check_memory(case, 4)
-    (case.spec.adopt(rung) if case.spec else rung).check_size((case.m, case.n, case.k))
+    cases.check_memory(case, 4)
+    (with_spec(rung, case.spec) if case.spec else rung).check_size((case.m, case.n, case.k))
     search = _Search(rung, case, portable(device), seconds / 20, time.time() + 0.8 * seconds)
 
     (present,) = replace(search, deadline=math.inf).rates([{}])
@@ -177,8 +187,8 @@ def tune(
     rates_and_settings = zip(rates, [{}] if taken else [{}, *leaders], strict=False)
     rate, best = max(rates_and_settings, key=lambda pair: pair[0] * (1 if pair[1] else 1.03))
     return Landscape(
-        rung.name, machine.name, case, grid, cells, best, rate, rates[0], rung.by_learner,
-        search.all_settings(best), busy_warning(taken), caveat,
+        rung.name, machine.name, case, grid, cells, best, rate, rates[0],
+        isinstance(rung, OwnKernel), search.all_settings(best), busy_warning(taken), caveat,
     )  # fmt: skip
 
 
@@ -199,7 +209,7 @@ def _by_estimate(
     best, rate = Params(), present.rate
     faster = {cell: x for cell, x in cells.items() if not isinstance(x, str) and x > 1.03 * rate}
     for cell in sorted(faster, key=faster.__getitem__, reverse=True):
-        if kernel.by_learner and (
+        if isinstance(kernel, OwnKernel) and (
             failure := screen(kernel, settings[cell], spec or "plus_times").failure
         ):
             cells[cell] = failure
@@ -214,7 +224,7 @@ def _by_estimate(
         )
     return Landscape(
         kernel.name, f"an {H100.name}", case, grid, cells, best, rate, present.rate,
-        kernel.by_learner, is_estimate=True,
+        isinstance(kernel, OwnKernel), is_estimate=True,
     )  # fmt: skip
 
 
@@ -242,7 +252,7 @@ class _Search:
 
     def all_settings(self, params: Params) -> Params:
         """With those that the kernel would choose itself."""
-        if self.kernel.by_learner:
+        if isinstance(self.kernel, OwnKernel):
             return self.kernel.check_params(self.kernel.trace_settings) | params
         (m, n, k), dtype = (self.case.m, self.case.n, self.case.k), np.dtype(self.case.dtype)
         layouts = dense_layout((m, k), dtype), dense_layout((k, n), dtype)
@@ -253,10 +263,10 @@ class _Search:
 
     def refusal(self, params: Params) -> str:
         """Why a learner's kernel may not win with these settings, though its result was right."""
-        if not self.kernel.by_learner:
+        if not isinstance(self.kernel, OwnKernel):
             return ""
         failure, is_refused = screen(self.kernel, params, self.case.spec or self.case.semiring)
-        return failure * is_refused
+        return failure if is_refused else ""
 
     def run(
         self,
@@ -264,16 +274,16 @@ class _Search:
         recover: Callable[[isolation.Stopped], isolation.Work[T]] | None = None,
     ) -> Iterator[T]:
         """A learner's kernel runs in a process that can be stopped."""
-        if not self.kernel.by_learner:
+        if not isinstance(self.kernel, OwnKernel):
             return work()
         return isolation.stream(work, limits=Limits(TIMEOUT + 20 * self.allowance), recover=recover)
 
     def play_off(self, settings: list[Params]) -> Iterator[tuple[list[float], float]]:
         """Their rates, and how many cores other programs took."""
-        problem, kernels = Problem(self.case), [self._entry({}).kernel]
+        problem, kernels = Problem(self.case), [self._contender({})]
         with threadpool_limits(1, "blas"):
             runners = [self._prepare(x, problem) for x in settings]
-            load = Load(harness.threads_needed(kernels, self.case, self.device))
+            load = Load(runner.threads_needed(kernels, self.case, self.device))
             yield _rates(runners, self.case, rounds=5), load.taken()
 
     def _each_alone(
@@ -288,18 +298,17 @@ class _Search:
                 try:
                     yield _rates([self._prepare(params, problem)], self.case, rounds=2)[0]
                 except Exception as reason:
-                    yield harness.why_not(self._entry(params), reason)
+                    yield runner.why_not(self._contender(params), reason)
 
-    def _entry(self, params: Params) -> harness.Entry:
-        kernel = self.kernel
-        return harness.Entry(kernel.name, kernel if kernel.by_learner else kernel.name, params)
+    def _contender(self, params: Params) -> Contender:
+        return Contender(self.kernel.name, self.kernel, params)
 
-    def _prepare(self, params: Params, problem: Problem) -> harness.Runner:
-        return harness.prepare(self._entry(params), problem, self.device, self.allowance)
+    def _prepare(self, params: Params, problem: Problem) -> runner.Runner:
+        return runner.prepare(self._contender(params), problem, self.device, self.allowance)
 
 
-def _rates(runners: list[harness.Runner], case: Case, rounds: int) -> list[float]:
+def _rates(runners: list[runner.Runner], case: Case, rounds: int) -> list[float]:
     for _ in range(rounds):
-        for runner in runners:
-            runner.take_turn()
+        for each in runners:
+            each.take_turn()
     return [case.operations / sorted(r.samples)[(rounds - 1) // 2] / 1e9 for r in runners]

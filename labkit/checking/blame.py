@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from labkit.checking.past import Past, Use
+from labkit.checking.past import InputUse, Past
 from labkit.checking.terms import Terms
 from labkit.tracing.history import READ, WRITE
 from labkit.tracing.record import Cell, Trace
@@ -117,7 +117,7 @@ class Inquiry(Past):
                 slips[use.cell.array] = slip
         return sorted(slips.values(), key=lambda x: not x.access)
 
-    def _slip_of(self, use: Use) -> Slip | None:
+    def _slip_of(self, use: InputUse) -> Slip | None:
         taken, reads = self.name(use.cell), self.reads(use.copy)
         lost = [x for x in self.lost if x.array == use.cell.array]
         if lost:
@@ -142,7 +142,7 @@ class Inquiry(Past):
             else Slip(use.user, said, [use.cell])
         )
 
-    def _taken_for(self, use: Use, wanted: Cell) -> Slip:
+    def _taken_for(self, use: InputUse, wanted: Cell) -> Slip:
         """The last step on the way of the wrong element that could have taken `wanted`."""
         copies, cells = self.copies(wanted), [use.cell, wanted]
 
@@ -278,7 +278,7 @@ class Inquiry(Past):
         is_declared = self.trace.language != "python" and self.history.name(step)
         return bool(is_declared) and self.steps["value"][step] in _narrowed(right)
 
-    def _partner(self, use: Use) -> Cell | None:
+    def _partner(self, use: InputUse) -> Cell | None:
         """What belongs in the place of an element, judged by the factor that it is used with."""
         used = (self.copied.get(x) for x in self.history.sources[use.user])
         others = [x for x in used if x and x.array != use.cell.array]

@@ -10,15 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from labkit.checking.report import Report
-from labkit.checking.trial import Case, Trial
+from labkit.checking.trial import CheckCase, Trial
 from labkit.core.errors import CompileError, Unsupported
 from labkit.core.spec import operand_names
-from labkit.cpu.learner import compile_for, plain_function, source_of, taken
+from labkit.learner.adoption import function_of
+from labkit.learner.functions import compile_for, plain_function, source_of, taken
 
 
-def build(trial: Trial, case: Case) -> Report | None:
+def build(trial: Trial, case: CheckCase) -> Report | None:
     """Build it as it stands, without running it."""
-    name, function = trial.kernel.name, trial.kernel.function
+    name, function = trial.kernel.name, function_of(trial.kernel)
     arrays: Sequence[np.ndarray] = [*case.inputs, case.expected.copy()]
     arrays = taken(function, arrays) if function else arrays
     if function and (python := getattr(function, "py_func", function)) and plain_function(python):

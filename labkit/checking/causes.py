@@ -8,20 +8,20 @@ import numpy as np
 from labkit.checking.blame import Slip
 from labkit.checking.indices import Indices
 from labkit.checking.terms import changed
-from labkit.checking.trial import Case, Trial
-from labkit.checking.variables import Variables
+from labkit.checking.trial import CheckCase, Trial
+from labkit.checking.variables import IndexVariables
 from labkit.tracing.history import READ, UNNAMED, WRITE, History
 from labkit.tracing.record import Cell, Detail, Fault, Trace
 
 
-def with_history(trial: Trial, case: Case) -> Trace | None:
+def with_history(trial: Trial, case: CheckCase) -> Trace | None:
     """None if it is too long, or if the kernel does not run to its end."""
     trial.begin(case.size)
     trace = trial.trace(case, Detail.HISTORY)
     return trace if trace.history and len(trace.history.steps) and trace.result.size else None
 
 
-def trace_back(trial: Trial, case: Case, fault: Fault) -> Fault:
+def trace_back(trial: Trial, case: CheckCase, fault: Fault) -> Fault:
     """A fault of one access, moved to the variable or the test that is its cause."""
     is_of_access = fault.problem in ("out_of_bounds", "unwritten", "uninitialized", "race")
     if not (is_of_access and fault.line and (trace := with_history(trial, case)) and trace.history):
@@ -45,12 +45,14 @@ def trace_back(trial: Trial, case: Case, fault: Fault) -> Fault:
     return at_cause(fault, trial, case, trace, slips) if slips else fault
 
 
-def at_cause(fault: Fault, trial: Trial, case: Case, trace: Trace, slips: Sequence[Slip]) -> Fault:
+def at_cause(
+    fault: Fault, trial: Trial, case: CheckCase, trace: Trace, slips: Sequence[Slip]
+) -> Fault:
     cause = Indices(trace, slips, list(_gaps(trial, case, trace))).cause()
     return _moved(fault, trace, cause) if cause else fault
 
 
-def at_idle_loop(trial: Trial, case: Case, fault: Fault, trace: Trace) -> Fault:
+def at_idle_loop(trial: Trial, case: CheckCase, fault: Fault, trace: Trace) -> Fault:
     """If an operand is never touched, and just one loop does not run, that loop is the cause."""
     idle = [place for place, rounds in trace.coverage.rounds.items() if rounds == 0]
     operands = trace.arrays[: len(case.inputs) + 1]
@@ -63,7 +65,7 @@ def at_idle_loop(trial: Trial, case: Case, fault: Fault, trace: Trace) -> Fault:
     if (followed := with_history(trial, case)) and followed.history:
         steps = followed.history.steps
         own = np.flatnonzero((steps["source"] == fault.source) & (steps["line"] == fault.line))
-        for bound in Variables(followed).bounds(own[:4].tolist())[:1]:
+        for bound in IndexVariables(followed).bounds(own[:4].tolist())[:1]:
             name = followed.history.name(bound)
             said = (
                 f"Its range comes from {f'`{name}`' if name else 'a slice'}, which this line sets."
@@ -94,7 +96,7 @@ def _left_unset(history: History, fault: Fault) -> list[Slip]:
     return [Slip(x, said, access="gap", wanted=element) for x in nearest]
 
 
-def _gaps(trial: Trial, case: Case, trace: Trace) -> Iterator[int]:
+def _gaps(trial: Trial, case: CheckCase, trace: Trace) -> Iterator[int]:
     """Each input of which a needed element is never read, and the result if an element of it is
     wrong and is computed from nothing."""
     assert trace.history

@@ -2,21 +2,22 @@
 
 import numpy as np
 
-from labkit.checking.trial import Case, Trial
+from labkit.checking.trial import CheckCase, Trial
 from labkit.compiler.declarations import words
 from labkit.core.spec import operand_names
-from labkit.cpu.learner import parameters_of
-from labkit.learner.launch import Call, OneLaunch, Origin
+from labkit.learner.adoption import function_of
+from labkit.learner.functions import parameters_of
+from labkit.learner.launch import BoundLaunch, OneLaunch, Origin
 from labkit.tracing.record import Trace
 
 #: A kernel that has none of these does the same in groups of any shape.
 _BY_GROUP = {"get_local_id", "get_group_id", "get_local_size", "get_global_size", "__shared__"}
 
 
-def checked(trial: Trial, case: Case) -> str:
+def checked(trial: Trial, case: CheckCase) -> str:
     kernel, names = trial.kernel, operand_names(len(case.inputs))
-    if kernel.function:
-        own = parameters_of(kernel.function, len(names))
+    if function := function_of(kernel):
+        own = parameters_of(function, len(names))
         return f"Checked: {kernel.name}({', '.join(map(_bound, own, names))}), bound by position."
     if not isinstance(launch := kernel.launch, OneLaunch):
         calls = dict.fromkeys(x.function for x in trial.launches(case))
@@ -41,7 +42,7 @@ def checked(trial: Trial, case: Case) -> str:
     return said if kernel.backend == "cpu" else f"{said} {_launch(launch, call)}"
 
 
-def doubt(trial: Trial, case: Case, problem: str) -> str:
+def doubt(trial: Trial, case: CheckCase, problem: str) -> str:
     """Empty unless labkit's default launch could be the cause of this problem."""
     if not isinstance(trial.kernel.launch, OneLaunch) or trial.kernel.backend == "cpu":
         return ""
@@ -62,7 +63,7 @@ def doubt(trial: Trial, case: Case, problem: str) -> str:
     )
 
 
-def repeated_work(trial: Trial, case: Case, trace: Trace) -> str:
+def repeated_work(trial: Trial, case: CheckCase, trace: Trace) -> str:
     """Empty unless labkit's default grid makes several work-items store the same element."""
     if not isinstance(trial.kernel.launch, OneLaunch) or trial.kernel.backend == "cpu":
         return ""
@@ -77,13 +78,13 @@ def repeated_work(trial: Trial, case: Case, trace: Trace) -> str:
     )
 
 
-def _uses_axes(call: Call) -> bool:
+def _uses_axes(call: BoundLaunch) -> bool:
     """Whether the source has an index along each axis of the grid."""
     text = "".join(call.entry.source.text.split())
     return len(call.grid) < 2 or any(x in text for x in ("_id(1)", "Idx.y"))
 
 
-def _launch(launch: OneLaunch, call: Call) -> str:
+def _launch(launch: OneLaunch, call: BoundLaunch) -> str:
     line = launch.written.line if launch.written else 0
     origins: dict[Origin, str] = {
         "keyword": "from a keyword",

@@ -18,12 +18,14 @@ from labkit.checking.trial import Trial
 from labkit.checking.verdict import Verdict
 from labkit.core import isolation
 from labkit.core.errors import Unsupported
-from labkit.core.kernel import Kernel, Size, whole_number
+from labkit.core.integers import whole_number
+from labkit.core.kernel import Kernel, Size
 from labkit.core.limits import TIMEOUT, Limits
 from labkit.core.spec import Spec, find_spec
 from labkit.core.transfer import CannotCopy
-from labkit.cpu.learner import for_a_gpu, gpu_library, launches_on_a_gpu
-from labkit.ladder import KernelLike, find_kernel
+from labkit.learner.adoption import KernelLike, find_kernel, function_of
+from labkit.learner.functions import for_a_gpu, gpu_library, launches_on_a_gpu
+from labkit.learner.own import OwnKernel
 from labkit.machines.choice import SIMULATOR
 from labkit.opencl.discovery import DeviceName, devices, find_device, portable
 from labkit.opencl.driver import is_gpu
@@ -59,7 +61,7 @@ def check(
         return Report(name, "compile", f"{name} cannot be checked: {for_a_gpu(kind)}.")
     rung = find_kernel(kernel)
     wanted = find_spec(spec)
-    rung = wanted.adopt(rung) if rung.by_learner else rung
+    rung = rung.for_spec(wanted) if isinstance(rung, OwnKernel) else rung
     first, *others = _devices_for(rung, device)
     chosen = [] if sizes is None else sorted((_size(x, wanted) for x in sizes), key=math.prod)
     if sizes is not None and not chosen:
@@ -73,7 +75,7 @@ def check(
     limits = limits_of(timeout, memory)
     trial = Trial(rung, wanted, first, rung.check_params(params))
     verdict = Verdict(trial, chosen, rules, budget, isinstance(spec, str), device is None)
-    if not rung.by_learner:
+    if not isinstance(rung, OwnKernel):
         if trial.spec.semiring is None:
             raise Unsupported(f"{rung.name} multiplies matrices, which this spec does not")
         trial.spec = _in_own_type(trial.spec, rung) if verdict.any_type else trial.spec
@@ -83,7 +85,7 @@ def check(
     for other in others if report.problem == "compile" else ():
         there = _in_another_process(replace(verdict, trial=replace(trial, device=other)), limits)
         report = report if there.problem == "compile" else there
-    if report.problem == "exception" and (kind := launches_on_a_gpu(rung.function)):
+    if report.problem == "exception" and (kind := launches_on_a_gpu(function_of(rung))):
         report.message += f"\nWhat it launches cannot be checked: {for_a_gpu(kind)}."
     is_idle = report.problem == "unwritten" and report.trace is not None and not len(report.trace)
     if rung.caveat:
@@ -111,7 +113,7 @@ def _devices_for(rung: Kernel, device: DeviceName) -> list[int | str | None]:
         return [None]
     if device is not None:
         return [SIMULATOR if device == SIMULATOR else portable(find_device(device))]
-    if rung.untraceable and not rung.by_learner:
+    if rung.untraceable and not isinstance(rung, OwnKernel):
         return [portable(find_device())]
     return [*map(portable, sorted(devices(), key=is_gpu))] or [SIMULATOR]
 
@@ -123,8 +125,10 @@ def _in_another_process(verdict: Verdict, limits: Limits) -> Report:
         if reports:  # only the search for more was stopped
             return None
         report = stopped(stop, kernel.name)
-        reports.append(report if report.line else placed(report, kernel.function, stop.stack))
-        if stop.excess is None and kernel.guard:  # an overrun may crash only at a later size
+        reports.append(report if report.line else placed(report, function_of(kernel), stop.stack))
+        if (
+            stop.excess is None and not kernel.is_python
+        ):  # an overrun may crash only at a later size
             guarded = replace(verdict, trial=replace(verdict.trial, guarded=True))
             return lambda: (x for x in [guarded.reach()] if x.line)
         # At a size that was only run, an overrun can crash, and a device shows no stack. A trace

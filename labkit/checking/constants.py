@@ -11,10 +11,11 @@ from labkit.compiler import declarations, front
 from labkit.compiler.flatten import constants_of
 from labkit.core.errors import CompileError, Unsupported
 from labkit.core.kernel import Kernel
-from labkit.cpu.learner import codes, plain_function
+from labkit.learner.adoption import function_of
+from labkit.learner.functions import codes, plain_function
 from labkit.opencl.gpu import Launch
 from labkit.opencl.program import Program
-from labkit.ops.plan import Plan
+from labkit.planning.plan import Plan
 
 #: A larger number is taken for something other than a size.
 _LARGEST = 1 << 24
@@ -22,7 +23,7 @@ _LARGEST = 1 << 24
 
 def constants(plan: Plan) -> set[int]:
     """The numbers that may be the size of a tile or a work-group, or a limit on a size."""
-    found = [*plan.settings.values(), *referred_to(plan.kernel.function)]
+    found = [*plan.settings.values(), *referred_to(function_of(plan.kernel))]
     for launch in launches(plan):
         found += [*launch.groups[0], *_in_source(launch)]
     return {int(x) for x in found if isinstance(x, Integral) and 1 < int(x) <= _LARGEST}
@@ -34,7 +35,7 @@ def launches(plan: Plan) -> list[Launch]:
 
 def element_types(kernel: Kernel) -> Sequence[str]:
     """The only types that a learner's kernel takes. Empty if it does not say."""
-    function = kernel.function
+    function = function_of(kernel)
     if not getattr(function, "_can_compile", True):  # Numba, with explicit signatures
         return [str(getattr(x[0], "dtype", "")) for x in getattr(function, "signatures", ())]
     return () if kernel.is_python else kernel.dtypes

@@ -5,14 +5,14 @@ import numpy as np
 from labkit.checking.blame import Inquiry, Slip
 from labkit.checking.causes import at_cause, with_history
 from labkit.checking.terms import Terms
-from labkit.checking.trial import Case, Trial
+from labkit.checking.trial import CheckCase, Trial
 from labkit.tracing.record import Fault, Trace
 
 #: A short sum that is right to this share of the largest result has all its terms.
 _NEARLY = 0.01
 
 
-def explain(trial: Trial, case: Case, got: np.ndarray, trace: Trace | None) -> Fault:
+def explain(trial: Trial, case: CheckCase, got: np.ndarray, trace: Trace | None) -> Fault:
     """`trace` shows the same wrong result. Without one, no line is blamed."""
     wrong, names = np.flatnonzero(case.wrong(got)), trial.names(case, trace)
     index = int(wrong[0])
@@ -62,7 +62,7 @@ def _told_apart(got: np.generic, right: np.generic) -> str:
     return f"{got:{style}} but should be {right:{style}}"
 
 
-def _precision(case: Case, got: np.ndarray, terms: Terms) -> str:
+def _precision(case: CheckCase, got: np.ndarray, terms: Terms) -> str:
     """Empty unless every element is nearly right."""
     with np.errstate(invalid="ignore"):
         error = float(np.abs(got.astype(float) - case.expected).max())
@@ -79,7 +79,7 @@ def _precision(case: Case, got: np.ndarray, terms: Terms) -> str:
     return ""
 
 
-def _swapped_with(case: Case, got: np.ndarray, index: int) -> tuple[int, int] | None:
+def _swapped_with(case: CheckCase, got: np.ndarray, index: int) -> tuple[int, int] | None:
     """If the result has the right values in the wrong places: where this one belongs, and where
     its own went. Equal values would prove nothing."""
     belongs = np.flatnonzero(np.isclose(case.expected, got.flat[index], 0, case.allowed))

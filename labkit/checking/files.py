@@ -25,8 +25,8 @@ from labkit.core.kernel import Kernel
 from labkit.core.limits import Limits
 from labkit.core.machine import Local
 from labkit.core.transfer import CannotCopy
-from labkit.cpu.learner import WHOLE_FILE, for_a_gpu
-from labkit.ladder import KernelLike, find_kernel
+from labkit.learner.adoption import KernelLike, find_kernel
+from labkit.learner.functions import WHOLE_FILE, for_a_gpu
 from labkit.learner.launch import OneLaunch
 
 #: A comment that gives from_opencl's arguments: // labkit: local=(8, 8), TILE=8

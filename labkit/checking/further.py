@@ -8,7 +8,8 @@ from labkit.checking.keywords import is_right_on, suggest, whole_tile
 from labkit.checking.report import Report
 from labkit.checking.trial import Trial
 from labkit.checking.verdict import CURABLE, Verdict
-from labkit.core.kernel import Kernel, pieces
+from labkit.core.integers import pieces
+from labkit.core.kernel import Kernel
 from labkit.learner.launch import OneLaunch, Origin
 
 #: A trace of one whole tile that is larger than this would take too long.

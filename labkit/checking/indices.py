@@ -10,12 +10,12 @@ from functools import cached_property
 import numpy as np
 
 from labkit.checking.blame import Slip
-from labkit.checking.variables import Variables
+from labkit.checking.variables import IndexVariables
 from labkit.tracing.history import TEST
 from labkit.tracing.record import Trace
 
 
-class Indices(Variables):
+class Indices(IndexVariables):
     """`slips` are of this trace's history. `gaps` are the operands that the kernel uses in part."""
 
     def __init__(self, trace: Trace, slips: Sequence[Slip], gaps: Collection[int]) -> None:

@@ -9,10 +9,12 @@ import numpy as np
 from labkit.checking import hazards
 from labkit.checking.building import placed
 from labkit.checking.report import Report
-from labkit.checking.trial import Case, Trial
+from labkit.checking.trial import CheckCase, Trial
 from labkit.core import isolation
 from labkit.core.errors import Overrun, Unsupported
 from labkit.core.kernel import Size
+from labkit.learner.adoption import function_of
+from labkit.learner.own import OwnKernel
 from labkit.tracing.record import Detail, Fault, Trace
 
 #: What the tracer itself may find. Each can be the reason for those after it.
@@ -31,7 +33,7 @@ _DOUBTFUL = ("exception", "unwritten", "wrong_value")
 
 
 class Outcome(NamedTuple):
-    case: Case
+    case: CheckCase
     fault: Fault | None = None
     got: np.ndarray | None = None
     trace: Trace | None = None  #: None if it was judged by its values alone
@@ -53,7 +55,7 @@ class Judge:
         if self.trial.kernel.untraceable:
             self.untraced, self.can_trace = self.trial.kernel.untraceable, False
 
-    def by_trace(self, case: Case, detail: Detail = Detail.COVERAGE) -> Outcome:
+    def by_trace(self, case: CheckCase, detail: Detail = Detail.COVERAGE) -> Outcome:
         """Or by values, where there can be no trace."""
         if not self.can_trace:
             return self.by_values(case)
@@ -61,7 +63,7 @@ class Judge:
         try:
             trace = self.trial.trace(case, detail)
         except Exception as error:  # a limit of the tracer's, or an error in their `grid`
-            if not (self.trial.kernel.by_learner or isinstance(error, Unsupported)):
+            if not (isinstance(self.trial.kernel, OwnKernel) or isinstance(error, Unsupported)):
                 raise
             self.untraced = str(error)
             return self.by_values(case)
@@ -91,7 +93,7 @@ class Judge:
             return outcome._replace(fault=fault._replace(message=real.fault.message))
         return outcome
 
-    def by_values(self, case: Case, suspected: Outcome | None = None) -> Outcome:
+    def by_values(self, case: CheckCase, suspected: Outcome | None = None) -> Outcome:
         """`suspected` gives the line to report if the process has to be stopped."""
         kernel = self.trial.kernel
         report = Report(kernel.name, size=case.size, checked=self.trial.checked)
@@ -103,17 +105,17 @@ class Judge:
         except Overrun as error:  # the simulator checks each access
             return Outcome(case, Fault(error.problem, error.cause, 0, error.line))
         except BaseException as error:
-            if not kernel.by_learner:
+            if not isinstance(kernel, OwnKernel):
                 raise
             stack = [(x.filename, x.lineno or 0) for x in traceback.extract_tb(error.__traceback__)]
             said = f"With {case.corner}: " * bool(case.corner) + f"{type(error).__name__}: {error}"
-            line = placed(report, kernel.function, stack[::-1]).line
+            line = placed(report, function_of(kernel), stack[::-1]).line
             return Outcome(case, Fault("exception", said, 0, line))
         self.tried.add(case.size)
         self.corners |= bool(case.corner)
         return Outcome(case, Fault("wrong_value", "") if case.wrong(got).any() else None, got)
 
-    def _find_fault(self, case: Case, trace: Trace) -> Fault | None:
+    def _find_fault(self, case: CheckCase, trace: Trace) -> Fault | None:
         faults = {fault.problem: fault for fault in trace.faults[::-1]}
         cause = next((faults[cause] for cause in _CAUSES if cause in faults), None)
         cause = cause or hazards.modified_input(trace) or hazards.race(trace)
@@ -139,7 +141,7 @@ class Judge:
             Fault("wrong_value", "") if is_wrong else None
         )
 
-    def _depends_on_unset_memory(self, case: Case, trace: Trace) -> bool:
+    def _depends_on_unset_memory(self, case: CheckCase, trace: Trace) -> bool:
         written, order = hazards.written_cells(trace), trace.arrays[trace.ids("C")[0]].order
         first = trace.result.ravel(order)[written]
         results = (self.trial.trace(case, poison_sign=sign).result for sign in (1, -1))
@@ -149,7 +151,7 @@ class Judge:
             for x in results
         )
 
-    def _too_long(self, case: Case, fault: Fault, trace: Trace) -> Outcome:
+    def _too_long(self, case: CheckCase, fault: Fault, trace: Trace) -> Outcome:
         """Either a loop has no end, or tiles are large and mostly padding."""
         self.untraced, self.can_trace = "it makes too many accesses", bool(self.traced)
         said = f"{fault.message} Is this a loop that never ends?"

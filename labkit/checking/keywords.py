@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from labkit.checking.sizes import Sizes
-from labkit.checking.trial import Case, Trial
+from labkit.checking.sizes import SizeSearch
+from labkit.checking.trial import CheckCase, Trial
 from labkit.core.kernel import Kernel, Size
 from labkit.core.machine import Order
 from labkit.learner.launch import OneLaunch
@@ -16,16 +16,16 @@ from labkit.learner.launch import OneLaunch
 _LARGEST_TILE = 256
 
 
-class Variant(NamedTuple):
+class Suggestion(NamedTuple):
     kernel: Kernel
     keywords: tuple[str, ...] = ()  #: as they are typed
     conditions: tuple[str, ...] = ()  #: the same, in words
 
-    def changed(self, kernel: Kernel, keyword: str, condition: str = "") -> "Variant":
+    def changed(self, kernel: Kernel, keyword: str, condition: str = "") -> "Suggestion":
         conditions = (*self.conditions, condition) if condition else self.conditions
-        return Variant(kernel, (*self.keywords, keyword), conditions)
+        return Suggestion(kernel, (*self.keywords, keyword), conditions)
 
-    def launched(self, keyword: str, condition: str, **changes: object) -> "Variant":
+    def launched(self, keyword: str, condition: str, **changes: object) -> "Suggestion":
         launch = replace(self.kernel.launch, **changes)  # type: ignore[type-var]
         return self.changed(replace(self.kernel, launch=launch), keyword, condition)
 
@@ -43,13 +43,13 @@ class Variant(NamedTuple):
         )
 
 
-def suggest(trial: Trial, sizes: Sizes) -> Variant | None:
+def suggest(trial: Trial, sizes: SizeSearch) -> Suggestion | None:
     """The kernel, declared so that it is right on some sizes. A whole check has to confirm it."""
     whole = whole_tile(sizes)
     divisors = [x for x in range(1, whole + 1) if whole % x == 0]
     case_at = cache(trial.case)
 
-    def is_right(variant: Variant, *tried: Size) -> bool:
+    def is_right(variant: Suggestion, *tried: Size) -> bool:
         return is_right_on(replace(trial, kernel=variant.kernel), *map(case_at, tried))
 
     variants = (
@@ -83,7 +83,7 @@ def suggest(trial: Trial, sizes: Sizes) -> Variant | None:
     return found if found.keywords else None
 
 
-def is_right_on(trial: Trial, *cases: Case) -> bool:
+def is_right_on(trial: Trial, *cases: CheckCase) -> bool:
     run = replace(trial, guarded=True)
     try:
         return not any(case.wrong(run.run(case)).any() for case in cases)
@@ -91,7 +91,7 @@ def is_right_on(trial: Trial, *cases: Case) -> bool:
         return False
 
 
-def whole_tile(sizes: Sizes) -> int:
+def whole_tile(sizes: SizeSearch) -> int:
     """A length that all its tiles are likely to divide."""
     whole, numbers = 1, sorted(sizes.constants, reverse=True)
     tiles = [x for x in numbers if x & (x - 1) == 0]  # another number is less likely a tile's
@@ -100,15 +100,15 @@ def whole_tile(sizes: Sizes) -> int:
     return max(whole, 2)
 
 
-def _starts(kernel: Kernel) -> Iterator[Variant]:
+def _starts(kernel: Kernel) -> Iterator[Suggestion]:
     """As it is, and then with a result that starts as zeros."""
-    yield Variant(kernel)
+    yield Suggestion(kernel)
     if not kernel.accumulates:
         adding = replace(kernel, accumulates=True)
-        yield Variant(kernel).changed(adding, "accumulate=True", "C starts as zeros")
+        yield Suggestion(kernel).changed(adding, "accumulate=True", "C starts as zeros")
 
 
-def _launches(variant: Variant, trial: Trial, sizes: Sizes) -> Iterator[Variant]:
+def _launches(variant: Suggestion, trial: Trial, sizes: SizeSearch) -> Iterator[Suggestion]:
     """As it is, then as if its grid counted groups, and then with its constants as the group."""
     yield variant
     if not isinstance(variant.kernel.launch, OneLaunch) or variant.kernel.backend == "cpu":
@@ -126,7 +126,7 @@ def _launches(variant: Variant, trial: Trial, sizes: Sizes) -> Iterator[Variant]
             yield variant.launched(f"local={local}", condition, local=local)
 
 
-def _orders(variant: Variant) -> Iterator[Variant]:
+def _orders(variant: Suggestion) -> Iterator[Suggestion]:
     yield variant
     kernel, launch = variant.kernel, variant.kernel.launch
     order: Order = "F" if kernel.order == "C" else "C"
@@ -135,7 +135,7 @@ def _orders(variant: Variant) -> Iterator[Variant]:
     yield variant.changed(replace(kernel, order=order, launch=launch), f'order="{order}"', words)
 
 
-def _grids(variant: Variant) -> Iterator[Variant]:
+def _grids(variant: Suggestion) -> Iterator[Suggestion]:
     """As it is, and then with labkit's default grid the other way round."""
     yield variant
     if isinstance(launch := variant.kernel.launch, OneLaunch) and launch.grid is None:

@@ -9,9 +9,11 @@ from types import FunctionType
 from labkit.checking.constants import referred_to
 from labkit.checking.judge import Judge, Outcome
 from labkit.checking.rule import Rule
-from labkit.checking.trial import Case
+from labkit.checking.trial import CheckCase
 from labkit.core.kernel import Kernel
-from labkit.cpu.learner import codes, plain_function
+from labkit.learner.adoption import function_of
+from labkit.learner.functions import codes, plain_function
+from labkit.learner.own import OwnKernel
 from labkit.tracing.arrays import LIBRARY, PRODUCTS
 from labkit.tracing.record import Fault
 
@@ -26,7 +28,7 @@ class NoLibrary(Rule):
     def needs_trace(self, kernel: Kernel) -> bool:
         return kernel.is_python and not self.allows_lists
 
-    def failure(self, judge: Judge, case: Case) -> Outcome | None:
+    def failure(self, judge: Judge, case: CheckCase) -> Outcome | None:
         for kind, outcome in judge.unseen.items():
             if outcome.fault and not (kind == "list" and self.allows_lists):
                 said = f"{outcome.fault.message} {self.text}"
@@ -39,11 +41,11 @@ class NoLibrary(Rule):
 def _unseen_products(judge: Judge) -> Iterator[str]:
     """A sentence for each library product that no trace could show."""
     kernel = judge.trial.kernel
-    if kernel.by_learner and not kernel.is_python:
+    if isinstance(kernel, OwnKernel) and not kernel.is_python:
         return
-    if not _is_own(plain_function(kernel.function)):
+    if not _is_own(plain_function(function_of(kernel))):
         yield "It is a kernel of labkit's or of another library."
-    for function in (plain_function(x) for x in referred_to(kernel.function) if callable(x)):
+    for function in (plain_function(x) for x in referred_to(function_of(kernel)) if callable(x)):
         if function and _is_own(function):
             file = function.__code__.co_filename
             for line in _product_lines(function):

@@ -9,7 +9,7 @@ from labkit.tracing.history import READ, WRITE
 from labkit.tracing.record import Cell, Trace
 
 
-class Use(NamedTuple):
+class InputUse(NamedTuple):
     """An element of an input that is computed with, or is stored as it is."""
 
     cell: Cell
@@ -26,7 +26,7 @@ class Past:
         stores = self.at(target, WRITE)[-1:].tolist()
         self.target, self.store = target, max(stores, default=-1)
         self.ancestors: list[int] = self.history.sources.reach(stores).tolist()
-        self.uses: list[Use] = []
+        self.uses: list[InputUse] = []
         self.copied: dict[int, Cell] = {}  #: for each step that is a copy of an input's element
         for step in self.ancestors:
             sources = [x for x in self.history.sources[step] if x in self.copied]
@@ -35,7 +35,7 @@ class Past:
             elif sources and not self.computes(step) and step != self.store:
                 self.copied[step] = self.copied[sources[0]]
             else:
-                self.uses += [Use(self.copied[x], x, step) for x in sources]
+                self.uses += [InputUse(self.copied[x], x, step) for x in sources]
 
     # Along the way of one element
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from labkit.checking.judge import Judge, Outcome
-from labkit.checking.trial import Case
+from labkit.checking.trial import CheckCase
 from labkit.core.kernel import Kernel, Size
 from labkit.tracing.record import Fault, Trace
 
@@ -35,6 +35,6 @@ class Rule:
         """Whether a kernel that cannot be traced breaks the rule."""
         return True
 
-    def failure(self, judge: Judge, case: Case) -> Outcome | None:
+    def failure(self, judge: Judge, case: CheckCase) -> Outcome | None:
         """A breach that the whole check shows, and no single trace. `case` is one that it tried."""
         return None

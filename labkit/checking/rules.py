@@ -11,8 +11,9 @@ import numpy as np
 from labkit.checking.judge import Judge, Outcome
 from labkit.checking.library import NoLibrary
 from labkit.checking.rule import Rule
-from labkit.checking.trial import Case
-from labkit.core.kernel import Kernel, round_up
+from labkit.checking.trial import CheckCase
+from labkit.core.integers import round_up
+from labkit.core.kernel import Kernel
 from labkit.tracing.record import Fault, Trace
 
 # These find a source's words, numbers and signs, and pass over its comments and strings.
@@ -26,7 +27,7 @@ class _AnySize(Rule):
     def needs_trace(self, kernel: Kernel) -> bool:
         return False
 
-    def failure(self, judge: Judge, case: Case) -> Outcome | None:
+    def failure(self, judge: Judge, case: CheckCase) -> Outcome | None:
         if restriction := judge.trial.kernel.restriction:
             return Outcome(case, Fault("rule", f"It takes only {restriction}. {self.text}"))
         return None

@@ -9,10 +9,11 @@ from functools import cached_property
 
 from labkit.checking.constants import constants, launches
 from labkit.checking.judge import Outcome
-from labkit.checking.trial import Case, Trial
+from labkit.checking.trial import CheckCase, Trial
 from labkit.core.errors import Unsupported
-from labkit.core.kernel import Size, pieces, round_up
-from labkit.ops.plan import Plan
+from labkit.core.integers import pieces, round_up
+from labkit.core.kernel import Size
+from labkit.planning.plan import Plan
 from labkit.tracing.record import MANY_ROUNDS, Coverage, Text
 
 #: Every kernel starts with these: square and not, whole and ragged. Three different lengths come
@@ -41,7 +42,7 @@ _FAR_ACCESSES = 60_000_000  # of a run with one very long axis
 _MOST_ELEMENTS = 1 << 21  # of one matrix
 
 
-class Sizes:
+class SizeSearch:
     def __init__(self, trial: Trial) -> None:
         self.trial, self.coverage = trial, Coverage()
         self.costs: dict[Size, int] = {}  # of the traces so far
@@ -65,7 +66,7 @@ class Sizes:
         m, n, k = (length if axis in axes else _SHORT[axis] for axis in range(3))
         return self.trial.kernel.fit((m, n, k))
 
-    def grown(self) -> Iterator[Case]:
+    def grown(self) -> Iterator[CheckCase]:
         """To trace. Each must be noted before the next is asked for."""
         yield from self.cases(self._several_groups(axis) for axis in (_M, _N))
         longest, spent = 0, sum(self.costs.values())
@@ -80,7 +81,7 @@ class Sizes:
                     yield from self.cases([self.along(length, *axes)])
             longest = length
 
-    def to_run(self) -> Iterator[Case]:
+    def to_run(self) -> Iterator[CheckCase]:
         """Too many to trace: each axis round every constant, and then several axes at once."""
         sizes = [self.along(length, axis) for length in self.lengths for axis in (_K, _M, _N)]
         for length in {_past(self.largest), _past(2 * self.largest), self.largest}:
@@ -140,7 +141,7 @@ class Sizes:
     def is_python(self) -> bool:
         return self.trial.kernel.is_python
 
-    def cases(self, sizes: Iterable[Size]) -> Iterator[Case]:
+    def cases(self, sizes: Iterable[Size]) -> Iterator[CheckCase]:
         """Those that the kernel takes and that are not too large. A spec may ignore an axis."""
         seen, most = set(), _MOST_WORK[self.trial.kernel.compiled]
         for size in map(self.trial.kernel.fit, sizes):

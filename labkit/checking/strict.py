@@ -9,7 +9,8 @@ from labkit.checking.report import Report
 from labkit.checking.rule import Rule
 from labkit.core.kernel import Kernel
 from labkit.core.spec import Spec
-from labkit.ladder import KernelLike
+from labkit.learner.adoption import KernelLike
+from labkit.learner.own import OwnKernel
 
 ALLOWANCES = ("library", "sizes")
 
@@ -24,7 +25,7 @@ def check_for_marks(
 ) -> Report:
     """As `check`, but the kernel must do its own arithmetic, and must take every size."""
     claim = ""
-    if "sizes" not in allow and isinstance(kernel, Kernel) and kernel.by_learner:
+    if "sizes" not in allow and isinstance(kernel, OwnKernel):
         claim = kernel.restriction
         kernel = replace(kernel, multiple=(1, 1, 1), square=False, limit=Kernel.limit)
     if "library" not in allow:

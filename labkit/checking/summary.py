@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from labkit.checking.judge import Judge
-from labkit.checking.sizes import PAST_16_BITS, Sizes
+from labkit.checking.sizes import PAST_16_BITS, SizeSearch
 from labkit.tracing.record import Place
 
 
 def summary(
-    judge: Judge, sizes: Sizes, asked_type: str, conditions: Sequence[str], is_own_choice: bool
+    judge: Judge, sizes: SizeSearch, asked_type: str, conditions: Sequence[str], is_own_choice: bool
 ) -> str:
     tried, dtype = judge.tried, judge.trial.spec.dtype
     longest = max(map(max, tried))
@@ -59,7 +59,7 @@ def summary(
     return " ".join(said)
 
 
-def _not_reached(judge: Judge, sizes: Sizes) -> str:
+def _not_reached(judge: Judge, sizes: SizeSearch) -> str:
     """Its larger constants, and the axes along which an index of 16 bits would have been enough."""
     spec, longest = judge.trial.spec, [max(x) for x in zip(*judge.tried, strict=True)]
     used = [axis for axis in range(3) if spec.volume(tuple(1 + (x == axis) for x in range(3))) > 1]  # type: ignore[arg-type]

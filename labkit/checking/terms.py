@@ -13,7 +13,7 @@ from typing import Literal
 
 import numpy as np
 
-from labkit.checking.trial import Case, Trial
+from labkit.checking.trial import CheckCase, Trial
 from labkit.core.spec import SPECS
 from labkit.tracing.record import Cell
 
@@ -24,7 +24,7 @@ _ENOUGH = 4
 _EFFORT = {False: 10_000_000, True: 1_000_000_000}
 
 
-def changed(case: Case, cells: list[Cell], change: Change = "slight") -> Case:
+def changed(case: CheckCase, cells: list[Cell], change: Change = "slight") -> CheckCase:
     """The case with other values in these cells of its inputs. `expected` is left as it was."""
     inputs = [x.copy() for x in case.inputs]
     for number, x in enumerate(inputs):
@@ -47,7 +47,7 @@ class Terms:
     """The elements of the inputs that have the wrong effect on the element at `index`."""
 
     trial: Trial
-    case: Case
+    case: CheckCase
     index: int
     missing: list[Cell] = field(default_factory=list)  #: they should count, and do not
     foreign: list[Cell] = field(default_factory=list)  #: they count, and should not

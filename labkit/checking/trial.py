@@ -1,7 +1,7 @@
 """A kernel and its spec, ready to be run or traced on any inputs."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +10,18 @@ from labkit.checking.report import Report
 from labkit.core import isolation
 from labkit.core.errors import Unsupported
 from labkit.core.kernel import Kernel, Params, Size
-from labkit.core.machine import Array, poison
+from labkit.core.machine import Array, poisoned
 from labkit.core.semiring import PLUS_TIMES
 from labkit.core.spec import Spec, operand_names, wrong_cells
-from labkit.cpu.learner import parameters_of
-from labkit.learner.launch import Call, OneLaunch
+from labkit.learner.adoption import function_of
+from labkit.learner.functions import parameters_of
+from labkit.learner.guard import guard
+from labkit.learner.launch import BoundLaunch, OneLaunch
+from labkit.learner.own import OwnKernel
 from labkit.opencl.discovery import DeviceName
 from labkit.opencl.gpu import Launch
-from labkit.ops.plan import Plan, layout_of, plan_for
+from labkit.planning.plan import Plan
+from labkit.planning.planner import layout_of, plan_for
 from labkit.tracing.record import Detail, Trace
 from labkit.tracing.tracer import record
 
@@ -25,7 +29,7 @@ from labkit.tracing.tracer import record
 _LONGEST = 2_500_000
 
 
-class Case(NamedTuple):
+class CheckCase(NamedTuple):
     size: Size
     inputs: list[np.ndarray]
     expected: np.ndarray
@@ -52,16 +56,18 @@ class Trial:
     condition: str = ""  #: what is special about the kernel's arguments
     checked: str = ""  #: as in a report, once it is known
 
-    def case(self, size: Size, inputs: list[np.ndarray] | None = None, corner: str = "") -> Case:
+    def case(
+        self, size: Size, inputs: list[np.ndarray] | None = None, corner: str = ""
+    ) -> CheckCase:
         self.begin(size)
         inputs = self.spec.inputs(size) if inputs is None else inputs
         with np.errstate(all="ignore"):
             expected = self.spec.expected(inputs)
         allowed, volume = self.spec.allowed_error(size, inputs, expected), self.spec.volume(size)
         work = max(volume, expected.size * volume // self.spec.volume((size[0], size[1], 1)))
-        return Case(size, inputs, expected, allowed, corner, work)
+        return CheckCase(size, inputs, expected, allowed, corner, work)
 
-    def expected(self, case: Case) -> np.ndarray:
+    def expected(self, case: CheckCase) -> np.ndarray:
         """For its inputs, which have been changed. NaN if the reference does not take them."""
         try:
             with np.errstate(all="ignore"):
@@ -81,43 +87,47 @@ class Trial:
             return False
         return True
 
-    def names(self, case: Case, trace: Trace | None) -> list[str]:
+    def names(self, case: CheckCase, trace: Trace | None) -> list[str]:
         """What the kernel calls its inputs and its result."""
         count = len(case.inputs) + 1
         if trace and len(trace.arrays) >= count:
             return [memory.label for memory in trace.arrays[:count]]
-        own = parameters_of(self.kernel.function, count) if self.kernel.function else []
+        function = function_of(self.kernel)
+        own = parameters_of(function, count) if function else []
         return [*own, *operand_names(len(case.inputs))[len(own) :]]
 
-    def plan(self, case: Case, for_trace: bool = False) -> Plan:
+    def plan(self, case: CheckCase, for_trace: bool = False) -> Plan:
         kernel = self.kernel
-        if kernel.by_learner:
-            kernel = self.spec.adopt(kernel, len(case.inputs))
-            kernel = kernel if self.guarded else replace(kernel, guard=None)
+        if isinstance(kernel, OwnKernel):
+            kernel = kernel.for_spec(self.spec, len(case.inputs))
         return plan_for(
             kernel, tuple(map(layout_of, case.inputs)), layout_of(self._poisoned(case)),
             self.spec.semiring or PLUS_TIMES,
             device=None if for_trace else self.device, params=self.params, for_trace=for_trace,
         )  # fmt: skip
 
-    def launches(self, case: Case) -> list[Launch]:
+    def launches(self, case: CheckCase) -> list[Launch]:
         calls = self.plan(case, for_trace=True).recording.calls
         return [call.program for call in calls if isinstance(call.program, Launch)]
 
-    def call(self, size: Size) -> Call:
+    def call(self, size: Size) -> BoundLaunch:
         """Of a kernel that is one launch."""
         assert isinstance(launch := self.kernel.launch, OneLaunch)
         case, settings = self.case(size), {**self.kernel.trace_settings, **self.params}
         arrays = [Array.dense("", x.shape, x.dtype) for x in (*case.inputs, case.expected)]
         return launch.call_for(arrays, {name: x for name, x in settings.items() if type(x) is int})
 
-    def run(self, case: Case) -> np.ndarray:
+    def run(self, case: CheckCase) -> np.ndarray:
         """The kernel as it really runs, into a poisoned result."""
-        plan, got = self.plan(case), self._poisoned(case)
+        plan, start = self.plan(case), self._poisoned(case)
+        if self.guarded:
+            guard(plan)
         with np.errstate(all="ignore"):
-            return plan.on(plan.machine, uploads_result=True).run(case.inputs, got)
+            return plan.task.deliver(plan.compute_from(case.inputs, start), start)
 
-    def trace(self, case: Case, detail: Detail = Detail.COVERAGE, poison_sign: int = 0) -> Trace:
+    def trace(
+        self, case: CheckCase, detail: Detail = Detail.COVERAGE, poison_sign: int = 0
+    ) -> Trace:
         # Interpreting is slow, so a loop without end is left long before a trace is full.
         most = case.many_accesses if self.kernel.is_python else _LONGEST
         trace = Trace(self.kernel.name, 2 * math.prod(case.size), poison_sign=poison_sign)
@@ -125,10 +135,8 @@ class Trial:
         plan = self.plan(case, for_trace=True)
         return record(plan, case.inputs, trace, min(most, _LONGEST), detail, start)
 
-    def _poisoned(self, case: Case) -> np.ndarray:
-        order = self.kernel.order if self.kernel.by_learner else None
+    def _poisoned(self, case: CheckCase) -> np.ndarray:
+        order = self.kernel.order if isinstance(self.kernel, OwnKernel) else None
         if (start := self.spec.start(case.expected.shape)) is not None:
             return np.asarray(start, order=order)
-        return poison(case.expected.size, case.expected.dtype).reshape(
-            case.expected.shape, order=order or "C"
-        )
+        return poisoned(case.expected.shape, case.expected.dtype, order or "C")

@@ -13,7 +13,7 @@ from labkit.tracing.record import Trace
 Definition = tuple[str, int, int]
 
 
-class Variables:
+class IndexVariables:
     """Here a variable is the step that writes it. A pointer's or a slice's value is NaN."""
 
     def __init__(self, trace: Trace) -> None:

@@ -17,7 +17,7 @@ from labkit.checking.explain import explain
 from labkit.checking.judge import Judge, Outcome
 from labkit.checking.report import Report
 from labkit.checking.rule import Rule
-from labkit.checking.sizes import Sizes
+from labkit.checking.sizes import SizeSearch
 from labkit.checking.summary import summary
 from labkit.checking.trial import Trial
 from labkit.checking.varied import variations
@@ -26,6 +26,7 @@ from labkit.core.figures import figure
 from labkit.core.kernel import Size
 from labkit.core.semiring import PLUS_TIMES
 from labkit.estimating.estimator import estimate
+from labkit.learner.own import OwnKernel
 from labkit.machines.choice import SIMULATOR
 from labkit.tracing.record import WATCHED, Detail, Fault, Trace
 from labkit.tracing.tracer import follower
@@ -48,11 +49,11 @@ class Verdict:
     any_device: bool  #: the caller named none
 
     def reach(self) -> Report:
-        self.judge, self.sizes = Judge(self.trial), Sizes(self.trial)
+        self.judge, self.sizes = Judge(self.trial), SizeSearch(self.trial)
         self.small = self.chosen or self.sizes.small()
         self.repeated = ""  # says so, if work-items repeat each other's work
         self._at = cache(self._trace_in_full)
-        if not self.trial.kernel.by_learner:
+        if not isinstance(self.trial.kernel, OwnKernel):
             return self._judged(self.trial.spec.dtype)
         asked = self.trial.spec.dtype
         refusal = self._prepare()
@@ -226,7 +227,7 @@ class Verdict:
             trace = self.trial.trace(case, Detail.VARIABLES)  # for the stepper
         if trace is not None:
             again = partial(self.trial.trace, case, poison_sign=trace.poison_sign)
-            trace.follow = follower(again, self.trial.kernel.by_learner)
+            trace.follow = follower(again, self.trial.kernel)
         report = Report(self.trial.kernel.name, size=case.size, got=got, expected=case.expected)
         report = replace(report, allowed=case.allowed).showing(fault, trace)
         if trace is None and fault.line:

@@ -6,15 +6,16 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from types import SimpleNamespace
 
-from labkit.bench.contenders import PEERS
-from labkit.bench.harness import benchmark, entries_for
+from labkit.bench.contenders import PEERS, contenders_for
+from labkit.bench.harness import benchmark
 from labkit.bench.load import busy_warning
 from labkit.checking.checker import check
 from labkit.core.errors import DoesNotFit, Overrun, Unsupported
 from labkit.core.kernel import Kernel
 from labkit.core.spec import Spec
 from labkit.estimating import estimator
-from labkit.ladder import KernelLike, find_kernel
+from labkit.learner.adoption import KernelLike, find_kernel
+from labkit.learner.own import OwnKernel
 from labkit.machines.choice import gpu_for
 from labkit.opencl.discovery import devices
 
@@ -49,7 +50,7 @@ def variant(student: str, **choices: Sequence[object]) -> SimpleNamespace:
 def own(kernel: KernelLike) -> Kernel:
     """The student's kernel. The name of a built-in rung would pass every check."""
     found = find_kernel(kernel)
-    if not found.by_learner:
+    if not isinstance(found, OwnKernel):
         raise AssertionError(f"{found.name} is labkit's own kernel. Write one of your own.")
     return found
 
@@ -76,7 +77,7 @@ def speed_marks(
     in one run, so a mark depends little on how fast the machine is. With a `spec`, the rivals are
     "numpy", which is its reference, or kernels of the instructor's own.
     """
-    mine, (_, *rivals) = own(kernel), entries_for([kernel, *rungs])
+    mine, (_, *rivals) = own(kernel), contenders_for([kernel, *rungs])
     if estimate is None:
         kernels = [mine, *rungs]
         is_for_a_gpu = all(

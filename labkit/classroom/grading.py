@@ -41,7 +41,7 @@ def configure(c: Config) -> None:
         (Autograde, "autograde_preprocessors"),
     ):
         c[app.__name__][name] = [swaps.get(step, step) for step in getattr(app, name).default()]
-    c.Autograde.exporter_class = Reader
+    c.Autograde.exporter_class = NotebookReader
 
 
 class ClearSolutions(preprocessors.ClearSolutions):
@@ -58,7 +58,7 @@ class ClearSolutions(preprocessors.ClearSolutions):
         return cell, resources
 
 
-class Reader(NotebookExporter):
+class NotebookReader(NotebookExporter):
     """It takes a notebook that starts with a BOM too."""
 
     def from_file(  # type: ignore[override]

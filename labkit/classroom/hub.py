@@ -19,7 +19,7 @@ def archive() -> Path:
 
 def compile_ahead(numbers: Sequence[int]) -> Path:
     """Run the lessons with an empty cache, and keep what they put in it."""
-    from labkit.classroom.running import run_lessons  # slow to import, and no login needs it
+    from labkit.classroom.lessons import run_lessons  # slow to import, and no login needs it
 
     if sys.platform != "linux":
         raise ValueError("`labkit compile` is for a hub, which runs on Linux")

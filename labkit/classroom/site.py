@@ -12,7 +12,7 @@ from nbconvert import HTMLExporter
 from nbformat import NotebookNode, read, v4
 
 from labkit import course
-from labkit.classroom.running import run_lessons
+from labkit.classroom.lessons import run_lessons
 from labkit.core import hardware, storage
 from labkit.saving import keep_pictures
 from labkit.views.page import fragment

@@ -14,7 +14,7 @@ _POINTERS = ("DW_TAG_pointer_type", "DW_TAG_reference_type", "DW_TAG_rvalue_refe
 #: An array of more structs than this is shown as one array of numbers.
 _MOST_STRUCTS = 16
 #: A block or a function, and the call that it was inlined at.
-Scope = tuple[str, str]
+DebugScope = tuple[str, str]
 
 
 class Type(NamedTuple):
@@ -93,7 +93,7 @@ class DebugInfo:
     def file_of(self, record: str) -> str:
         return self.fields(self.fields(record).get("file", "")).get("filename", "")
 
-    def scopes(self, location: str) -> Iterator[Scope]:
+    def scopes(self, location: str) -> Iterator[DebugScope]:
         """All that it lies in, from the inside out."""
         while found := self.fields(location):
             scope, location = found["scope"], found.get("inlinedAt", "")

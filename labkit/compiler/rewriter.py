@@ -6,7 +6,7 @@ An instruction that touches memory and is not understood here is refused.
 import re
 from collections.abc import Iterable, Iterator
 
-from labkit.compiler.debug import DebugInfo, Scope, Type
+from labkit.compiler.debug import DebugInfo, DebugScope, Type
 from labkit.compiler.flatten import (
     NAME,
     VALUE,
@@ -25,8 +25,8 @@ from labkit.compiler.ir import (
     skew_of,
     suffix_of,
 )
+from labkit.compiler.ir_operands import Operands, lanes_of
 from labkit.compiler.loops import Loops
-from labkit.compiler.operands import Operands, lanes_of
 from labkit.compiler.signature import unmangled
 from labkit.compiler.sites import (
     ATOMIC,
@@ -72,7 +72,7 @@ class Rewriter:
         self.defined, self.declared, self.rooms = defined, declared, rooms
         self.out: list[str] = []
         self.allocas = ["  %lk.fuel = alloca i32", "  %lk.vector = alloca [64 x i8], align 64"]
-        self.in_scope: dict[Scope, list[int]] = {}
+        self.in_scope: dict[DebugScope, list[int]] = {}
         self.last_piece: dict[str, str] = {}  # of each block that has been split
         self.buffers: set[str] = set()  # the allocas that are traced as memory
         self.counted: set[str] = set()  # the loops so far

@@ -45,7 +45,7 @@ class Unstored(NamedTuple):
     nbytes: int
 
 
-Argument = np.ndarray | Unstored | Local | np.generic
+RunArgument = np.ndarray | Unstored | Local | np.generic
 
 
 class Options(NamedTuple):
@@ -83,7 +83,7 @@ class Compiled(NamedTuple):
     mode: Mode
 
     def run(
-        self, groups: Shape, group: Shape, arguments: Sequence[Argument], options: Options
+        self, groups: Shape, group: Shape, arguments: Sequence[RunArgument], options: Options
     ) -> Run:
         """The arrays among the arguments have no gaps."""
         regions, origins, slots, _memory = self._lay_out(arguments)
@@ -126,7 +126,7 @@ class Compiled(NamedTuple):
         return interrupts.in_background(work, partial(_stop, launch))
 
     def _lay_out(
-        self, arguments: Sequence[Argument]
+        self, arguments: Sequence[RunArgument]
     ) -> tuple[np.ndarray, list[int | np.ndarray], np.ndarray, list[np.ndarray]]:
         """The regions, their origins, the arguments as lk_main takes them, and the memory."""
         table = _view(self.library["lk_globals"], 16 * len(self.code.globals)).view(np.int64)

@@ -6,9 +6,9 @@ from collections import Counter
 from labkit.compiler.dependence import MEMORY, Dependence
 from labkit.compiler.flatten import NAME, VALUE, size_of, split, typed
 from labkit.compiler.ir import Line
-from labkit.compiler.operands import lanes_of
+from labkit.compiler.ir_operands import lanes_of
 from labkit.compiler.rewriter import REGISTERS, Rewriter
-from labkit.compiler.sites import Work
+from labkit.compiler.sites import InstructionCounts
 
 _REAL = re.compile(r"(?:<\d+ x )?\b(half|float|double)\b>?")
 _ONE_INSTRUCTION = re.compile(r"f(add|sub|mul|cmp) |.*@llvm\.(fma|fmuladd|m(in|ax)(num|imum))\.")
@@ -35,7 +35,7 @@ class Sampler(Rewriter):
         if found := self._work(line):
             file, number, _ = self._place()
             self.made.work.append(
-                Work(self.block_site, file, number, *found, self._is_lone_store(line))
+                InstructionCounts(self.block_site, file, number, *found, self._is_lone_store(line))
             )
         if line.operation == "br":
             self._before_branch(line)

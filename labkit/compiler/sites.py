@@ -54,7 +54,7 @@ class Variable(NamedTuple):
     place: tuple[str, int] = (MAIN, 1)  #: the file and line of its declaration
 
 
-class Work(NamedTuple):
+class InstructionCounts(NamedTuple):
     """What one line of a block of code does, other than its accesses to memory."""
 
     site: int  #: of the block
@@ -77,7 +77,7 @@ class Instrumented:
     scalars: dict[tuple[str, str], int] = field(default_factory=dict)  #: by function and name
     slots: int = 0  #: how many variables have their address taken
     parameters: dict[int, int] = field(default_factory=dict)  #: the position of each, by its scalar
-    work: list[Work] = field(default_factory=list)  #: for a sample
+    work: list[InstructionCounts] = field(default_factory=list)  #: for a sample
     #: The private arrays with an index that the compiler cannot know. Registers have no index.
     indexed: set[int] = field(default_factory=set)
 

@@ -1,23 +1,25 @@
-"""What a kernel is: source text, and a function that launches it."""
+"""What a kernel is: a source text, a function that launches it, and the operands that it takes.
 
-import inspect
+`labkit/builtin.py` adds what the course says of labkit's own kernels. `labkit/learner/` makes
+kernels from a learner's code.
+"""
+
 import math
-import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
-from typing import Literal, NamedTuple, Protocol
+from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from labkit.core import tuned
 from labkit.core.errors import Unsupported
+from labkit.core.integers import round_up, whole_number
 from labkit.core.machine import Array, Order, Shape
-from labkit.core.semiring import PLUS_TIMES, SEMIRINGS, Semiring
+from labkit.core.semiring import PLUS_TIMES, Semiring
 
-#: Which rungs a kernel stands beside. CUDA's are OpenCL's, and plain C's are the CPU's.
+#: Which rungs a kernel is compared with. CUDA goes with OpenCL, and plain C with the CPU.
 Backend = Literal["cpu", "opencl"]
 CLanguage = Literal["opencl", "cuda", "c"]
+KernelLanguage = CLanguage | Literal["python"]
 Size = tuple[int, int, int]  #: M, N and K
 Params = dict[str, int | str]
 LARGEST_PARAM = 1 << 16
@@ -26,11 +28,11 @@ LARGEST_PARAM = 1 << 16
 class Operation(NamedTuple):
     """What a kernel computes, as far as its arrays show it."""
 
-    names: tuple[str, ...]  #: of the inputs, and last of the result
-    shapes: Callable[[int, int, int, np.dtype], Sequence[Shape]]  #: of the same, for M, N and K
-    flops: Callable[[int, int, int], int]  #: how many arithmetic operations
-    dtype: str = "float32"  #: the usual type of its elements
-    is_product: bool = False  #: so it follows numpy.matmul's rules for shapes and types
+    names: tuple[str, ...]  #: the names of the inputs, and last the name of the result
+    shapes: Callable[[int, int, int, np.dtype], Sequence[Shape]]  #: their shapes for M, N and K
+    flops: Callable[[int, int, int], int]  #: the number of arithmetic operations
+    dtype: str = "float32"  #: the usual type of the elements
+    is_product: bool = False  #: a product follows numpy.matmul's rules for shapes and types
 
 
 PRODUCT = Operation(
@@ -45,100 +47,91 @@ class Named(Protocol):
     name: str
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Kernel:
-    """A rung of the ladder, another built-in operation, or a learner's kernel.
+    """All that a plan needs to know to run a kernel.
 
     `launch(machine, *inputs, result, **settings)` does all its work through `machine`, which is a
     `Host` or a `Gpu`. A plan records that work once, and then runs it or traces it.
     """
 
     name: str
-    idea: str
     backend: Backend
-    launch: Callable[..., None] | None
-    read_source: Callable[[], str]
-    files: tuple[str, ...] = ()  #: in its back end's `kernels/`, which make up the source
-    read_language: Callable[[], CLanguage] | None = None  #: unless it is its back end's own
+    launch: Callable[..., None]
     operation: Operation = PRODUCT
-    #: On the main path, each rung adds one idea to the one before and is faster. This is off it.
-    side_path: bool = False
-    #: In place of a launch: the rung that it passes (m, n, dtype, order) on to.
-    dispatch: "Callable[[int, int, np.dtype, Order], Kernel] | None" = None
-
-    # Settings
-    #: Values worth trying for each setting: the stops of a slider, the axes of a search.
-    choices: Mapping[str, Sequence[int] | Sequence[str]] = field(default_factory=dict)
-    #: Settings for (machine, a, b), best first. The first that fits is used.
-    defaults: Callable[..., Iterable[Params]] = lambda machine, *inputs: [{}]
-    #: For a trace: sizes that are small enough to watch, and the same on every machine.
-    trace_settings: Mapping[str, object] = field(default_factory=dict)
-    options: tuple[str, ...] = ()  #: further keywords, which its launch checks
-
-    # What it takes
-    #: The order that the source assumes. The other one runs as Cᵀ = BᵀAᵀ. None: it assumes none.
-    order: Order | None = "C"
-    strided: bool = False  #: it reads views of its inputs where they lie
-    #: Whether it takes these stacks, A and B, in one launch. If not, it gets a product at a time.
-    takes_stack: Callable[[Array, Array], bool] = lambda a, b: False
-    semirings: bool = False  #: it takes every semiring, with all their types
-    #: It pads K with the identity, which is harmless in the built-in semirings. It takes those.
-    padded_semirings: bool = False
-    dtypes: tuple[str, ...] = ("float32", "float64")
-    result_type: str = ""  #: of a learner's kernel, where NumPy's rules would give another
-    accumulates: bool = False  #: it adds to its result, which therefore starts as zeros
-    #: Raises Unsupported for an (m, n, k, semiring) that it will not take.
-    limit: Callable[[int, int, int, Semiring], None] = lambda m, n, k, semiring: None
-    any_shape: bool = True  #: false where `limit` refuses most shapes
-    multiple: Size = (1, 1, 1)  #: it takes only an M, N and K that are multiples of these
-    square: bool = False  #: it takes only M = N = K
-
-    # How it runs
-    #: Elements read or written per multiply-add, as a function of the settings that it names.
-    traffic: Callable[..., float] | None = None
-    compiled: bool = True
-    threaded: bool = False
-    tensor_cores: bool = False
-    repeatable: bool = True  #: its launch does the same for the same layouts, so plans can be kept
-    caveat: str = ""  #: what a reader of its verdict or its times must know
+    compiled: bool = True  #: false if Python interprets it
+    repeatable: bool = True  #: the same layouts always give the same launch, so plans can be kept
     untraceable: str = ""  #: why it cannot be traced, if it cannot
-    #: It may be wrong. So it gets copies of its inputs, and is examined in another process.
-    by_learner: bool = False
-    #: Given a device and what the launch recorded, raises Unsupported if that would overrun.
-    guard: Callable[..., None] | None = None
-    function: Callable[..., object] | None = None  #: the Python or Numba function of a learner
+
+    # Its settings
+    #: The values of each setting that a slider offers and a search tries.
+    choices: Mapping[str, Sequence[int] | Sequence[str]] = field(default_factory=dict)
+    #: The settings for a trace. They are small enough to watch, and the same on every machine.
+    trace_settings: Mapping[str, object] = field(default_factory=dict)
+    options: tuple[str, ...] = ()  #: further keywords, which the launch checks for itself
+    smallest_setting: ClassVar[int] = 0
+
+    # The operands that it takes
+    order: Order | None = "C"  #: the order that the source assumes, if it assumes one
+    strided: bool = False  #: it reads views with any strides, and so needs no copy of them
+    #: Says whether one launch takes these stacks, A and B. If not, each product has its own launch.
+    takes_stack: Callable[[Array, Array], bool] = lambda a, b: False
+    #: None stands for every semiring, with all the types of each.
+    semirings: Collection[Semiring] | None = (PLUS_TIMES,)
+    dtypes: tuple[str, ...] = ("float32", "float64")
+    result_type: str = ""  #: empty if the result has the type that NumPy's rules give
+    accumulates: bool = False  #: it adds to its result, which must therefore start as zeros
+    multiple: Size = (1, 1, 1)  #: M, N and K must be multiples of these
+    square: bool = False  #: M, N and K must be equal
+    #: Raises Unsupported for any other (m, n, k, semiring) that it does not take.
+    limit: Callable[[int, int, int, Semiring], None] = lambda m, n, k, semiring: None
 
     @property
     def source(self) -> str:
-        return self.read_source()
+        raise NotImplementedError
 
     @property
-    def language(self) -> CLanguage | Literal["python"]:
-        if self.read_language:
-            return self.read_language()
+    def language(self) -> KernelLanguage:
         return "python" if self.backend == "cpu" else "opencl"
 
     @property
     def is_python(self) -> bool:
-        return self.backend == "cpu" and not self.read_language
+        return self.backend == "cpu" and self.language == "python"
+
+    # What a plan asks. labkit's own kernels give other answers than these.
+
+    def for_product(self, m: int, n: int, dtype: np.dtype, order: Order) -> "Kernel":
+        """Return the kernel that is launched for an M × N result."""
+        return self
+
+    def order_for(self, given: Order) -> Order:
+        """Return the order in which the kernel gets operands that the caller has in `given`."""
+        return self.order or given
+
+    def candidates(self, machine: Named, *inputs: Array) -> list[Params]:
+        """Return the settings to try, the best first. A plan uses the first that fit."""
+        return [{}]
+
+    def work(self, arrays: Sequence[Array], settings: Params) -> float:
+        """Return about how many elements one launch reads, or 0 if that is not known."""
+        return 0
+
+    # Settings
 
     @property
     def params(self) -> dict[str, None]:
-        """The keyword arguments that it takes. None leaves each to suit the hardware."""
+        """The names of its settings. A value of None leaves a setting to suit the hardware."""
         return dict.fromkeys(self.choices)
 
     @property
     def tunable(self) -> bool:
         return any(isinstance(values[0], int) for values in self.choices.values())
 
-    def __repr__(self) -> str:
-        return f"<{self.name}: {self.idea}>"
-
     def check_params(self, params: Mapping[str, object]) -> Params:
-        """The settings that the caller really made, once known to be valid."""
+        """Return the settings that are not None. Raise an error for one that is not valid."""
         asked: dict = {}
         for name, value in params.items():
-            if name in self.options or (name == "accumulate" and self.by_learner):
+            if name in self.options:
                 asked[name] = value
             elif name not in self.choices:
                 takes = ", ".join([*self.choices, *self.options]) or "none"
@@ -146,7 +139,7 @@ class Kernel:
             elif value is None:
                 continue
             elif isinstance(first := self.choices[name][0], int):
-                least = 0 if self.by_learner else min(first, 1)
+                least = min(first, self.smallest_setting)
                 asked[name] = whole_number(name, value, least, LARGEST_PARAM)
             elif value in self.choices[name]:
                 asked[name] = value
@@ -155,25 +148,30 @@ class Kernel:
                 raise ValueError(f"{name} is one of {known}, not {value!r}")
         return asked
 
+    # Sizes
+
     def fit(self, size: Size) -> Size:
-        """The next size, from this one up, that `multiple` and `square` allow."""
+        """Round a size up to the next one that `multiple` and `square` allow."""
         if self.square:
-            return (side := round_up(max(size), math.lcm(*self.multiple))), side, side
+            side = round_up(max(size), math.lcm(*self.multiple))
+            return side, side, side
         m, n, k = map(round_up, size, self.multiple)
         return m, n, k
 
     @property
     def restriction(self) -> str:
-        """The sizes that it takes, in words. Empty for all."""
+        """The sizes that it takes, in words. The text is empty if it takes all sizes."""
         axes: dict[int, list[str]] = {}
         for axis, step in zip("MNK", self.multiple, strict=True):
-            axes.setdefault(step, []).append(axis)
-        said = ["square sizes"] * self.square + [
-            f"multiples of {step}" + f" for {' and '.join(names)}" * (len(names) < 3)
+            if step > 1:
+                axes.setdefault(step, []).append(axis)
+        multiples = " and ".join(
+            f"multiples of {step}" + ("" if len(names) == 3 else f" for {' and '.join(names)}")
             for step, names in axes.items()
-            if step > 1
-        ]
-        return " that are ".join(said) if self.square and len(said) == 2 else " and ".join(said)
+        )
+        if not self.square:
+            return multiples
+        return f"square sizes that are {multiples}" if multiples else "square sizes"
 
     def check_size(self, size: Size) -> None:
         if self.fit(size) != size:
@@ -182,89 +180,29 @@ class Kernel:
                 f"The next is {self.fit(size)}"
             )
 
+    # Types and semirings
+
     def usual_type(self, preferred: str = "float32") -> str:
-        """That one, unless this kernel is for another."""
-        is_for_another = self.by_learner or "float32" not in self.dtypes
-        return self.dtypes[0] if is_for_another and preferred not in self.dtypes else preferred
+        """Return the preferred type of element if the kernel takes it, or else the kernel's own."""
+        return preferred if preferred in self.dtypes else self.dtypes[0]
 
     def reads(self, given: Sequence[np.dtype]) -> bool:
-        """Whether it reads these operands as they are, although its sums may be wider."""
+        """Say whether it reads operands of these types as they are. Its sums may be wider."""
         return all(x.name in self.dtypes and x.itemsize == given[0].itemsize for x in given)
 
-    def check_algebra(self, semiring: Semiring, dtype: np.dtype, given: Sequence[np.dtype]) -> None:
-        """`dtype` is the working type, and `given` those of the operands."""
-        takes = list(SEMIRINGS.values()) if self.padded_semirings else [PLUS_TIMES]
-        has_type = dtype.name in self.dtypes or (self.reads(given) and not self.by_learner)
-        has_type = self.reads(given) if self.result_type else has_type
-        if self.semirings or (semiring in takes and has_type):
+    def check_algebra(self, semiring: Semiring, work: np.dtype, given: Sequence[np.dtype]) -> None:
+        """Raise Unsupported unless it takes this semiring on operands of the `given` types.
+
+        `work` is the type that the operands are converted to, if it cannot read them as they are.
+        """
+        if self.semirings is None:
+            return
+        can_convert = work.name in self.dtypes and not self.result_type
+        if semiring in self.semirings and (can_convert or self.reads(given)):
             return
         other = "cpu.packed" if self.backend == "cpu" else "cl.register"
         raise Unsupported(
-            f"{self.name} takes {'built-in semirings' if self.padded_semirings else 'plus_times'} "
-            f"on {' or '.join(self.dtypes)}, not {semiring.name} on {dtype}. "
+            f"{self.name} takes {', '.join(x.name for x in self.semirings)} "
+            f"on {' or '.join(self.dtypes)}, not {semiring.name} on {work}. "
             f'{other} and "auto" take every semiring and type'
         )
-
-    def candidates(self, machine: Named, *inputs: Array) -> list[Params]:
-        """The tuned settings, if there are any, and then the defaults."""
-        candidates = list(self.defaults(machine, *inputs))
-        if self.by_learner or not self.tunable:  # a learner's name says nothing of its source
-            return candidates
-        a, b = inputs
-        size = a.shape[-2], b.shape[-1], a.shape[-1]
-        if winner := tuned.winner_for(machine.name, self.name, a.dtype.name, size):
-            try:
-                candidates.insert(0, candidates[0] | self.check_params(winner.params))
-            except (TypeError, ValueError) as error:
-                warnings.warn(f"ignoring settings in {tuned.path()}: {error}", stacklevel=2)
-        return candidates
-
-    def traffic_with(self, settings: Mapping[str, object]) -> tuple[float, dict[str, object]]:
-        """Elements per multiply-add, and the settings which that depends on."""
-        if self.traffic is None:
-            return 2, {}
-        used = {name: settings[name] for name in inspect.signature(self.traffic).parameters}
-        return self.traffic(**used), used
-
-
-def is_setting(value: object) -> bool:
-    return type(value) is int and 0 <= value <= LARGEST_PARAM
-
-
-def choices_round(defaults: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
-    """Values worth trying for a learner's settings: each as it is, halved and doubled."""
-    return {name: tuple(sorted({x // 2 or x, x, 2 * x or 1})) for name, x in defaults.items()}
-
-
-def keyword_settings(function: Callable[..., object]) -> dict[str, int]:
-    """The parameters whose default is a whole number, as in `tile=16`."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):  # it is not written in Python
-        return {}
-    return {x.name: x.default for x in parameters if is_setting(x.default)}
-
-
-def check_order(order: str) -> Order:
-    if order not in ("C", "F"):
-        raise ValueError(f'order is "C" (row-major) or "F" (column-major), not {order!r}')
-    return "C" if order == "C" else "F"
-
-
-def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:
-    """`value` as an int, or an error that names it and its range."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if int(value) < least or (most is not None and int(value) > most):
-        bounds = f"at least {least}" if most is None else f"from {least} to {most}"
-        raise ValueError(f"{name} must be {bounds}, not {value}")
-    return int(value)
-
-
-def pieces(length: int, size: int) -> int:
-    """How many pieces of `size` it takes to cover `length`."""
-    return -(-length // size)
-
-
-def round_up(length: int, size: int) -> int:
-    return pieces(length, size) * size

@@ -13,9 +13,15 @@ from numpy.typing import DTypeLike
 Order = Literal["C", "F"]
 Shape = tuple[int, ...]
 #: A kernel, with all that is fixed before it runs: its types, its constants and its grid.
-Program = TypeVar("Program", bound=Hashable, contravariant=True)
+Runnable = TypeVar("Runnable", bound=Hashable, contravariant=True)
 #: A machine's own memory for one array.
 Buffer = TypeVar("Buffer")
+
+
+def check_order(order: str) -> Order:
+    if order not in ("C", "F"):
+        raise ValueError(f'order is "C" (row-major) or "F" (column-major), not {order!r}')
+    return "C" if order == "C" else "F"
 
 
 def dense_strides(shape: Shape, itemsize: int, order: Order) -> Shape:
@@ -88,24 +94,28 @@ class Local:
             raise ValueError(f"lk.Local takes a positive number of bytes, not {self.nbytes!r}")
 
 
-class Machine(Protocol[Program, Buffer]):
-    """The CPU, an OpenCL device, or a tracer in the place of either."""
+class Machine(Protocol[Runnable, Buffer]):
+    """What a recorded launch is replayed on: the CPU, a device, or a tracer."""
 
     def allocate(self, array: Array) -> Buffer: ...
+
+    def transpose(self, array: Buffer) -> Buffer:
+        """Return the same memory, with the last two axes swapped."""
+
+    def bind(self, program: Runnable, work: float = 0) -> Callable[..., object]:
+        """Compile `program`, and return a function of its arguments.
+
+        `work` is about how many elements it reads. Much work is run so that it can be stopped.
+        """
+
+
+class SeparateMemory(Machine[Runnable, Buffer], Protocol):
+    """A machine that cannot work in NumPy's arrays, so operands are copied to it and back."""
 
     def upload(self, name: str, array: np.ndarray, order: Order = "C") -> Buffer: ...
 
     def download(self, array: Buffer, out: np.ndarray) -> np.ndarray:
         """Copy into `out`, which has the layout that `array` was allocated with."""
-
-    def transpose(self, array: Buffer) -> Buffer:
-        """The same memory, with the last two axes swapped."""
-
-    def bind(self, program: Program, work: float = 0) -> Callable[..., object]:
-        """Compile `program`, and return a function of its arguments.
-
-        `work` is about how many elements it reads. Much work is run so that it can be stopped.
-        """
 
 
 def poison(size: int, dtype: np.dtype, sign: int = 0) -> np.ndarray:
@@ -117,3 +127,8 @@ def poison(size: int, dtype: np.dtype, sign: int = 0) -> np.ndarray:
             size, np.iinfo(dtype).max // 2 if sign > 0 else np.iinfo(dtype).min // 2, dtype
         )
     return np.full(size, 113, dtype)
+
+
+def poisoned(shape: Shape, dtype: np.dtype, order: Order = "C") -> np.ndarray:
+    """Return an array in which an element that a kernel leaves unset is easy to see."""
+    return poison(math.prod(shape), dtype).reshape(shape, order=order)

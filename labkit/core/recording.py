@@ -11,7 +11,7 @@ import numpy as np
 
 from labkit.core.machine import Array, Buffer, Local, Machine
 
-Program = TypeVar("Program", bound=Hashable)
+Code = TypeVar("Code", bound=Hashable)
 Argument = Array | Local | int | np.generic
 
 
@@ -21,27 +21,27 @@ class Clear(NamedTuple):
     nbytes: int
 
 
-class Call(NamedTuple, Generic[Program]):
-    program: Program
+class Call(NamedTuple, Generic[Code]):
+    program: Code
     arguments: tuple[Argument, ...]
 
 
 @dataclass
-class Recording(Generic[Program]):
+class Recording(Generic[Code]):
     """All that one launch asked of its machine."""
 
     operands: tuple[Array, ...]
     temporaries: list[Array] = field(default_factory=list)
-    calls: list[Call[Program]] = field(default_factory=list)
+    calls: list[Call[Code]] = field(default_factory=list)
 
-    def add_call(self, program: Program, *arguments: Argument) -> None:
+    def add_call(self, program: Code, *arguments: Argument) -> None:
         self.calls.append(Call(program, arguments))
 
     def add_temporary(self, array: Array) -> Array:
         self.temporaries.append(array)
         return array
 
-    def replay(self, machine: Machine[Program, Buffer], work: float = 0) -> Callable[..., object]:
+    def replay(self, machine: Machine[Code, Buffer], work: float = 0) -> Callable[..., object]:
         """A function of the operands' buffers that makes the same calls on `machine`."""
         kernels = [machine.bind(call.program, work) for call in self.calls]
         if [[*map(id, call.arguments)] for call in self.calls] == [[*map(id, self.operands)]]:
@@ -76,12 +76,12 @@ def _picker(positions: list[int]) -> Callable[[list], Sequence]:
     return itemgetter(*positions) if positions[1:] else lambda x: [x[i] for i in positions]
 
 
-class Recorder(Generic[Program]):
+class Recorder(Generic[Code]):
     """A machine that a launch can be given. While it records, it runs and allocates nothing."""
 
-    recording: Recording[Program] | None = None
+    recording: Recording[Code] | None = None
 
-    def record(self, launch: Callable[..., None], *operands: Array) -> Recording[Program]:
+    def record(self, launch: Callable[..., None], *operands: Array) -> Recording[Code]:
         recorder = copy.copy(self)  # other threads may be using this machine
         recorder.recording = Recording(operands)
         launch(recorder, *operands)
@@ -90,4 +90,4 @@ class Recorder(Generic[Program]):
     def clear(self, array: Array) -> None:
         """Fill an array with zeros."""
         assert self.recording
-        self.recording.add_call(cast(Program, Clear(array.nbytes)), array)
+        self.recording.add_call(cast(Code, Clear(array.nbytes)), array)

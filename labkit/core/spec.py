@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from labkit.core.kernel import PRODUCT, Kernel, Size
+from labkit.core.kernel import Size
 from labkit.core.machine import Shape
 from labkit.core.reference import semiring_product
 from labkit.core.semiring import SEMIRINGS, Semiring
@@ -53,15 +53,6 @@ class Spec:
         return math.prod(
             x for x, other in zip(size, longer, strict=True) if self.shapes(*other) != shapes
         )
-
-    def adopt(self, kernel: Kernel, inputs: int = 0) -> Kernel:
-        """A learner's kernel that computes this, under none of a product's rules.
-
-        `inputs` is how many it gets, which a subclass's `shapes` need not say.
-        """
-        shapes = self.shapes(2, 2, 2)
-        operation = PRODUCT._replace(names=operand_names(inputs or len(shapes)), is_product=False)
-        return replace(kernel, operation=operation, square=kernel.square and len(shapes[0]) > 1)
 
     def expected(self, inputs: list[np.ndarray]) -> np.ndarray:
         wide = [

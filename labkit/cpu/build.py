@@ -5,7 +5,6 @@ import inspect
 import pickle
 import sys
 from collections.abc import Callable
-from functools import partial
 
 import numba
 import numpy as np
@@ -18,21 +17,24 @@ from numba.core.dispatcher import Dispatcher
 from numba.core.types import Array, Tuple, Type
 
 from labkit.core import cache
-from labkit.cpu import drivers, threads
+from labkit.cpu import drivers
 from labkit.cpu.handoff import MAILBOXES
 from labkit.cpu.kernels import compiled
-from labkit.cpu.program import ArrayType, Variant, digest
+from labkit.cpu.variant import ArrayType, Variant, digest
 
 
 def machine_code(variant: Variant) -> Callable[..., None]:
-    """The compiled variant. It does not check its arguments: they must be of `variant.kinds`."""
+    """Compile a variant, or load it from the cache.
+
+    The result does not check its arguments: they must be of `variant.kinds`. A threaded one takes
+    a team's mailboxes, and then its arguments as a tuple.
+    """
     function = variant.load()
     signature = _signature(function, variant)
-    if variant.parallel or variant.in_tasks:
-        make = drivers.in_tasks if variant.in_tasks else drivers.in_parallel
-        driver = compile_cached(make(function), (MAILBOXES, Tuple(signature)))
-        return partial(threads.run_parallel, driver)
-    if variant.for_each:
+    if variant.is_threaded:
+        driver_for = drivers.in_tasks if variant.mode == "in_tasks" else drivers.in_parallel
+        return compile_cached(driver_for(function), (MAILBOXES, Tuple(signature)))
+    if variant.mode == "for_each":
         driver = compile_cached(drivers.for_each(function), (*signature[:3], Tuple(signature[3:])))
         return lambda a, b, c, *numbers: driver(a, b, c, numbers)
     return compile_cached(function, signature)
@@ -58,10 +60,9 @@ def compile_cached(function: Dispatcher, signature: tuple[Type, ...]) -> Callabl
 def assembly(variant: Variant) -> str:
     """The kernel's machine code as text. Cached code has none, so this compiles afresh."""
     function = compiled(inspect.unwrap(variant.load()))
-    signature = (
-        *_signature(function, variant),
-        *[numba.intp] * (variant.parallel or variant.in_tasks),
-    )
+    signature = _signature(function, variant)
+    if variant.is_threaded:
+        signature += (numba.intp,)  # the worker's own number
     function.compile(signature)
     return str(function.inspect_asm(signature))
 

@@ -2,25 +2,23 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from labkit.core import hardware
-from labkit.core.machine import Array, Order, Shape
+from labkit.core.machine import Array, Shape
 from labkit.core.recording import Argument, Clear, Recorder
 from labkit.core.semiring import PLUS_TIMES, Semiring
-from labkit.cpu import running
-from labkit.cpu.program import ArrayType, Program, Variant
+from labkit.cpu import calling
+from labkit.cpu.variant import ArrayType, HostProgram, Mode, Variant
 
 _kept = threading.local()
 
 
-class Host(Recorder[Program]):
+class Host(Recorder[HostProgram]):
     def __init__(self, semiring: Semiring = PLUS_TIMES, threads: int | None = None) -> None:
         self.semiring, self.threads = semiring, threads
         self.name = hardware.cpu_name()
@@ -28,72 +26,53 @@ class Host(Recorder[Program]):
     # What a launch calls
 
     def workers(self, worthwhile: int) -> int:
-        """How many threads to use for work that can keep `worthwhile` of them busy."""
+        """Return how many threads to use for work that can keep `worthwhile` of them busy."""
         if worthwhile < 2:
             return 1
         return min(worthwhile, self.threads or hardware.default_threads())
 
-    def run(self, name: str, *args: Argument | np.ndarray, **options: int) -> None:
-        self.compile(name, *args, **options)(*args)
+    def run(
+        self, name: str, *args: Argument, mode: Mode = "once", strided: bool = False,
+        constants: Mapping[str, int] | None = None,
+    ) -> None:  # fmt: skip
+        """Call a function of `kernels/`. Its `name` is "file" or "file.function".
 
-    def compile(
-        self, name: str, *args: Argument | np.ndarray, **options: int
-    ) -> Callable[..., object]:
-        """Kernel `name`, "file" or "file.function", ready for arguments like these.
-
-        Options in capitals set the file's constants. The others are:
-
-        - `strided`: compile it once for any layout of the first three, and not once for each.
-        - `for_each`: call it for each item along the first axis of those three.
-        - `parallel`: its last parameters are `workers` and `worker`. The result takes all but
-          `worker`, and runs the kernel for every worker at once.
-        - `in_tasks`: its last parameters are `task`, `previous` and `worker`. In their place the
-          result takes how many tasks and workers there are. `previous` is that worker's last
-          task, or -1.
+        With `strided`, it is compiled once for all layouts of its first three arguments.
+        `constants` replace those at the top of its file. `Mode` explains the ways to call it.
         """
-        return self._ready(self.variant(name, args, options))
+        self.run_function(self.variant(name, args, mode, strided, constants), *args)
 
-    def parallel(
-        self, name: str, *args: Argument | np.ndarray, **options: int
-    ) -> Callable[..., object]:
-        return self.compile(name, *args, parallel=True, **options)
-
-    def variant(
-        self, name: str, args: Sequence[Argument | np.ndarray], constants: dict[str, int]
-    ) -> Variant:
-        file, _, function = name.partition(".")
-        strided, *how = (
-            bool(constants.get(x)) for x in ("strided", "for_each", "parallel", "in_tasks")
-        )
-        capitals = tuple(item for item in constants.items() if item[0].isupper())
-        kinds = tuple(_kind(x, strided and i < 3) for i, x in enumerate(args))
-        dtype = next(kind.dtype for kind in kinds if isinstance(kind, ArrayType))
-        return Variant(file, function or file, dtype, self.semiring, capitals, kinds, *how)
-
-    def run_function(self, function: Callable[..., object], *args: Argument | np.ndarray) -> None:
-        """Call a learner's kernel."""
-        self._ready(function)(*args)
+    def run_function(self, function: HostProgram, *args: Argument) -> None:
+        assert self.recording, "only a launch can run a kernel"
+        self.recording.add_call(function, *args)
 
     def empty(self, name: str, shape: Shape, dtype: DTypeLike) -> Array:
-        return self._lend(Array.dense(name, shape, dtype))
+        """Return a temporary array, which holds anything at first."""
+        return self._temporary(Array.dense(name, shape, dtype))
 
     def kept(self, name: str, shape: Shape, dtype: DTypeLike, per_worker: bool = False) -> Array:
-        """As `empty`, for working memory that every call needs."""
+        """Return a temporary array whose memory is aligned, and is kept for the next call."""
         array = Array.dense(name, shape, dtype)
-        return self._lend(replace(array, is_kept=True, per_worker=per_worker))
+        return self._temporary(replace(array, is_kept=True, per_worker=per_worker))
 
     def scratch(self, name: str, workers: int, shape: Shape, dtype: DTypeLike) -> Array:
-        """An array of this shape for each worker."""
+        """Return a kept array that has a part of this shape for each worker."""
         return self.kept(name, (workers, *shape), dtype, per_worker=True)
 
-    def _ready(self, program: Program) -> Callable[..., object]:
-        return partial(self.recording.add_call, program) if self.recording else self.bind(program)
+    def variant(
+        self, name: str, args: Sequence[Argument | np.ndarray], mode: Mode = "once",
+        strided: bool = False, constants: Mapping[str, int] | None = None,
+    ) -> Variant:  # fmt: skip
+        """Describe the machine code that `run` needs for these arguments."""
+        file, _, function = name.partition(".")
+        kinds = tuple(_kind(x, strided and i < 3) for i, x in enumerate(args))
+        dtype = next(kind.dtype for kind in kinds if isinstance(kind, ArrayType))
+        values = tuple((constants or {}).items())
+        return Variant(file, function or file, dtype, self.semiring, values, kinds, mode)
 
-    def _lend(self, array: Array) -> Array:
-        """Outside a recording it is a real array, which has all that a launch reads of one."""
-        if self.recording:
-            return self.recording.add_temporary(array)
-        return cast(Array, self.allocate(array))
+    def _temporary(self, array: Array) -> Array:
+        assert self.recording, "only a launch can have temporary arrays"
+        return self.recording.add_temporary(array)
 
     # What a plan calls
 
@@ -107,24 +86,13 @@ class Host(Recorder[Program]):
             _kept.__dict__[array.name] = array, view
         return view
 
-    def upload(self, name: str, array: np.ndarray, order: Order = "C") -> np.ndarray:
-        return np.require(array, requirements=[order, "A"])
-
-    def download(self, array: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        if out is None:
-            return array
-        out[...] = array
-        return out
-
     def transpose(self, array: np.ndarray) -> np.ndarray:
         return array.mT
 
-    def bind(self, program: Program | Clear, work: float = 0) -> Callable[..., object]:
+    def bind(self, program: HostProgram | Clear, work: float = 0) -> Callable[..., object]:
         if isinstance(program, Clear):
             return lambda array: array.fill(0)
-        if isinstance(program, Variant):
-            return running.built_in(program, work)
-        return running.by_learner(program)
+        return calling.callable_for(program, work) if isinstance(program, Variant) else program
 
 
 class IdealHost(Host):

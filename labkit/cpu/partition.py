@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from labkit.core import hardware
-from labkit.core.kernel import Params, Size, pieces, round_up
+from labkit.core.integers import pieces, round_up
+from labkit.core.kernel import Params, Size
 from labkit.core.machine import Array
 from labkit.cpu.host import Host
 from labkit.cpu.rungs import ROWS, checked_width, tile_width
@@ -63,21 +64,24 @@ def packed(
     (m, n), k, width = c.shape[-2:], a.shape[-1], checked_width(width)
     if c.ndim == 3:
         workers = host.workers(8 * c.size * k // STEPS_PER_THREAD)
-        return host.run("stack", a, b, c, workers, strided=True, parallel=True, N=n, K=k)
+        constants = {"N": n, "K": k}
+        return host.run(
+            "stack", a, b, c, workers, mode="parallel", strided=True, constants=constants
+        )
     if _is_matvec(host, a, b):
         return _matvec(host, a, b, c, width)
     if _is_better_transposed(host, a, b):
         a, b, c, m, n = b.mT, a.mT, c.mT, n, m
 
     cut = _cut(host, (m, n, k), width, block_m, block_n, block_k, _parts(m, n, k, block_k))
-    run = partial(host.run, WIDTH=width, LINE=hardware.caches().line // a.itemsize)
+    constants = {"WIDTH": width, "LINE": hardware.caches().line // a.itemsize}
     is_small = n * k <= small**2 and k <= cut.block_k and n >= width and b.is_dense("C")
     if is_small and cut.workers == 1:
-        return run("packed.direct", a, b, c)
+        return host.run("packed.direct", a, b, c, constants=constants)
 
     in_place = n <= narrow and a.strides[1] == a.itemsize
-    next_rows = 8 if in_place and a.nbytes > hardware.caches().l2 else 1
-    run = partial(run, strided=True, in_tasks=True, NEXT_ROWS=next_rows)
+    constants["NEXT_ROWS"] = 8 if in_place and a.nbytes > hardware.caches().l2 else 1
+    run = partial(host.run, mode="in_tasks", strided=True, constants=constants)
     a_rows = 1 if in_place else cut.block_m // ROWS * cut.parts * cut.block_k
     a_panels = host.kept("A panels", (a_rows, ROWS), a.dtype)
     b_panels = host.scratch(
@@ -93,7 +97,7 @@ def packed(
         )  # fmt: skip
     if cut.parts > 1:
         workers = min(m, host.workers(16 * sums.size // STEPS_PER_THREAD))
-        host.run("packed.add_parts", sums, c, workers, parallel=True)
+        host.run("packed.add_parts", sums, c, workers, mode="parallel")
 
 
 def int8(
@@ -107,10 +111,11 @@ def int8(
         int(np.iinfo(wanted).min - np.iinfo(given.dtype).min) * (group == 4)
         for wanted, given in ((x, a), (y, b))
     )
-    run = partial(
-        host.run, in_tasks=True, WIDTH=checked_width(width), GROUP=group,
-        SIGNED_X=int(x == "int8"), A_OFFSET=a_offset, B_OFFSET=b_offset,
-    )  # fmt: skip
+    constants = {
+        "WIDTH": checked_width(width), "GROUP": group, "SIGNED_X": int(x == "int8"),
+        "A_OFFSET": a_offset, "B_OFFSET": b_offset,
+    }  # fmt: skip
+    run = partial(host.run, mode="in_tasks", constants=constants)
     cut = _cut(host, (a.shape[0], b.shape[1], a.shape[1]), width, block_m, block_n, block_k, 1)
     steps, panels = pieces(cut.block_k, group), cut.cols // width
     a_rows = host.kept("A rows", (cut.block_m, steps * group), x)
@@ -192,11 +197,11 @@ def _matvec(host: Host, a: Array, b: Array, c: Array, width: int) -> None:
         host.run("matvec.gather", scattered, vector, strided=True)
     lanes = 1 << min(width, 32, 2 * hardware.vector_unit().bytes // a.itemsize).bit_length() - 1
     workers = host.workers(lines.size * lines.itemsize // MATVEC_BYTES_PER_THREAD)
-    options = {"parallel": True, "LANES": lanes}
+    run = partial(host.run, mode="parallel", constants={"LANES": lanes})
     if lines.strides[1] == lines.itemsize:
-        host.run("matvec.matrix_vector", lines, vector, c, workers, **options)
+        run("matvec.matrix_vector", lines, vector, c, workers)
     else:
-        host.run("matvec.vector_matrix", vector, lines.mT, c, workers, **options)
+        run("matvec.vector_matrix", vector, lines.mT, c, workers)
 
 
 def _parts(m: int, n: int, k: int, block_k: int) -> int:

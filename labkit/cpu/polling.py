@@ -1,10 +1,9 @@
-"""How compiled code notices a stop: before it starts a loop inside another, it looks at one flag.
+"""How compiled code notices a stop: it reads its thread's flag before a loop inside another loop.
 
 A compiler pass adds the test, so that no kernel has to spell it out. It stays out of innermost
 loops, of helpers with no nested loop and of inlined helpers, where it would make slower code.
 """
 
-import ctypes
 from collections.abc import Callable
 
 import llvmlite.binding
@@ -18,31 +17,40 @@ from numba.core.untyped_passes import IRProcessing
 from numba.extending import intrinsic
 
 from labkit.core.errors import Interrupted
+from labkit.cpu.stop_flag import GET, KEY
 
-_flag = ctypes.c_int32(0)
-llvmlite.binding.add_symbol("labkit_stop", ctypes.addressof(_flag))
-
-
-def stop_kernels(wait: Callable[[], object]) -> None:
-    """Make every running kernel raise Interrupted, until `wait` returns."""
-    _flag.value = 1
-    try:
-        wait()
-    finally:
-        _flag.value = 0
+_WORD = llvm.IntType(32)
+# These addresses differ in each process, so cached code refers to them by name.
+llvmlite.binding.add_symbol("labkit_stop_key", KEY)
+llvmlite.binding.add_symbol("labkit_stop_flag", GET)
 
 
 @intrinsic
 def poll(_: object) -> tuple[Signature, Callable[..., object]]:
+    """Raise Interrupted if this thread's flag is set."""
+
     def emit(context: BaseContext, builder: llvm.IRBuilder, *_: object) -> llvm.Value:
-        module, word = builder.module, llvm.IntType(32)
-        flag = module.globals.get("labkit_stop") or llvm.GlobalVariable(module, word, "labkit_stop")
-        raised = cgutils.is_not_null(builder, builder.load_atomic(flag, "monotonic", 4))
-        with cgutils.if_unlikely(builder, raised):
+        with builder.goto_entry_block():
+            flag = _own_flag(builder)
+        is_set = cgutils.is_not_null(builder, builder.load_atomic(flag, "monotonic", 4, typ=_WORD))
+        with cgutils.if_unlikely(builder, is_set):
             context.call_conv.return_user_exc(builder, Interrupted)
         return context.get_dummy_value()
 
     return types.none(), emit
+
+
+def _own_flag(builder: llvm.IRBuilder) -> llvm.Value:
+    """Return the address of the thread's flag, or of a zero if the thread has no flag."""
+    module, pointer = builder.module, _WORD.as_pointer()
+    kind = llvm.FunctionType(pointer, [pointer])
+    get = cgutils.get_or_insert_function(module, kind, "labkit_stop_flag")
+    get.attributes.add("readnone")  # so one call serves all the polls of a function
+    get.attributes.add("nounwind")
+    name = "labkit_stop_key"
+    flag = builder.call(get, [module.globals.get(name) or llvm.GlobalVariable(module, _WORD, name)])
+    zero = cgutils.global_constant(module, "labkit_no_stop", _WORD(0))
+    return builder.select(cgutils.is_null(builder, flag), zero, flag)
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)

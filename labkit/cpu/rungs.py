@@ -2,11 +2,13 @@
 
 from labkit.core import hardware
 from labkit.core.errors import DoesNotFit, Unsupported
-from labkit.core.kernel import Params, round_up
+from labkit.core.integers import round_up
+from labkit.core.kernel import Params
 from labkit.core.machine import Array
 from labkit.core.semiring import PLUS_TIMES, Semiring
 from labkit.cpu import unrolled as generator
 from labkit.cpu.host import Host
+from labkit.cpu.variant import Mode
 
 WIDEST = 256
 ROWS = 6  # of the micro-kernel's tile
@@ -15,7 +17,7 @@ INTERPRETED_LIMIT = 200_000_000
 
 
 def interpreted(host: Host, a: Array, b: Array, c: Array) -> None:
-    host.run("interpreted", a, b, c, for_each=c.ndim == 3)
+    host.run("interpreted", a, b, c, mode=_once_or_for_each(c))
 
 
 def interpreted_limit(m: int, n: int, k: int, semiring: Semiring) -> None:
@@ -28,7 +30,7 @@ def interpreted_limit(m: int, n: int, k: int, semiring: Semiring) -> None:
 
 
 def naive(host: Host, a: Array, b: Array, c: Array) -> None:
-    host.run("naive", a, b, c, strided=True, for_each=c.ndim == 3)
+    host.run("naive", a, b, c, strided=True, mode=_once_or_for_each(c))
 
 
 def reordered(host: Host, a: Array, b: Array, c: Array, loops: str) -> None:
@@ -48,7 +50,9 @@ def axpy(host: Host, a: Array, b: Array, c: Array) -> None:
 
 
 def unrolled(host: Host, a: Array, b: Array, c: Array) -> None:
-    host.run("unrolled", a, b, c, strided=True, for_each=c.ndim == 3, M=c.shape[-2])
+    host.run(
+        "unrolled", a, b, c, strided=True, mode=_once_or_for_each(c), constants={"M": c.shape[-2]}
+    )
 
 
 def can_unroll(m: int, n: int) -> bool:
@@ -64,7 +68,7 @@ def unrolled_limit(m: int, n: int, k: int, semiring: Semiring) -> None:
 
 
 def threaded(host: Host, a: Array, b: Array, c: Array) -> None:
-    host.run("threaded", a, b, c, host.workers(c.shape[0]), parallel=True)
+    host.run("threaded", a, b, c, host.workers(c.shape[0]), mode="parallel")
 
 
 def blocked(host: Host, a: Array, b: Array, c: Array, tile: int) -> None:
@@ -78,7 +82,7 @@ def blocked_defaults(host: Host, a: Array, b: Array) -> list[Params]:
 
 
 def simd(host: Host, a: Array, b: Array, c: Array, width: int) -> None:
-    host.run("simd", a, b, c, WIDTH=checked_width(width))
+    host.run("simd", a, b, c, constants={"WIDTH": checked_width(width)})
 
 
 def simd_defaults(host: Host, a: Array, b: Array) -> list[Params]:
@@ -93,7 +97,9 @@ def panels(
     a_panels = host.kept("A panels", (height // ROWS * depth, ROWS), a.dtype)
     b_panels = host.kept("B panels", (cols // width * depth, width), a.dtype)
     tile = host.empty("tile", (ROWS, width), a.dtype)
-    host.run("panels", a, b, c, a_panels, b_panels, tile, height, cols, depth, WIDTH=width)
+    host.run(
+        "panels", a, b, c, a_panels, b_panels, tile, height, cols, depth, constants={"WIDTH": width}
+    )
 
 
 def tile_width(itemsize: int) -> int:
@@ -106,3 +112,7 @@ def checked_width(width: int) -> int:
     if width > WIDEST:
         raise DoesNotFit(f"width is limited to {WIDEST} lanes, and {width} were asked for")
     return width
+
+
+def _once_or_for_each(c: Array) -> Mode:
+    return "for_each" if c.ndim == 3 else "once"

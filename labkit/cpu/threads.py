@@ -15,12 +15,16 @@ from queue import SimpleQueue
 import numpy as np
 
 from labkit.core import interrupts
+from labkit.cpu.stop_flag import StopFlag
 
 MOST_THREADS = 1024
 
 
-class _Pool:
+class _Team:
+    """The helper threads of one product at a time."""
+
     def __init__(self) -> None:
+        self.stop_flag = StopFlag()
         self.mailboxes = np.zeros((MOST_THREADS, 16), np.int64)
         self.wakeups: list[SimpleQueue[bool]] = []
 
@@ -36,6 +40,7 @@ class _Pool:
         from labkit.cpu import build, handoff
 
         def serve() -> None:
+            self.stop_flag.attach()
             while wakeup.get():
                 watch(self.mailboxes, worker)
 
@@ -51,20 +56,44 @@ class _Pool:
         self.wakeups.append(wakeup)
 
 
-_idle: list[_Pool] = []  # Python threads that multiply at the same time take one each
-if hasattr(os, "register_at_fork"):  # a forked child has the pools but none of their threads
+_idle: list[_Team] = []  # Python threads that multiply at the same time take one each
+if hasattr(os, "register_at_fork"):  # a forked child has the teams but none of their threads
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-def run_parallel(driver: Callable[..., None], *arguments: int) -> None:
-    """Run what `drivers` made. The last argument is the number of workers."""
-    try:
-        pool = _idle.pop()
-    except IndexError:
-        pool = _Pool()
+def run(driver: Callable[..., None], *arguments: int) -> None:
+    """Run a threaded kernel from `drivers`. The last argument is the number of workers."""
+    team = _take_team()
     try:
         if arguments[-1] > 1:
-            pool.wake(arguments[-1] - 1)
-        driver(pool.mailboxes, arguments)
+            team.wake(arguments[-1] - 1)
+        driver(team.mailboxes, arguments)
     finally:
-        _idle.append(pool)
+        _idle.append(team)
+
+
+def run_stoppably(
+    kernel: Callable[..., None], arguments: tuple[int, ...], is_threaded: bool
+) -> None:
+    """Run a kernel in another thread, and stop that thread and its helpers on KeyboardInterrupt."""
+    team = _take_team()
+
+    def lead() -> None:
+        team.stop_flag.attach()
+        if is_threaded:
+            team.wake(arguments[-1] - 1)
+            kernel(team.mailboxes, arguments)
+        else:
+            kernel(*arguments)
+
+    try:
+        interrupts.in_background(lead, cancel=team.stop_flag.stop)
+    finally:
+        _idle.append(team)
+
+
+def _take_team() -> _Team:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return _Team()

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labkit.estimating.model import H100, Timing
+from labkit.estimating.model import H100, Prediction
 from labkit.estimating.sampling import Workload
 
 #: What each limit is.
@@ -35,7 +35,7 @@ class Advice(NamedTuple):
         return f'lesson {self.lesson:02}, "{_LESSONS[self.lesson]}"'
 
 
-def advise(work: Workload, timing: Timing, limit: str) -> Advice:
+def advise(work: Workload, timing: Prediction, limit: str) -> Advice:
     words, place = work.places[0].source.words, int(np.argmax(timing.limits[limit]))
     if limit == "launch":
         is_many = work.groups / H100.start_rate > min(H100.launch_seconds.values())
@@ -50,7 +50,7 @@ def advise(work: Workload, timing: Timing, limit: str) -> Advice:
     return Advice(cause, lesson, place)
 
 
-def _cause(work: Workload, timing: Timing, limit: str, place: int) -> tuple[str, int]:
+def _cause(work: Workload, timing: Prediction, limit: str, place: int) -> tuple[str, int]:
     line, words = work.counts[place], work.places[0].source.words
     requests = max(line["global_requests"], 1e-9)
     scattered = (

@@ -7,31 +7,33 @@ from typing import NamedTuple
 
 import numpy as np
 
+from labkit.builtin import Rung
 from labkit.core import jobs
 from labkit.core.errors import CompileError, DoesNotFit, Unsupported
 from labkit.core.figures import about, duration, figure, rounded
-from labkit.core.kernel import Size, whole_number
+from labkit.core.integers import whole_number
+from labkit.core.kernel import Size
 from labkit.core.recording import Clear
 from labkit.core.spec import Spec, find_spec
 from labkit.estimating.advice import LIMITS, Advice, advise
 from labkit.estimating.launches import LOCAL_BYTES_IN_OPENCL, record
-from labkit.estimating.model import H100, Timing, time_of
-from labkit.estimating.sampling import Place, Workload, sample
-from labkit.ladder import KernelLike, find_kernel
+from labkit.estimating.model import H100, Prediction, time_of
+from labkit.estimating.sampling import SourceLine, Workload, sample
+from labkit.learner.adoption import KernelLike, find_kernel
 
 #: Large enough to fill the GPU, and the size of the rungs' recording.
 USUAL_SIZE = 4096
 
 
-class Part(NamedTuple):
+class EstimatedLaunch(NamedTuple):
     """One launch."""
 
     work: Workload
-    timing: Timing
+    timing: Prediction
 
 
 class LineCost(NamedTuple):
-    place: Place
+    place: SourceLine
     share: float  #: of the whole time
     counts: np.void  #: of one group, as in counts.py
 
@@ -43,7 +45,7 @@ class Estimate:
     seconds: float  #: of all its launches together
     operations: float  #: 2·M·N·K for a product, and otherwise as counted in the code
     bytes: int  #: with a spec that is no product: of its inputs and its result
-    parts: list[Part]
+    parts: list[EstimatedLaunch]
 
     @property
     def gflops(self) -> float:
@@ -112,7 +114,7 @@ class Estimate:
     def __repr__(self) -> str:
         return "\n".join(textwrap.fill(sentence, 100) for sentence in self.sentences())
 
-    def _advice(self) -> tuple[Part, Advice]:
+    def _advice(self) -> tuple[EstimatedLaunch, Advice]:
         part = max(self.parts, key=lambda part: part.timing.limits[self.limit].sum())
         return part, advise(*part, self.limit)
 
@@ -155,7 +157,7 @@ def estimate(
             f"an estimate is for OpenCL and CUDA, and {found.name} runs on the CPU. Time it with "
             "lk.benchmark"
         )
-    if found.tensor_cores:
+    if isinstance(found, Rung) and found.tensor_cores:
         raise Unsupported(f"the estimate does not model tensor cores, which {found.name} uses")
     m, n, k = _lengths(size)
     recording = record(found, (m, n, k), spec, settings).recording
@@ -171,7 +173,7 @@ def estimate(
                 f"{found.name} needs {work.local_bytes:,} bytes of local memory, and OpenCL on an "
                 f"{H100.name} allows {LOCAL_BYTES_IN_OPENCL:,}"
             )
-        parts.append(Part(work, time_of(work)))
+        parts.append(EstimatedLaunch(work, time_of(work)))
     if not parts:
         raise Unsupported(f"{found.name} launches nothing at this size")
     seconds += sum(part.timing.seconds for part in parts)

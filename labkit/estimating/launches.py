@@ -6,17 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from labkit.core.errors import Unsupported
 from labkit.core.kernel import Kernel, Size
 from labkit.core.machine import Shape
 from labkit.core.recording import Clear
 from labkit.core.semiring import SEMIRINGS
 from labkit.core.spec import Spec, find_spec
 from labkit.estimating.model import H100
+from labkit.learner.own import OwnKernel, with_spec
 from labkit.machines.simulator import Simulator
 from labkit.opencl.gpu import Capacity, Launch
-from labkit.ops import operands
-from labkit.ops.plan import Layout, Plan, dense_layout, plan_for
+from labkit.planning import operands
+from labkit.planning.plan import Plan
+from labkit.planning.planner import Layout, dense_layout, plan_for
 
 #: A spec's reference is run at sizes up to twice this, to learn the shape of its result.
 _SMALL = 48
@@ -44,10 +45,8 @@ def record(
     dtype, semiring = settings.pop("dtype", None), settings.pop("semiring", "plus_times")
     if isinstance(spec, str) and spec in SEMIRINGS:
         semiring, spec = spec, None
-    elif isinstance(spec, Spec) and spec.semiring and not kernel.by_learner:
+    elif isinstance(spec, Spec) and spec.semiring and not isinstance(kernel, OwnKernel):
         semiring, dtype, spec = spec.semiring, dtype or spec.dtype, None
-    if spec is not None and not kernel.by_learner:
-        raise Unsupported(f"spec= is for a kernel of your own. {kernel.name} has its own")
     own_type = spec.dtype if isinstance(spec, Spec) else kernel.usual_type()
     element, order = np.dtype(dtype or own_type), kernel.order or "C"  # type: ignore[call-overload]
 
@@ -59,7 +58,7 @@ def record(
     else:
         wanted = replace(find_spec(spec), dtype=element.name)
         *inputs, out = (dense_layout(*array) for array in _arrays_of(wanted, size))
-        kernel = wanted.adopt(kernel, len(inputs))
+        kernel = with_spec(kernel, wanted, len(inputs))
         kernel.check_size(size)
     return plan_for(kernel, tuple(inputs), out, semiring, None, _Planner(), settings)  # type: ignore[arg-type]
 

@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labkit.core.kernel import pieces
+from labkit.core.integers import pieces
 from labkit.estimating.counts import LINE
 from labkit.estimating.sampling import Workload
 from labkit.tracing.analysis import SECTOR, WARP
 
 
-class Gpu(NamedTuple):
+class GpuFigures(NamedTuple):
     name: str
 
     # Published figures
@@ -45,7 +45,7 @@ class Gpu(NamedTuple):
     dram_latency: int
 
 
-H100 = Gpu(
+H100 = GpuFigures(
     "H100", multiprocessors=132, hertz=1.98e9, l2_bytes=50 << 20,
     schedulers=4, registers=65_536, registers_of_an_item=255, local_bytes=228 << 10, warps=64,
     groups=32, bytes_from_l2=64,
@@ -67,7 +67,7 @@ GROUP_LATENCY = 800  # to start a group and to end it
 MISSES = 0.1  # of the reads of arrays that are far larger than L2, however often they are reused
 
 
-class Timing(NamedTuple):
+class Prediction(NamedTuple):
     seconds: float
     limits: dict[str, np.ndarray]  #: the seconds that each would take alone, for each line
     resident: int  #: how many groups a multiprocessor has room for
@@ -76,7 +76,7 @@ class Timing(NamedTuple):
     spills: np.ndarray  #: a group's accesses to private numbers that are not in registers
 
 
-def room_for(work: Workload, gpu: Gpu) -> tuple[int, float, int]:
+def room_for(work: Workload, gpu: GpuFigures) -> tuple[int, float, int]:
     """A work-item's registers, the share of its numbers that do not fit in them and so spill to
     memory, and how many groups fit on a multiprocessor."""
     warps, words = pieces(work.items, WARP), work.private_words
@@ -92,7 +92,7 @@ def room_for(work: Workload, gpu: Gpu) -> tuple[int, float, int]:
     return registers, max(0, needed - most) / max(1, words), resident
 
 
-def time_of(work: Workload, gpu: Gpu = H100) -> Timing:
+def time_of(work: Workload, gpu: GpuFigures = H100) -> Prediction:
     count, warps = work.counts, pieces(work.items, WARP)
     evenly = np.full(len(count), 1 / len(count))  # for a cost that belongs to no line
     registers, spilled, resident = room_for(work, gpu)
@@ -152,4 +152,4 @@ def time_of(work: Workload, gpu: Gpu = H100) -> Timing:
     seconds["launch"] += start * evenly
     occupancy = min(resident, turns) * warps / gpu.warps
     whole = math.sqrt(total) / gpu.hertz + start
-    return Timing(whole, seconds, resident, occupancy, registers, spills)
+    return Prediction(whole, seconds, resident, occupancy, registers, spills)

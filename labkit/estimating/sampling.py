@@ -11,7 +11,7 @@ from labkit.compiler.debug import Type
 from labkit.compiler.running import Compiled, Options, Run, Unstored, compile_checked
 from labkit.compiler.sites import GLOBAL, LOCAL
 from labkit.core.errors import Unsupported
-from labkit.core.kernel import pieces
+from labkit.core.integers import pieces
 from labkit.core.machine import Array
 from labkit.core.recording import Argument
 from labkit.estimating.counts import COUNTS, count
@@ -28,7 +28,7 @@ _MOST_ACCESSES, _MOST_ROUNDS = 1_500_000, 1 << 22
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, whatever the grid's shape
 
 
-class Place(NamedTuple):
+class SourceLine(NamedTuple):
     source: Source
     file: str
     line: int
@@ -42,7 +42,7 @@ class Workload(NamedTuple):
     items: int  #: in each group
     local_bytes: int  #: of each group
     private_words: int  #: of the numbers that a work-item would keep in registers
-    places: list[Place]
+    places: list[SourceLine]
     counts: np.ndarray  #: of one group: COUNTS for each of those lines
     footprint: float  #: the bytes of global memory that the launch touches
 
@@ -88,7 +88,7 @@ def sample(launch: Launch, arguments: Sequence[Argument], operands: Sequence[Arr
     traffic = math.prod(grid) * np.mean([x.traffic[:given] for x in samples], axis=0)
     return Workload(
         launch.function, math.prod(grid), math.prod(group), int(sizes[spaces == LOCAL].sum()),
-        private_words, [Place(launch.source, *x) for x in places], counts,
+        private_words, [SourceLine(launch.source, *x) for x in places], counts,
         float(np.minimum(traffic, sizes)[spaces == GLOBAL].sum()),
     )  # fmt: skip
 

@@ -1,1 +1,1 @@
-"""Makes a kernel of a learner's OpenCL C, CUDA or plain C."""
+"""Makes a kernel of a learner's Python, OpenCL C, CUDA or C, and runs it where it does no harm."""

@@ -12,7 +12,7 @@ from labkit.compiler import front
 from labkit.compiler.instrument import instrument
 from labkit.compiler.signature import Parameter
 from labkit.core.errors import CompileError
-from labkit.opencl.program import Entry
+from labkit.opencl.program import EntryPoint
 
 SIZES = ("M", "N", "K")
 #: The distances between the rows of A, B and C or, if they are column-major, between the columns.
@@ -32,7 +32,7 @@ class Role(NamedTuple):
 
 
 def bind(
-    entry: Entry, ranks: Sequence[int], order: str, given: Mapping[str, object]
+    entry: EntryPoint, ranks: Sequence[int], order: str, given: Mapping[str, object]
 ) -> dict[str, Role]:
     """`ranks` has the number of axes of each array, the result last. `given` are keywords.
 
@@ -83,7 +83,7 @@ def role_of(name: str) -> str | None:
     return shapes[0][axes[0]] if shapes and axes else None
 
 
-def _by_use(entry: Entry, roles: Mapping[str, Role], order: str) -> dict[str, Role]:
+def _by_use(entry: EntryPoint, roles: Mapping[str, Role], order: str) -> dict[str, Role]:
     """A product's three sizes as its indices use them, if that is not how they are bound.
 
     B and C have rows of N, and A of K. The indices into B and C must agree, so one slip is not
@@ -106,7 +106,7 @@ def _by_use(entry: Entry, roles: Mapping[str, Role], order: str) -> dict[str, Ro
     return {name: Role(size, "use") for name, size in used.items()}
 
 
-def size_types(entry: Entry) -> dict[str, np.dtype]:
+def size_types(entry: EntryPoint) -> dict[str, np.dtype]:
     """Of the parameters that may be a size."""
     return {
         x.name: x.dtype
@@ -116,12 +116,12 @@ def size_types(entry: Entry) -> dict[str, np.dtype]:
     }
 
 
-def largest_size(entry: Entry) -> float:
+def largest_size(entry: EntryPoint) -> float:
     """That the types of all its sizes hold."""
     return min((np.iinfo(dtype).max for dtype in size_types(entry).values()), default=math.inf)
 
 
-def is_square(entry: Entry, given: Mapping[str, object]) -> bool:
+def is_square(entry: EntryPoint, given: Mapping[str, object]) -> bool:
     """Whether one size stands for all three. Beside a lone K, the grid may give M and N."""
     sizes, arrays = list(size_types(entry)), sum(x.kind == "array" for x in entry.parameters)
     return arrays == 3 and len(sizes) == 1 and sizes[0] not in given and sizes[0].upper() != "K"

@@ -24,7 +24,7 @@ _ASSIGNED = re.compile(r"(\w+)(?:\. [xyz])?(?:[-+*/]?=(?!=)|\+\+|--)")
 _OPTIONS = Options(most_rounds=1 << 20, prints=False)
 
 
-class Statement(NamedTuple):
+class HostStatement(NamedTuple):
     text: str
     sets: frozenset[str]
     is_declaration: bool
@@ -35,7 +35,7 @@ class HostLaunch(NamedTuple):
     template: tuple[str, ...]
     configuration: tuple[str, ...]  #: the grid, the block, and perhaps the bytes and the stream
     arguments: tuple[str, ...]
-    before: tuple[Statement, ...]  #: those in scope that set a variable
+    before: tuple[HostStatement, ...]  #: those in scope that set a variable
 
     def evaluate(
         self, unit: Unit, expressions: Sequence[str], known: Mapping[str, int]
@@ -113,7 +113,7 @@ def _listed(found: Tokens, start: int, end: str) -> tuple[list[Tokens], int]:
     return items, len(found)
 
 
-def _in_scope(found: Tokens) -> Iterator[Statement]:
+def _in_scope(found: Tokens) -> Iterator[HostStatement]:
     """The statements of the blocks that are still open after these tokens."""
     blocks: list[tuple[int, list[Tokens]]] = [(0, [])]  # where its statement began, and its own
     start = brackets = 0
@@ -135,7 +135,7 @@ def _in_scope(found: Tokens) -> Iterator[Statement]:
             yield from _parts(statement)
 
 
-def _parts(statement: Tokens) -> Iterator[Statement]:
+def _parts(statement: Tokens) -> Iterator[HostStatement]:
     """A declaration of several variables becomes one for each."""
     first, *others = _listed(statement, 0, ";")[0] or [statement]
     count = next((i for i, x in enumerate(first) if not re.fullmatch(r"\w+|::", x[0])), len(first))
@@ -144,18 +144,18 @@ def _parts(statement: Tokens) -> Iterator[Statement]:
         sets = _ASSIGNED.findall(
             "".join(f" {x[0]}" if x[0].isidentifier() else x[0][0] for x in statement)
         )
-        yield Statement(text, frozenset(sets), False)
+        yield HostStatement(text, frozenset(sets), False)
         return
     for part in filter(None, (first[count - 1 :], *others)):
-        yield Statement(
+        yield HostStatement(
             f"{_text(first[: count - 1])} {_text(part)};", frozenset([part[0][0]]), True
         )
 
 
 def _needed(
-    before: Sequence[Statement], expressions: Sequence[str], known: Sequence[str]
-) -> list[Statement]:
-    wanted, kept = _words(expressions), list[Statement]()
+    before: Sequence[HostStatement], expressions: Sequence[str], known: Sequence[str]
+) -> list[HostStatement]:
+    wanted, kept = _words(expressions), list[HostStatement]()
     for x in reversed(before):
         if x.sets & wanted - set(known):
             kept.insert(0, x)

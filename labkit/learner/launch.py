@@ -17,11 +17,11 @@ from labkit.core.machine import Array, Local, Order, Shape
 from labkit.learner import binding, host_code
 from labkit.learner.binding import FACTORS, SIZES, STRIDES, Role
 from labkit.learner.host_code import HostLaunch
-from labkit.opencl.gpu import Gpu, Sizes, sizes_of
-from labkit.opencl.program import Entry, Program
+from labkit.opencl.gpu import Extent, Gpu, sizes_of
+from labkit.opencl.program import EntryPoint, Program
 
 #: Or a function that gives them. It gets each macro that it has a parameter for.
-Group: TypeAlias = Sizes | Callable[..., Sizes]
+Group: TypeAlias = Extent | Callable[..., Extent]
 Origin = Literal["keyword", "launch", "attribute", "default"]
 
 
@@ -34,11 +34,11 @@ class Written(NamedTuple):
     remark: str = ""  #: why a part is missing
 
 
-class Call(NamedTuple):
+class BoundLaunch(NamedTuple):
     """All that is decided for one size."""
 
     program: Program
-    entry: Entry
+    entry: EntryPoint
     roles: dict[str, Role]
     arguments: list[object]
     local: Shape
@@ -55,7 +55,7 @@ class OneLaunch:
     program: Program
     function: str | None
     local: Group | None
-    grid: Callable[..., Sizes] | None
+    grid: Callable[..., Extent] | None
     order: Order
     given: Mapping[str, object]  #: keywords that name its parameters
 
@@ -80,10 +80,10 @@ class OneLaunch:
             return None
         return host_code.find(source.text, front.kernel_name(source.unit, self.function))
 
-    def entry(self) -> Entry:
+    def entry(self) -> EntryPoint:
         return self._instantiated(self.program).entry(self.function)
 
-    def call_for(self, arrays: Sequence[Array], settings: Mapping[str, int]) -> Call:
+    def call_for(self, arrays: Sequence[Array], settings: Mapping[str, int]) -> BoundLaunch:
         program = self._instantiated(self.program.with_numbers(settings))
         entry, (m, n, k) = program.entry(self.function), self._sizes(arrays)
         roles = binding.bind(entry, [x.ndim for x in arrays], self.order, self.given)
@@ -119,7 +119,7 @@ class OneLaunch:
         tiles = math.prod(local) * (2 if entry.source.language == "cuda" else 1)
         room = tiles * arrays[0].itemsize if written.bytes is None else written.bytes
         arguments = [self._argument(x, roles, arrays, known, room) for x in entry.parameters]
-        return Call(
+        return BoundLaunch(
             program, entry, roles, arguments, local, grid, local_from, grid_from, written.remark
         )
 
@@ -166,7 +166,11 @@ class OneLaunch:
         return Program(program.source._replace(macros=tuple(macros.items())))
 
     def _from_text(
-        self, program: Program, entry: Entry, roles: Mapping[str, Role], sizes: Mapping[str, int]
+        self,
+        program: Program,
+        entry: EntryPoint,
+        roles: Mapping[str, Role],
+        sizes: Mapping[str, int],
     ) -> Written:
         """The source's own launch, with the host's variables for the sizes set to these."""
         if not (written := self.written) or (self.local is not None and self.grid):
@@ -208,7 +212,7 @@ def _trimmed(sizes: Shape) -> Shape:
     return _trimmed(sizes[:-1]) if sizes[1:] and sizes[-1] == 1 else sizes
 
 
-def _evaluated(value: object, known: Mapping[str, int], *first: int) -> Sizes:
+def _evaluated(value: object, known: Mapping[str, int], *first: int) -> Extent:
     """A function's result. After `first`, it gets the macros and sizes that it names."""
     if not callable(value):
         return value  # type: ignore[return-value]

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,40 +13,72 @@ from numpy.typing import DTypeLike
 
 from labkit.compiler import front
 from labkit.core.errors import CompileError, Unsupported
-from labkit.core.kernel import (
-    CLanguage,
-    Kernel,
-    Size,
-    check_order,
-    choices_round,
-    is_setting,
-    keyword_settings,
-)
-from labkit.core.machine import Array, Local
+from labkit.core.kernel import Backend, CLanguage, Size
+from labkit.core.machine import Array, Local, check_order
 from labkit.core.semiring import Semiring
 from labkit.learner import binding
 from labkit.learner.launch import Group, OneLaunch, required
-from labkit.machines.guard import guard
+from labkit.learner.own import OwnKernel, choices_around, is_setting, keyword_settings
 from labkit.machines.simulator import Simulator
-from labkit.opencl.gpu import Launch, Sizes, sizes_of
-from labkit.opencl.program import Entry, Program
+from labkit.opencl.gpu import Extent, Launch, sizes_of
+from labkit.opencl.program import EntryPoint, Program
 from labkit.opencl.source import Source
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SourceKernel(OwnKernel):
+    """One function of one source text, which is launched once."""
+
+    launch: OneLaunch
+
+    @property
+    def source(self) -> str:
+        return self.launch.program.source.text
+
+    @property
+    def language(self) -> CLanguage:
+        return self.launch.program.source.language
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LaunchKernel(OwnKernel):
+    """A learner's own launch function, which may call any number of programs."""
+
+    @property
+    def source(self) -> str:
+        return "\n".join(x.text for x in self._sources())
+
+    @property
+    def language(self) -> CLanguage:
+        with suppress(Exception):  # a fault of the launch is reported when the kernel is used
+            if any(x.language == "cuda" for x in self._sources()):
+                return "cuda"
+        return "opencl"
+
+    def _sources(self) -> list[Source]:
+        """Record the launch at a small size, and return the sources that it calls."""
+        m, n, k = self.fit((64, 64, 64))
+        count = len(required(self.launch)) - 1
+        shapes = [(m, k), (k, n), *[(m, n)] * count][:count]
+        arrays = (Array.dense("", shape, self.dtypes[0], self.order or "C") for shape in shapes)
+        programs = (call.program for call in Simulator().record(self.launch, *arrays).calls)
+        return list(dict.fromkeys(x.source for x in programs if isinstance(x, Launch)))
 
 
 def from_opencl(
     source: str,
     *,
     local: Group | None = None,
-    grid: Callable[..., Sizes] | None = None,
+    grid: Callable[..., Extent] | None = None,
     function: str | None = None,
     order: str = "C",
-    multiple: Sizes = (1, 1, 1),
+    multiple: Extent = (1, 1, 1),
     square: bool = False,
     accumulate: bool = False,
     name: str = "your kernel",
     folder: str | Path = ".",
     **defines: object,
-) -> Kernel:
+) -> OwnKernel:
     """One launch of an OpenCL kernel, which goes wherever a rung's name does.
 
     Its parameters are bound by name (M, N, K, A, B, C, alpha, beta), or else by position. `local`
@@ -65,16 +97,16 @@ def from_cuda(
     source: str,
     *,
     local: Group | None = None,
-    grid: Callable[..., Sizes] | None = None,
+    grid: Callable[..., Extent] | None = None,
     function: str | None = None,
     order: str = "C",
-    multiple: Sizes = (1, 1, 1),
+    multiple: Extent = (1, 1, 1),
     square: bool = False,
     accumulate: bool = False,
     name: str = "your kernel",
     folder: str | Path = ".",
     **defines: object,
-) -> Kernel:
+) -> OwnKernel:
     """As `from_opencl`, for CUDA. Without an NVIDIA GPU and CuPy, it runs on the CPU.
 
     `local` is the block's size, and `grid` counts threads, not blocks. If the host code launches
@@ -88,17 +120,17 @@ def from_c(
     source: str,
     function: str | None = None,
     order: str = "C",
-    multiple: Sizes = (1, 1, 1),
+    multiple: Extent = (1, 1, 1),
     square: bool = False,
     *,
     accumulate: bool = False,
     name: str = "your kernel",
     folder: str | Path = ".",
     **defines: object,
-) -> Kernel:
+) -> OwnKernel:
     """As `from_opencl`, for a function in plain C. It is compiled at -O3 for this CPU."""
     launch = _one_launch("c", source, name, folder, function, 1, lambda m, n: 1, order, defines)
-    kernel = replace(_kernel(launch, multiple, square, accumulate), backend="cpu")
+    kernel = _kernel(launch, multiple, square, accumulate, backend="cpu")
     with suppress(CompileError):  # it is reported when the kernel is used
         if front.prepare(launch.program.source.unit, function).uses_openmp:
             kernel = replace(
@@ -111,12 +143,12 @@ def from_launch(
     launch: Callable[..., None],
     *,
     order: str = "C",
-    multiple: Sizes = (1, 1, 1),
+    multiple: Extent = (1, 1, 1),
     square: bool = False,
     accumulate: bool = False,
     dtype: DTypeLike = "float32",
     name: str | None = None,
-) -> Kernel:
+) -> OwnKernel:
     """A kernel made of any launches and scratch arrays, as the built-in rungs are.
 
     `launch(gpu, a, b, c)` uses `gpu.call`, `gpu.empty` and `gpu.clear`. Its arrays have a shape
@@ -125,22 +157,18 @@ def from_launch(
     if not callable(launch):
         raise TypeError(f"launch is a function launch(gpu, a, b, c), not {launch!r}")
     settings = keyword_settings(launch)
-    name = name or str(getattr(launch, "__name__", "your kernel"))
-    kernel = Kernel(
-        name, "a learner's kernel", "opencl", launch,
-        lambda: "\n".join(x.text for x in _sources(kernel)),
-        read_language=lambda: _language(kernel), choices=choices_round(settings),
-        trace_settings=settings, order=check_order(order), dtypes=(np.dtype(dtype).name,),
-        multiple=_multiple(multiple), square=bool(square), accumulates=bool(accumulate),
-        by_learner=True, guard=guard,
+    return LaunchKernel(
+        name=name or str(getattr(launch, "__name__", "your kernel")), backend="opencl",
+        launch=launch, choices=choices_around(settings), trace_settings=settings,
+        order=check_order(order), dtypes=(np.dtype(dtype).name,), multiple=_multiple(multiple),
+        square=bool(square), accumulates=bool(accumulate),
         repeatable=False,  # it may read a notebook's variables
     )  # fmt: skip
-    return kernel
 
 
 def _one_launch(
     language: CLanguage, source: str, name: str, folder: str | Path, function: str | None,
-    local: Group | None, grid: Callable[..., Sizes] | None, order: str,
+    local: Group | None, grid: Callable[..., Extent] | None, order: str,
     defines: Mapping[str, object],
 ) -> OneLaunch:  # fmt: skip
     if grid is not None and not callable(grid):
@@ -159,7 +187,9 @@ def _one_launch(
     return OneLaunch(program, function, local, grid, check_order(order), given)
 
 
-def _kernel(launch: OneLaunch, multiple: Sizes, square: bool, accumulate: bool) -> Kernel:
+def _kernel(
+    launch: OneLaunch, multiple: Extent, square: bool, accumulate: bool, backend: Backend = "opencl"
+) -> SourceKernel:
     program, given, name = launch.program, launch.given, launch.program.source.name
     result_type = ""
     dtypes: tuple[str, ...] = ("float32",)
@@ -174,20 +204,17 @@ def _kernel(launch: OneLaunch, multiple: Sizes, square: bool, accumulate: bool) 
         if max(m, n, k) > largest:
             raise Unsupported(f"{name} has a parameter for a size that holds at most {largest:,}")
 
-    kernel = from_launch(
-        launch, order=launch.order, multiple=multiple, square=square, accumulate=accumulate,
-        name=name,
-    )  # fmt: skip
     functions = (launch.local, launch.grid, *given.values())
     in_launch = [name for x in functions for name in required(x)]
     _warn_of_idle_keywords(program, in_launch)
     # Those that the launch follows come first, and so are tuned by default.
     found = program.numbers()
     numbers = {name: found[name] for name in (*in_launch, *found) if is_setting(found.get(name))}
-    return replace(
-        kernel, read_source=lambda: program.source.text, choices=choices_round(numbers),
-        read_language=lambda: program.source.language, dtypes=dtypes, result_type=result_type,
-        limit=limit, trace_settings=numbers, repeatable=not any(map(callable, functions)),
+    return SourceKernel(
+        name=name, backend=backend, launch=launch, choices=choices_around(numbers),
+        trace_settings=numbers, order=launch.order, dtypes=dtypes, result_type=result_type,
+        multiple=_multiple(multiple), square=bool(square), accumulates=bool(accumulate),
+        limit=limit, repeatable=not any(map(callable, functions)),
     )  # fmt: skip
 
 
@@ -199,7 +226,7 @@ def _warn_of_idle_keywords(program: Program, in_launch: Sequence[str]) -> None:
             warnings.warn(f"{name}={value} changes nothing: the source has no {name}", stacklevel=4)
 
 
-def _element_types(entry: Entry) -> tuple[tuple[str, ...], str]:
+def _element_types(entry: EntryPoint) -> tuple[tuple[str, ...], str]:
     """Those of its inputs, and that of its result if NumPy's rules would give another.
 
     An unsigned sum has the same bits as a signed one.
@@ -213,27 +240,9 @@ def _element_types(entry: Entry) -> tuple[tuple[str, ...], str]:
     return tuple(dict.fromkeys(names)), "" if is_usual else result.name
 
 
-def _multiple(given: Sizes) -> Size:
+def _multiple(given: Extent) -> Size:
     steps = sizes_of("multiple", given)
     if len(steps) == 2:
         raise ValueError(f"multiple is one number, or one each for M, N and K, not {given!r}")
     m, n, k = (steps * 3)[:3]
     return m, n, k
-
-
-def _language(kernel: Kernel) -> CLanguage:
-    with suppress(Exception):  # a fault of the launch is reported when the kernel is used
-        if any(x.language == "cuda" for x in _sources(kernel)):
-            return "cuda"
-    return "opencl"
-
-
-def _sources(kernel: Kernel) -> list[Source]:
-    """Of the programs that it calls. Only running the launch shows which they are."""
-    assert kernel.launch
-    m, n, k = kernel.fit((64, 64, 64))
-    count = len(required(kernel.launch)) - 1
-    shapes = [(m, k), (k, n), *[(m, n)] * count][:count]
-    arrays = (Array.dense("", shape, kernel.dtypes[0], kernel.order or "C") for shape in shapes)
-    calls = Simulator().record(kernel.launch, *arrays).calls
-    return list(dict.fromkeys(x.program.source for x in calls if isinstance(x.program, Launch)))

@@ -6,14 +6,14 @@ from labkit.machines import nvidia
 from labkit.machines.native import Native
 from labkit.machines.simulator import Simulator
 from labkit.opencl import discovery
-from labkit.opencl.device import Device, Place
+from labkit.opencl.device import Device, DeviceOrQueue
 from labkit.opencl.gpu import Gpu
 
 #: As a `device`, it runs OpenCL and CUDA on the CPU with their bounds checked.
 SIMULATOR = "simulator"
 
 
-def gpu_for(kernel: Kernel, device: "Place | Gpu") -> Gpu:
+def gpu_for(kernel: Kernel, device: "DeviceOrQueue | Gpu") -> Gpu:
     """For a kernel that is not in Python."""
     language = kernel.language
     if isinstance(device, Gpu):
@@ -33,8 +33,3 @@ def gpu_for(kernel: Kernel, device: "Place | Gpu") -> Gpu:
     if chosen in nvidias[: nvidia.gpu_count()]:
         return nvidia.NvidiaGpu(nvidias.index(chosen))
     return Simulator()
-
-
-def caveat_of(kernel: Kernel, device: Place) -> str:
-    """What a reader of its times must know, as a sentence without its subject."""
-    return gpu_for(kernel, device).caveat if kernel.language == "cuda" else kernel.caveat

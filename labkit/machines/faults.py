@@ -9,9 +9,9 @@ import numpy as np
 from labkit.compiler import running as kinds
 from labkit.compiler.running import OUTSIDE, WRITE, Run
 from labkit.compiler.sites import Site
-from labkit.core.kernel import round_up
+from labkit.core.integers import round_up
 from labkit.core.machine import Array
-from labkit.machines.arrays import Layout
+from labkit.machines.named_arrays import RunArrays
 from labkit.opencl.gpu import Launch
 
 
@@ -56,7 +56,7 @@ class _Fault:
         verb, left_row = "writes" if record["kind"] & WRITE else "reads", record["other"] >= 0
         if record["region"] < 0:
             return "out_of_bounds", f"{verb} through a pointer that leads to none of the arrays."
-        layout = Layout(self.run, self.launch, self.arrays)
+        layout = RunArrays(self.run, self.launch, self.arrays)
         anchor = record["other" if left_row else "offset"]
         number = int(layout.find(np.array(record["region"]), np.array(anchor)))
         part, field = layout.parts[number], layout.parts[number].field

@@ -9,7 +9,7 @@ from labkit.compiler import clang, front, loading, running
 from labkit.compiler.front import Prepared
 from labkit.compiler.signature import signature
 from labkit.core import interrupts
-from labkit.machines.simulator import Buffer, Simulator
+from labkit.machines.simulator import HostBuffer, Simulator
 from labkit.opencl.gpu import Launch
 
 _REALS = {"float16": "_Float16", "float32": "float", "float64": "double"}
@@ -25,15 +25,15 @@ class Native(Simulator):
         return partial(_call, _library(front.prepare(launch.source.unit, launch.function)))
 
 
-def _call(library: loading.Library, *args: Buffer | np.generic) -> None:
-    values = (np.uint64(x.contents.ctypes.data) if isinstance(x, Buffer) else x for x in args)
+def _call(library: loading.Library, *args: HostBuffer | np.generic) -> None:
+    values = (np.uint64(x.contents.ctypes.data) if isinstance(x, HostBuffer) else x for x in args)
     slots = np.frombuffer(b"".join(x.tobytes().ljust(8, b"\0") for x in values), np.int64)
 
     def call() -> object:
         running.call(library["lk_main"], slots)
         return args  # their memory must outlive a call that is no longer waited for
 
-    if any(isinstance(x, Buffer) and x.contents.size > _MANY for x in args):
+    if any(isinstance(x, HostBuffer) and x.contents.size > _MANY for x in args):
         interrupts.in_background(call)
     else:
         call()

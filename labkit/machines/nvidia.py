@@ -20,7 +20,7 @@ from labkit.compiler.front import Prepared
 from labkit.compiler.unit import MAIN
 from labkit.core import interrupts, isolation
 from labkit.core.errors import CompileError, DoesNotFit, Unsupported
-from labkit.core.kernel import pieces
+from labkit.core.integers import pieces
 from labkit.core.machine import Array, Local, Order
 from labkit.core.recording import Clear
 from labkit.opencl.gpu import Capacity, Gpu, Launch

@@ -10,7 +10,7 @@ from labkit.compiler import front
 from labkit.compiler.running import Compiled, Options, Run, compile_checked
 from labkit.core import hardware
 from labkit.core.errors import Overrun
-from labkit.core.kernel import pieces
+from labkit.core.integers import pieces
 from labkit.core.machine import Array, Local, Order
 from labkit.core.recording import Clear
 from labkit.cpu.host import aligned
@@ -18,15 +18,15 @@ from labkit.machines.faults import Finding, findings
 from labkit.opencl.gpu import Capacity, Gpu, Launch
 
 
-class Buffer(NamedTuple):
+class HostBuffer(NamedTuple):
     array: Array
     contents: np.ndarray  #: flat
 
 
-Argument = Buffer | Local | np.generic
+SimulatorArgument = HostBuffer | Local | np.generic
 
 
-class Simulator(Gpu[Buffer]):
+class Simulator(Gpu[HostBuffer]):
     capacity = Capacity(4096, (4096,) * 3, 2 << 20)
     checks_bounds = True
     caveat = (
@@ -37,15 +37,15 @@ class Simulator(Gpu[Buffer]):
     def __init__(self, options: Options | None = None) -> None:
         self.name, self.options = hardware.cpu_name(), options or Options()
 
-    def allocate(self, array: Array) -> Buffer:
-        return Buffer(array, aligned((array.size,), array.dtype))
+    def allocate(self, array: Array) -> HostBuffer:
+        return HostBuffer(array, aligned((array.size,), array.dtype))
 
-    def upload(self, name: str, array: np.ndarray, order: Order = "C") -> Buffer:
+    def upload(self, name: str, array: np.ndarray, order: Order = "C") -> HostBuffer:
         buffer = self.allocate(Array.dense(name, array.shape, array.dtype, order))
         buffer.contents.reshape(array.shape, order=order)[...] = array
         return buffer
 
-    def download(self, array: Buffer, out: np.ndarray) -> np.ndarray:
+    def download(self, array: HostBuffer, out: np.ndarray) -> np.ndarray:
         order: Order = "C" if array.array.is_dense("C") else "F"
         out[...] = array.contents.reshape(out.shape, order=order)
         return out
@@ -53,31 +53,35 @@ class Simulator(Gpu[Buffer]):
     def bind(self, program: Launch | Clear, work: float = 0) -> Callable[..., object]:
         return self._clear if isinstance(program, Clear) else self._bind(program)
 
-    def _clear(self, buffer: Buffer) -> None:
+    def _clear(self, buffer: HostBuffer) -> None:
         buffer.contents.fill(0)
 
     def _bind(self, launch: Launch) -> Callable[..., object]:
         compiled = compile_checked(front.prepare(launch.source.unit, launch.function), "checked")
         return partial(self._run_checked, compiled, launch)
 
-    def _run_checked(self, compiled: Compiled, launch: Launch, *args: Argument) -> None:
+    def _run_checked(self, compiled: Compiled, launch: Launch, *args: SimulatorArgument) -> None:
         for finding in checked(compiled, launch, args, self.options)[:1]:
-            arrays = sorted((x.array for x in args if isinstance(x, Buffer)), key=lambda x: x.name)
+            arrays = sorted(
+                (x.array for x in args if isinstance(x, HostBuffer)), key=lambda x: x.name
+            )
             raise overrun(launch.source.name, launch, arrays[:-1] or arrays, finding)
 
 
-def run(compiled: Compiled, launch: Launch, args: Sequence[Argument], options: Options) -> Run:
+def run(
+    compiled: Compiled, launch: Launch, args: Sequence[SimulatorArgument], options: Options
+) -> Run:
     group = launch.groups[0]
-    arrays = [x.contents if isinstance(x, Buffer) else x for x in args]
+    arrays = [x.contents if isinstance(x, HostBuffer) else x for x in args]
     return compiled.run(tuple(map(pieces, launch.grid, group)), group, arrays, options)
 
 
 def checked(
-    compiled: Compiled, launch: Launch, args: Sequence[Argument], options: Options
+    compiled: Compiled, launch: Launch, args: Sequence[SimulatorArgument], options: Options
 ) -> list[Finding]:
     """Run it, as far as its first fault."""
     done = run(compiled, launch, args, options)
-    arrays = [x.array if isinstance(x, Buffer) else None for x in args]
+    arrays = [x.array if isinstance(x, HostBuffer) else None for x in args]
     return findings(done, launch, arrays) if len(done.log) else []
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from labkit.core import interrupts
 from labkit.core.errors import DoesNotFit, Unsupported
-from labkit.core.kernel import pieces, round_up
+from labkit.core.integers import pieces, round_up
 from labkit.core.machine import Array, Local, Order, Shape
 from labkit.core.recording import Clear, Recording
 from labkit.core.semiring import PLUS_TIMES, Semiring
@@ -22,7 +22,7 @@ from labkit.opencl import build, discovery, driver, pool, proof
 from labkit.opencl.build import Built
 from labkit.opencl.discovery import DeviceName
 from labkit.opencl.gpu import Capacity, Gpu, Launch
-from labkit.opencl.program import Entry, Program
+from labkit.opencl.program import EntryPoint, Program
 from labkit.opencl.slices import run_in_slices
 
 if TYPE_CHECKING:
@@ -30,14 +30,14 @@ if TYPE_CHECKING:
     from pyopencl import MemoryObjectHolder as Buffer
 
 #: A device, whose queue is then labkit's own, or the queue of a caller.
-Place: TypeAlias = "DeviceName | cl.CommandQueue"
+DeviceOrQueue: TypeAlias = "DeviceName | cl.CommandQueue"
 #: A kernel object holds its arguments, so setting them and launching must be one step.
 _lock = threading.Lock()
 _timed: ContextVar[list[cl.Event] | None] = ContextVar("timed", default=None)
 
 
 class Device(Gpu["Buffer"]):
-    def __init__(self, device: Place = None, semiring: Semiring = PLUS_TIMES) -> None:
+    def __init__(self, device: DeviceOrQueue = None, semiring: Semiring = PLUS_TIMES) -> None:
         discovery.find_device()  # says why, if OpenCL cannot be used
         import pyopencl as cl
 
@@ -51,7 +51,7 @@ class Device(Gpu["Buffer"]):
         out_of_order = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         self.in_order = not self.queue.properties & out_of_order
 
-    def entry(self, program: Program, function: str | None) -> Entry:
+    def entry(self, program: Program, function: str | None) -> EntryPoint:
         entry = super().entry(program, function)
         if entry.source.language != "opencl":
             raise Unsupported(f"{entry.source.name} is CUDA, which an OpenCL device cannot run")

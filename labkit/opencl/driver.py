@@ -44,7 +44,7 @@ def starting() -> Iterator[None]:
                 os.environ.pop(name, None)
 
 
-class Listing(NamedTuple):
+class DeviceList(NamedTuple):
     """What the drivers offer, whether or not it works."""
 
     devices: tuple[cl.Device, ...] = ()
@@ -53,16 +53,16 @@ class Listing(NamedTuple):
 
 @lru_cache(1)
 @starting()
-def listing() -> Listing:
+def listing() -> DeviceList:
     try:
         import pyopencl as cl
         import pyopencl.array  # noqa: F401
     except Exception as error:  # with the wrong NumPy, it is no ImportError
-        return Listing(error=f"pyopencl does not load ({type(error).__name__}: {error})")
+        return DeviceList(error=f"pyopencl does not load ({type(error).__name__}: {error})")
     try:
         platforms = cl.get_platforms()
     except cl.Error:
-        return Listing()
+        return DeviceList()
     # A driver that is registered twice lists its devices twice. Twin GPUs share one platform.
     unique: dict[tuple[str, str, int], cl.Device] = {}
     for platform in platforms:
@@ -71,7 +71,7 @@ def listing() -> Listing:
             for device in platform.get_devices():
                 seen[device.name] += 1
                 unique.setdefault((platform.name, device.name, seen[device.name]), device)
-    return Listing(tuple(sorted(unique.values(), key=_rank)))
+    return DeviceList(tuple(sorted(unique.values(), key=_rank)))
 
 
 def _rank(device: cl.Device) -> tuple[bool, ...]:

@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from labkit.core.errors import DoesNotFit, Unsupported
-from labkit.core.kernel import check_order, pieces, whole_number
-from labkit.core.machine import Array, Buffer, Local, Order, Shape
+from labkit.core.integers import pieces, whole_number
+from labkit.core.machine import Array, Buffer, Local, Order, Shape, check_order
 from labkit.core.recording import Clear, Recorder, Recording
 from labkit.core.semiring import PLUS_TIMES, Semiring
 from labkit.opencl import build
-from labkit.opencl.program import Entry, Program
+from labkit.opencl.program import EntryPoint, Program
 from labkit.opencl.source import OPENCL, Source, Words, specialise
 
 #: Of a grid or a work-group. One number stands for one dimension.
-Sizes: TypeAlias = int | Sequence[int]
+Extent: TypeAlias = int | Sequence[int]
 #: Kernels index with 32-bit ints. The margin is for tiles that hang over the edge.
 MOST_ELEMENTS = 2**31 - 2**20
 #: Work-groups for kernels that work with any, best first.
@@ -80,8 +80,8 @@ class Gpu(Recorder[Launch | Clear], ABC, Generic[Buffer]):
         self,
         program: Program,
         function: str | None,
-        grid: Sizes,
-        local: Sizes | None,
+        grid: Extent,
+        local: Extent | None,
         *args: object,
     ) -> None:
         """Launch a kernel. `grid` counts work-items, and is rounded up to whole groups of `local`.
@@ -98,7 +98,7 @@ class Gpu(Recorder[Launch | Clear], ABC, Generic[Buffer]):
         if all(grid):
             self.launch(entry.source, entry.function, grid, local, values)
 
-    def entry(self, program: Program, function: str | None) -> Entry:
+    def entry(self, program: Program, function: str | None) -> EntryPoint:
         if not isinstance(program, Program):
             raise TypeError(f"gpu.call takes a lk.Program first, not {type(program).__name__}")
         return program.entry(function)
@@ -194,14 +194,14 @@ class Gpu(Recorder[Launch | Clear], ABC, Generic[Buffer]):
         return f"a {size} is beyond the limit on {self.name} ({what}, {limit})"
 
 
-def sizes_of(name: str, given: Sizes, least: int = 1, most_axes: int = 3) -> Shape:
+def sizes_of(name: str, given: Extent, least: int = 1, most_axes: int = 3) -> Shape:
     sizes = tuple(given) if isinstance(given, Sequence | np.ndarray) else (given,)
     if not 1 <= len(sizes) <= most_axes:
         raise ValueError(f"{name} needs one to three sizes, not {given!r}")
     return tuple(whole_number(name, size, least) for size in sizes)
 
 
-def _check_launch(entry: Entry, grid: Shape, group: Shape, args: Sequence[object]) -> None:
+def _check_launch(entry: EntryPoint, grid: Shape, group: Shape, args: Sequence[object]) -> None:
     """Against the limits that the source sets, and for CUDA those of every NVIDIA GPU."""
     if entry.required_group and (*group, 1, 1)[:3] != entry.required_group:
         said = f"its reqd_work_group_size is {entry.required_group}, but `local` is {group}"

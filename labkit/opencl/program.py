@@ -31,7 +31,7 @@ _DEFINE = re.compile(
 )
 
 
-class Entry(NamedTuple):
+class EntryPoint(NamedTuple):
     """One kernel of a program."""
 
     source: Source
@@ -120,7 +120,7 @@ class Program:
     def __repr__(self) -> str:
         return f"<Program: {self.source.name}>"
 
-    def entry(self, function: str | None) -> Entry:
+    def entry(self, function: str | None) -> EntryPoint:
         return _entry(self.source, function)
 
     def numbers(self) -> dict[str, int]:
@@ -141,27 +141,27 @@ class Program:
 
 
 @lru_cache(maxsize=512)
-def _entry(source: Source, function: str | None) -> Entry:
+def _entry(source: Source, function: str | None) -> EntryPoint:
     if source.built_in:
         return _built_in_entry(source, function or "matmul")
     if source.language == "opencl":  # the rest is for a driver to judge, which may have more
         unit = source.unit._replace(
             text=re.sub(r"(?m)^[ \t]*#[ \t]*error\b", "//", source.unit.text)
         )
-        return Entry(source, *signature(front.prepare(unit, function)))
+        return EntryPoint(source, *signature(front.prepare(unit, function)))
     kernel = front.prepare(source.unit, function)
     shared = (x.type.nbytes for x in instrument(kernel, "traced").globals if x.space == LOCAL)
-    return Entry(source, *signature(kernel), static_bytes=sum(shared))
+    return EntryPoint(source, *signature(kernel), static_bytes=sum(shared))
 
 
-def _built_in_entry(source: Source, function: str) -> Entry:
+def _built_in_entry(source: Source, function: str) -> EntryPoint:
     """Their parameters are plainly written, so a product needs no compiler but the driver's."""
     macros, parameters = dict(source.macros), []
     for text in re.findall(rf"\bvoid {function}\((.*?)\)", source.text, re.DOTALL)[0].split(","):
         *_, kind, name = re.findall(r"\w+", text)
         dtype = DTYPES.get(str(macros.get(kind, kind)))
         parameters.append(Parameter(name, "array" if "*" in text else "number", dtype))
-    return Entry(source, function, tuple(parameters))
+    return EntryPoint(source, function, tuple(parameters))
 
 
 def _redefined(text: str, macros: Mapping[str, object]) -> str:

@@ -9,7 +9,8 @@ import math
 import numpy as np
 
 from labkit.core.errors import DoesNotFit
-from labkit.core.kernel import Params, pieces, round_up
+from labkit.core.integers import pieces, round_up
+from labkit.core.kernel import Params
 from labkit.core.machine import Array
 from labkit.core.semiring import PLUS_TIMES
 from labkit.opencl.gpu import Gpu

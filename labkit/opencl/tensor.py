@@ -3,7 +3,8 @@
 import numpy as np
 
 from labkit.core.errors import DoesNotFit, Unsupported
-from labkit.core.kernel import Params, pieces, round_up
+from labkit.core.integers import pieces, round_up
+from labkit.core.kernel import Params
 from labkit.core.machine import Array
 from labkit.opencl import hopper
 from labkit.opencl.gpu import Gpu

@@ -3,16 +3,17 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
+from labkit.builtin import Rung
 from labkit.core import interrupts
 from labkit.core.errors import Unsupported
-from labkit.ladder import KernelLike, find_kernel
-from labkit.ops.plan import layout_of, plan_for
+from labkit.learner.adoption import KernelLike, find_kernel
+from labkit.planning.planner import layout_of, plan_for
 
 
 def assembly(kernel: KernelLike, dtype: DTypeLike = "float32", **params: int | str | None) -> str:
     """The rung's machine code for this CPU, as text. It is compiled afresh, in a few seconds."""
     rung = find_kernel(kernel)
-    if rung.backend != "cpu" or not rung.compiled or rung.dispatch or rung.by_learner:
+    if not (isinstance(rung, Rung) and rung.is_python and rung.compiled and not rung.dispatch):
         raise Unsupported(f"{rung.name} has no machine code of its own. Try cpu.naive or cpu.simd")
     own = rung.usual_type(np.dtype(dtype).name)
     layouts = tuple(layout_of(np.empty(shape, own)) for shape in ((6, 6), (6, 256)))

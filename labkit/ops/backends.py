@@ -1,18 +1,22 @@
 """Operations that have one kernel for the CPU and one for OpenCL, chosen with `backend=`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
+from labkit.builtin import BuiltIn
 from labkit.core.kernel import Kernel, Operation
 from labkit.cpu.host import Host
-from labkit.ladder import built_in
 from labkit.opencl.device import Device
 from labkit.opencl.discovery import DeviceName
+from labkit.planning.planner import layout_of, plan_for
 
 
 class Backends(NamedTuple):
-    cpu: Kernel
-    opencl: Kernel
+    cpu: BuiltIn
+    opencl: BuiltIn
 
     def choose(self, backend: object, device: DeviceName) -> Kernel:
         check_backend(backend, device)
@@ -32,13 +36,29 @@ def machine_for(backend: str, device: DeviceName) -> Host | Device:
 
 
 def on_both(
-    name: str, idea: str, operation: Operation, cpu: Callable[..., None],
-    opencl: Callable[..., None], file: str, options: tuple[str, ...] = (),
-    trace_settings: Mapping[str, object] | None = None,
+    name: str, operation: Operation, cpu: Callable[..., None], opencl: Callable[..., None],
+    file: str, options: tuple[str, ...] = (), trace_settings: Mapping[str, object] | None = None,
 ) -> Backends:  # fmt: skip
-    """From the two launches. The sources are `file` with .py and with .cl."""
-    kernels = built_in(name, idea, cpu, f"{file}.py"), built_in(name, idea, opencl, f"{file}.cl")
-    settings = trace_settings or {}
-    return Backends(
-        *(x(operation=operation, options=options, trace_settings=settings) for x in kernels)
+    """Return the kernels for these two launches. Their sources are `file` with .py and with .cl."""
+    kernel = partial(
+        BuiltIn,
+        name=name,
+        operation=operation,
+        options=options,
+        trace_settings=trace_settings or {},
     )
+    return Backends(
+        kernel(backend="cpu", launch=cpu, files=(f"{file}.py",)),
+        kernel(backend="opencl", launch=opencl, files=(f"{file}.cl",)),
+    )
+
+
+def apply(
+    kernel: Kernel, inputs: Sequence[np.ndarray], out: np.ndarray, device: DeviceName,
+    **params: object,
+) -> np.ndarray:  # fmt: skip
+    """Run a kernel that is no product, and return `out`."""
+    if not out.size:
+        return out
+    layouts = tuple(map(layout_of, inputs))
+    return plan_for(kernel, layouts, layout_of(out), device=device, params=params).run(inputs, out)

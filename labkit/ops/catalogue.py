@@ -1,7 +1,7 @@
 """The kernel behind anything that an instrument may be given."""
 
 from labkit.core.kernel import Kernel
-from labkit.ladder import KernelLike, find_kernel
+from labkit.learner.adoption import KernelLike, find_kernel
 from labkit.opencl.discovery import DeviceName
 from labkit.ops import fixed, pixelwise, reshape
 

@@ -5,8 +5,8 @@ from numpy.typing import ArrayLike
 
 from labkit.core.machine import Array
 from labkit.core.semiring import SEMIRINGS, Semiring, find_semiring
-from labkit.ops import operands
 from labkit.ops.multiply import matmul
+from labkit.planning import operands
 
 #: The worth of the empty path: what leaves a value as it is under combine.
 _EMPTY_PATH = {"min_plus": 0, "max_plus": 0, "max_min": np.inf, "min_max": -np.inf, "or_and": 1}

@@ -10,18 +10,21 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import numpy as np
 
 from labkit.core import isolation
+from labkit.core.kernel import Kernel
 from labkit.core.machine import Array, Order, Shape
 from labkit.core.semiring import OR_AND, PLUS_TIMES, Semiring
-from labkit.ladder import KernelLike
+from labkit.learner.guard import guard
+from labkit.learner.own import OwnKernel
+from labkit.learner.protected import try_once
 from labkit.opencl import driver
 from labkit.opencl.device import Device
 from labkit.opencl.discovery import DeviceName, find_device, portable
 from labkit.opencl.driver import name_of
 from labkit.opencl.source import C_TYPES, c_number
-from labkit.ops import operands
-from labkit.ops.operands import Scaling, Task
-from labkit.ops.plan import Layout, Plan, plan_for
-from labkit.ops.protected import try_once
+from labkit.planning import operands
+from labkit.planning.operands import Scaling, Task
+from labkit.planning.plan import Plan
+from labkit.planning.planner import Layout, plan_for
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -29,20 +32,20 @@ if TYPE_CHECKING:
     from pyopencl.array import Array as DeviceArray
 
 
-class View(NamedTuple):
+class BufferView(NamedTuple):
     """An array in a device's buffer, from byte `offset`."""
 
     buffer: cl.MemoryObjectHolder
     array: Array
     offset: int = 0
 
-    def matrix(self, batch: Shape, index: Shape) -> View:
+    def matrix(self, batch: Shape, index: Shape) -> BufferView:
         """One of a stack, which is broadcast to `batch`."""
         if not batch:
             return self
         stack = operands.broadcast(self.array, batch + self.array.shape[-2:])
         start = sum(i * stride for i, stride in zip(index, stack.strides, strict=False))
-        return View(self.buffer, operands.last_axes(stack, 2), self.offset + start)
+        return BufferView(self.buffer, operands.last_axes(stack, 2), self.offset + start)
 
     def in_elements(self) -> list[np.int64]:
         """The offset and the strides."""
@@ -51,7 +54,7 @@ class View(NamedTuple):
 
 def gemm(
     a: ArrayLike, b: ArrayLike, c: ArrayLike | None, alpha: float, beta: float, out: object,
-    kernel: KernelLike, semiring: str | Semiring, threads: int | None, device: DeviceName,
+    kernel: str | Kernel, semiring: str | Semiring, threads: int | None, device: DeviceName,
     params: Mapping[str, object],
 ) -> np.ndarray:  # fmt: skip
     """`matmul` or `gemm`, where at least one of the arrays is a device array."""
@@ -68,11 +71,14 @@ def gemm(
     z = c if c is None or isinstance(c, DeviceArray) else _upload(queue, "c", c)
     layouts, target = (_layout_of(x), _layout_of(y)), None if out is None else _layout_of(out)
     plan = plan_for(kernel, layouts, target, semiring, threads, queue, params)
-    gpu, task = cast(Device, plan.machine), plan.task
+    gpu, task = plan.machine, plan.task
+    assert isinstance(gpu, Device)
     scaling = operands.describe_scaling(task, z, out, alpha, beta)
-    if plan.kernel.by_learner and not isolation.is_inside():
+    if isinstance(kernel, OwnKernel) and isolation.is_inside():
+        guard(plan)
+    elif isinstance(kernel, OwnKernel):
         shapes, dtypes = (x.shape, y.shape), (x.dtype, y.dtype)
-        try_once(plan.kernel, shapes, dtypes, portable(queue.device), tuple(params.items()))
+        try_once(kernel, shapes, dtypes, portable(queue.device), tuple(params.items()))
 
     # They may be another queue's. Asking which fails on Intel's runtime, once that queue is gone.
     done = cl.command_execution_status.COMPLETE
@@ -112,8 +118,8 @@ def gemm(
 
 
 def _compute(
-    gpu: Device, plan: Plan, inputs: list[View], result: View, scaling: Scaling | None,
-    addend: View | None,
+    gpu: Device, plan: Plan, inputs: list[BufferView], result: BufferView, scaling: Scaling | None,
+    addend: BufferView | None,
 ) -> None:  # fmt: skip
     """Fill `result`, whose matrices are each dense, and row-major or in the plan's order."""
     task, planned = plan.task, plan.recording.operands
@@ -121,14 +127,14 @@ def _compute(
         c = final = result.matrix(task.batch, index)
         in_order = plan.order == "C" or final.array.is_dense("F")
         if final.offset or final.array.dtype != task.work or not in_order:
-            c = View(gpu.allocate(planned[-1]), planned[-1])
+            c = BufferView(gpu.allocate(planned[-1]), planned[-1])
         if not (plan.is_empty or (scaling and scaling.alpha == 0)):
             a, b = _input(gpu, plan, 0, inputs[0], index), _input(gpu, plan, 1, inputs[1], index)
             plan.launch(a.buffer, b.buffer, c.buffer)
         else:
             _each_element(gpu, "fill", c, task.semiring.zero(task.work), c.buffer)
         if task.result.kind == "u":  # the same bits
-            c = View(c.buffer, replace(c.array, dtype=task.result))
+            c = BufferView(c.buffer, replace(c.array, dtype=task.result))
         if scaling:
             c = _dense(gpu, plan, c, scaling.work)
             y = _dense(gpu, plan, addend.matrix(task.batch, index), scaling.work) if addend else c
@@ -142,12 +148,12 @@ def _indices(task: Task) -> Iterable[Shape]:
     return () if 0 in task.shape else itertools.product(*map(range, task.batch))
 
 
-def _input(gpu: Device, plan: Plan, number: int, x: View, index: Shape) -> View:
+def _input(gpu: Device, plan: Plan, number: int, x: BufferView, index: Shape) -> BufferView:
     """One matrix as the kernel reads it."""
     task, planned = plan.task, plan.recording.operands[number]
     x = x.matrix(task.batch, index)
-    if plan.copies[number] or x.offset:
-        x, given = View(gpu.allocate(planned), planned), x
+    if plan.needs_copy[number] or x.offset:
+        x, given = BufferView(gpu.allocate(planned), planned), x
         _convert(gpu, given, x, task.semiring)
     if task.semiring.ordered and planned.dtype.kind == "f":  # the one case that must wait
         first = np.array([planned.size], np.int32)
@@ -159,18 +165,20 @@ def _input(gpu: Device, plan: Plan, number: int, x: View, index: Shape) -> View:
     return x
 
 
-def _new(gpu: Device, plan: Plan, dtype: np.dtype, order: Order, is_result: bool = False) -> View:
+def _new(
+    gpu: Device, plan: Plan, dtype: np.dtype, order: Order, is_result: bool = False
+) -> BufferView:
     result = plan.result
     if dtype != result.dtype or order != plan.order or plan.task.batch:
         result = gpu.check_room(Array.dense(result.name, result.shape, dtype, order))
-    return View(gpu.allocate(result, is_result), result)
+    return BufferView(gpu.allocate(result, is_result), result)
 
 
-def _dense(gpu: Device, plan: Plan, x: View, dtype: np.dtype) -> View:
+def _dense(gpu: Device, plan: Plan, x: BufferView, dtype: np.dtype) -> BufferView:
     if x.array.dtype == dtype and x.array.is_dense(plan.order) and not x.offset:
         return x
     array = gpu.check_room(Array.dense("an operand", x.array.shape, dtype, plan.order))
-    _convert(gpu, x, copy := View(gpu.allocate(array), array))
+    _convert(gpu, x, copy := BufferView(gpu.allocate(array), array))
     return copy
 
 
@@ -178,13 +186,15 @@ def _dense(gpu: Device, plan: Plan, x: View, dtype: np.dtype) -> View:
 
 
 def _each_element(
-    gpu: Device, function: str, x: View, *args: np.generic | cl.MemoryObjectHolder
+    gpu: Device, function: str, x: BufferView, *args: np.generic | cl.MemoryObjectHolder
 ) -> None:
     program = Device(gpu.queue).program("elementwise", x.array.dtype)  # not in gpu's semiring
     gpu.call(program, function, x.array.size, None, x.array.size, *args)
 
 
-def _convert(gpu: Device, origin: View, target: View, semiring: Semiring = PLUS_TIMES) -> None:
+def _convert(
+    gpu: Device, origin: BufferView, target: BufferView, semiring: Semiring = PLUS_TIMES
+) -> None:
     """`operands.convert`, on the device."""
     old, new = gpu.check_room(origin.array).dtype, gpu.check_room(target.array).dtype
     macros: dict[str, object] = {
@@ -240,8 +250,8 @@ def _array(x: DeviceArray) -> Array:
     return Array("an operand", x.shape, x.dtype, x.strides)
 
 
-def _view(x: DeviceArray, array: Array) -> View:
-    return View(cast("cl.Buffer", x.base_data), array, x.offset)
+def _view(x: DeviceArray, array: Array) -> BufferView:
+    return BufferView(cast("cl.Buffer", x.base_data), array, x.offset)
 
 
 def _may_share(x: DeviceArray, y: DeviceArray) -> bool:

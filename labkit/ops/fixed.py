@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from labkit.core.kernel import PRODUCT, Operation, whole_number
+from labkit.core.integers import whole_number
+from labkit.core.kernel import PRODUCT, Operation
 from labkit.core.machine import Array
 from labkit.cpu.host import Host
 from labkit.cpu.partition import STEPS_PER_THREAD
@@ -11,9 +12,8 @@ from labkit.opencl import rungs
 from labkit.opencl.discovery import DeviceName
 from labkit.opencl.gpu import Gpu
 from labkit.ops import reshape
-from labkit.ops.backends import on_both
-from labkit.ops.operands import on_host
-from labkit.ops.plan import apply
+from labkit.ops.backends import apply, on_both
+from labkit.planning.operands import on_host
 
 
 def to_fixed(x: ArrayLike, frac_bits: int) -> np.ndarray:
@@ -65,7 +65,7 @@ def _on_cpu(host: Host, a: Array, b: Array, old: Array, c: Array, **options: int
     reshape.interleave_on_cpu(host, a, interleaved)
     reshape.transpose_on_cpu(host, b, strips)
     workers = host.workers(min(interleaved.shape[0], c.size * a.shape[1] // STEPS_PER_THREAD))
-    host.run("fixed", interleaved, strips, old, c, *_numbers(**options), workers, parallel=True)
+    host.run("fixed", interleaved, strips, old, c, *_numbers(**options), workers, mode="parallel")
 
 
 def _on_device(device: Gpu, a: Array, b: Array, old: Array, c: Array, **options: int) -> None:
@@ -110,7 +110,6 @@ def _raw(name: str, q: ArrayLike) -> np.ndarray:
 
 FIXED = on_both(
     "fixed_gemm",
-    "8-bit fixed point on reshaped operands",
     Operation(
         ("A", "B", "old C", "C"),
         lambda m, n, k, dtype: ((m, k), (k, n), (m, n), (m, n)),

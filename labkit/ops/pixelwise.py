@@ -7,16 +7,16 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from labkit.core.kernel import Kernel, Operation, pieces, whole_number
+from labkit.core.integers import pieces, whole_number
+from labkit.core.kernel import Kernel, Operation
 from labkit.core.machine import Array, Shape
 from labkit.core.recording import Argument
 from labkit.cpu.host import Host
 from labkit.opencl.discovery import DeviceName
 from labkit.opencl.gpu import Gpu
 from labkit.opencl.source import C_TYPES, vector_type
-from labkit.ops.backends import on_both
-from labkit.ops.operands import check_out, on_host, writable
-from labkit.ops.plan import apply
+from labkit.ops.backends import apply, on_both
+from labkit.planning.operands import check_out, on_host, writable
 
 _PLAIN = ("uint8", "int8", "int16", "int32")
 _QUANTISED = ("uint8", "int8", "int16")
@@ -128,9 +128,8 @@ def _plain_on_cpu(
     host: Host, a: Array, b: Array, c: Array, shift: int = 0, overflow: str = "saturate"
 ) -> None:
     _check_plain(c.dtype, shift, overflow)
-    host.run(
-        "pixelwise", a, b, c, int(shift), for_each=True, SATURATE=overflow != "wrap", **_range(c)
-    )
+    constants = _range(c) | {"SATURATE": overflow != "wrap"}
+    host.run("pixelwise", a, b, c, int(shift), mode="for_each", constants=constants)
 
 
 def _plain_on_device(
@@ -151,7 +150,7 @@ def _quantized_on_cpu(
     host: Host, a: Array, b: Array, c: Array, qa: Quant, qb: Quant, qout: Quant, scale: float = 1
 ) -> None:
     numbers = _numbers(c.dtype, qa, qb, qout, scale)
-    host.run("pixelwise.quantized", a, b, c, *numbers, for_each=True, **_range(c))
+    host.run("pixelwise.quantized", a, b, c, *numbers, mode="for_each", constants=_range(c))
 
 
 def _quantized_on_device(
@@ -238,11 +237,11 @@ def _scale(scale: float) -> np.float32:
 
 
 PLAIN = on_both(
-    "pixelwise_mul", "a wide product, narrowed", PIXELWISE, _plain_on_cpu, _plain_on_device,
-    "pixelwise", options=("shift", "overflow"),
+    "pixelwise_mul", PIXELWISE, _plain_on_cpu, _plain_on_device, "pixelwise",
+    options=("shift", "overflow"),
 )  # fmt: skip
 QUANTIZED = on_both(
-    "pixelwise_mul_quantized", "a product of the real numbers that integers stand for", PIXELWISE,
-    _quantized_on_cpu, _quantized_on_device, "pixelwise", options=("qa", "qb", "qout", "scale"),
+    "pixelwise_mul_quantized", PIXELWISE, _quantized_on_cpu, _quantized_on_device, "pixelwise",
+    options=("qa", "qb", "qout", "scale"),
     trace_settings=dict.fromkeys(("qa", "qb", "qout"), Quant(1)),
 )  # fmt: skip

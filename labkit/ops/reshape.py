@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from labkit.core.kernel import Kernel, Operation, pieces
+from labkit.core.integers import pieces
+from labkit.core.kernel import Kernel, Operation
 from labkit.core.machine import Array, Shape
 from labkit.cpu.host import Host
 from labkit.opencl import rungs
 from labkit.opencl.discovery import DeviceName
-from labkit.ops.backends import on_both
-from labkit.ops.operands import on_host
-from labkit.ops.plan import apply
+from labkit.ops.backends import apply, on_both
+from labkit.planning.operands import on_host
 
 
 def interleave_4x4(a: ArrayLike, *, backend: str = "cpu", device: DeviceName = None) -> np.ndarray:
@@ -45,12 +45,11 @@ def interleave_on_cpu(host: Host, a: Array, out: Array) -> None:
 
 
 def transpose_on_cpu(host: Host, b: Array, out: Array) -> None:
-    host.run("reshape.transpose_1xw", b, out, W=16 // b.itemsize)
+    host.run("reshape.transpose_1xw", b, out, constants={"W": 16 // b.itemsize})
 
 
 INTERLEAVE = on_both(
     "interleave_4x4",
-    "four rows become one",
     Operation(
         ("A", "interleaved"),
         lambda m, n, k, dtype: ((m, n), interleaved_shape(m, n)),
@@ -62,7 +61,6 @@ INTERLEAVE = on_both(
 )
 TRANSPOSE = on_both(
     "transpose_1xw",
-    "a strip of columns becomes a row",
     Operation(
         ("B", "transposed"),
         lambda m, n, k, dtype: ((m, n), transposed_shape(m, n, dtype)),

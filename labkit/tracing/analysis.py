@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from labkit.core.kernel import whole_number
+from labkit.core.integers import whole_number
 
 SECTOR = 32  # bytes that a GPU fetches at least
 BANKS, BANK_WIDTH = 32, 4

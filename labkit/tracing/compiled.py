@@ -10,19 +10,19 @@ from labkit.compiler import front
 from labkit.compiler.running import NO_LIMIT, Compiled, Options, compile_checked
 from labkit.core import isolation
 from labkit.core.errors import CompileError, Unsupported, Untraceable
-from labkit.core.kernel import round_up
+from labkit.core.integers import round_up
 from labkit.core.machine import Array, Order, poison
 from labkit.core.recording import Recording
 from labkit.machines import simulator
-from labkit.machines.simulator import Argument, Buffer, Simulator
+from labkit.machines.simulator import HostBuffer, Simulator, SimulatorArgument
 from labkit.opencl import build, gpu
 from labkit.opencl.device import Device
 from labkit.opencl.discovery import devices
 from labkit.opencl.source import Source
 from labkit.tracing.compiled_history import CompiledHistory
-from labkit.tracing.decode import Reader
+from labkit.tracing.decode import LogReader
 from labkit.tracing.history import MOST_STEPS
-from labkit.tracing.record import EVENT, WATCHED, Detail, Launch, Memory, TooLong, Trace
+from labkit.tracing.record import EVENT, WATCHED, Detail, Memory, TooLong, Trace, TracedLaunch
 
 MOST_ITEMS = 1 << 20
 #: Rounds of loops with no access between them, after which a loop counts as endless.
@@ -37,19 +37,19 @@ class TracingGpu(Simulator):
         self.trace, self.limit, self.detail = trace, limit, detail
         #: Whether arrays go by their parameters' names. Several kernels may each have their own.
         self.renames = sum(isinstance(x.program, gpu.Launch) for x in recording.calls) == 1
-        self.buffers: list[Buffer] = []  # so that no two have the same id
+        self.buffers: list[HostBuffer] = []  # so that no two have the same id
         self.numbers: dict[int, int] = {}  # in the trace's arrays, by the id of a buffer
         self.logs = [np.empty(0, EVENT)]
         self.history = CompiledHistory() if detail & Detail.HISTORY else None
 
-    def allocate(self, array: Array) -> Buffer:
-        buffer = Buffer(array, poison(array.size, array.dtype, self.trace.poison_sign))
+    def allocate(self, array: Array) -> HostBuffer:
+        buffer = HostBuffer(array, poison(array.size, array.dtype, self.trace.poison_sign))
         self.numbers[id(buffer)] = len(self.trace.arrays)
         self.buffers.append(buffer)
         self.trace.arrays.append(Memory.of(array))
         return buffer
 
-    def upload(self, name: str, array: np.ndarray, order: Order = "C") -> Buffer:
+    def upload(self, name: str, array: np.ndarray, order: Order = "C") -> HostBuffer:
         buffer = super().upload(name, array, order)
         self.trace.arrays[-1].order, self.trace.arrays[-1].initial = order, buffer.contents.copy()
         return buffer
@@ -58,7 +58,7 @@ class TracingGpu(Simulator):
         self.trace.events = np.concatenate(self.logs)
         self.trace.history = self.history.finish() if self.history else None
 
-    def _clear(self, buffer: Buffer) -> None:
+    def _clear(self, buffer: HostBuffer) -> None:
         super()._clear(buffer)
         if all(self.numbers[id(buffer)] not in log["array"] for log in self.logs):
             self.trace.arrays[self.numbers[id(buffer)]].initial = buffer.contents.copy()
@@ -74,7 +74,7 @@ class TracingGpu(Simulator):
             raise
         return partial(self._run, compiled, launch)
 
-    def _run(self, compiled: Compiled, launch: gpu.Launch, *args: Argument) -> None:
+    def _run(self, compiled: Compiled, launch: gpu.Launch, *args: SimulatorArgument) -> None:
         source, group = launch.source, launch.groups[0]
         grid = tuple(map(round_up, launch.grid, group))
         if math.prod(grid) > MOST_ITEMS:
@@ -82,7 +82,7 @@ class TracingGpu(Simulator):
                 f"a grid of {grid} is beyond the tracer's {MOST_ITEMS:,} {source.words.item}s"
             )
         shapes = ((), ()) if source.language == "c" else (grid, group)
-        self.trace.launches.append(Launch(launch.function, *shapes, source.words))
+        self.trace.launches.append(TracedLaunch(launch.function, *shapes, source.words))
         self.trace.language, before = source.language, sum(map(len, self.logs))
 
         watches = bool(self.detail & Detail.VARIABLES) and before < WATCHED
@@ -100,8 +100,8 @@ class TracingGpu(Simulator):
         isolation.progress()
 
         numbers = [self.numbers.get(id(x)) for x in args]
-        arrays = [x.array if isinstance(x, Buffer) else None for x in args]
-        reader = Reader(self.trace, run, launch, arrays, numbers, before, self.limit)
+        arrays = [x.array if isinstance(x, HostBuffer) else None for x in args]
+        reader = LogReader(self.trace, run, launch, arrays, numbers, before, self.limit)
         for parameter, number in zip(reader.layout.parameters, numbers, strict=True):
             if number is not None and self.renames and not source.built_in:
                 self.trace.arrays[number].parameter = parameter.name

@@ -8,7 +8,7 @@ from labkit.compiler import running
 from labkit.compiler.columns import column_in_source
 from labkit.compiler.front import Prepared
 from labkit.compiler.sites import SAME_LANE, Site
-from labkit.tracing.decode import Reader
+from labkit.tracing.decode import LogReader
 from labkit.tracing.history import READ, STEP, TEST, UNNAMED, WRITE, History, cell_of
 from labkit.tracing.scope import Scope
 
@@ -19,14 +19,14 @@ class CompiledHistory:
         self.steps = [np.empty(0, STEP)]
         self.values, self.indices = [np.empty((2, 0), int)], [np.empty((2, 0), int)]
         self.sites: list[tuple[Prepared, Site]] = []  # of the launches so far
-        self.launches: list[tuple[Reader, np.ndarray]] = []  # each with the record of each step
+        self.launches: list[tuple[LogReader, np.ndarray]] = []  # each with the record of each step
 
     def finish(self) -> History:
         values, indices = np.hstack(self.values), np.hstack(self.indices)
         steps, scopes = np.concatenate(self.steps), partial(_scopes, self.launches)
         return History(steps, self.names, values, indices, partial(_column, self.sites), scopes)
 
-    def add(self, kernel: Prepared, reader: Reader, events: np.ndarray) -> None:
+    def add(self, kernel: Prepared, reader: LogReader, events: np.ndarray) -> None:
         """One launch. Each of its records becomes a step for each element that it moves."""
         log, before = reader.run.log, sum(map(len, self.steps))
         own_steps, own_records = self._on_variables(reader)
@@ -51,7 +51,7 @@ class CompiledHistory:
                 self.indices.append(links.between(number, SAME_LANE, operand, 0) + before)
         self.sites += [(kernel, site) for site in reader.run.code.sites]
 
-    def _on_arrays(self, reader: Reader, events: np.ndarray) -> np.ndarray:
+    def _on_arrays(self, reader: LogReader, events: np.ndarray) -> np.ndarray:
         steps = np.zeros(len(events), STEP)
         steps["kind"], steps["holder"] = np.where(events["write"], WRITE, READ), events["array"]
         for name in ("outside", "index", "value"):
@@ -60,7 +60,7 @@ class CompiledHistory:
         steps["event"] = np.arange(len(events)) + reader.before
         return steps
 
-    def _on_variables(self, reader: Reader) -> tuple[np.ndarray, np.ndarray]:
+    def _on_variables(self, reader: LogReader) -> tuple[np.ndarray, np.ndarray]:
         """The steps, and the record of each. Tests are among them."""
         log, code = reader.run.log, reader.run.code
         kinds = {running.GET: READ, running.SET: WRITE, running.TEST: TEST}
@@ -107,7 +107,7 @@ def _column(sites: list[tuple[Prepared, Site]], number: int) -> int:
     return column_in_source(kernel, site.file, site.line, site.column)
 
 
-def _scopes(launches: list[tuple[Reader, np.ndarray]], steps: np.ndarray) -> list[Scope]:
+def _scopes(launches: list[tuple[LogReader, np.ndarray]], steps: np.ndarray) -> list[Scope]:
     found: list[Scope] = []
     for reader, records in launches:
         own, steps = (

@@ -7,8 +7,8 @@ import numpy as np
 from labkit.compiler.running import ATOMIC, LEAVE, OUTSIDE, SET, WRITE, Run
 from labkit.compiler.sites import LOCAL, Site
 from labkit.core.machine import Array
-from labkit.machines.arrays import Layout
 from labkit.machines.faults import findings
+from labkit.machines.named_arrays import RunArrays
 from labkit.opencl import gpu
 from labkit.tracing.record import (
     EVENT,
@@ -24,7 +24,7 @@ from labkit.tracing.record import (
 from labkit.tracing.watch import Watch
 
 
-class Reader:
+class LogReader:
     """For the trace's latest launch, which comes after `before` events.
 
     For each argument, `arrays` has its layout and `numbers` its position in the trace's arrays.
@@ -39,7 +39,7 @@ class Reader:
         log = run.log[:WATCHED] if run.is_full else run.log
         self.order = np.argsort(log["run"].astype(np.int64) << 32 | log["turn"], kind="stable")
         self.run = run._replace(log=log[self.order] if np.any(np.diff(self.order) < 0) else log)
-        self.layout, self.arrays = Layout(self.run, launch, arrays), arrays
+        self.layout, self.arrays = RunArrays(self.run, launch, arrays), arrays
         self.numbers = np.array([*self._add_arrays(numbers), 0])
         self.places = np.array([*map(self._place, run.code.sites), (0, 0)])
         self.unit, self.counts = self._pieces()

@@ -8,7 +8,7 @@ import numpy as np
 from labkit.tracing.arrays import Recorded
 from labkit.tracing.lines import counters, left_over
 from labkit.tracing.record import Memory
-from labkit.tracing.scope import Scope, Value, Variables
+from labkit.tracing.scope import Scope, Variables, VariableValue
 
 #: As many numbers as registers could hold. A larger list is memory, whose reads are not seen.
 REGISTERS = 64
@@ -39,7 +39,7 @@ def count_elements(value: object, depth: int = 4) -> int:
     return isinstance(value, float | np.generic | np.ndarray)
 
 
-def _shown(name: str, value: object, arrays: Sequence[Memory], depth: int = 3) -> Value:
+def _shown(name: str, value: object, arrays: Sequence[Memory], depth: int = 3) -> VariableValue:
     """None for what has no value to show, such as a function."""
     if isinstance(value, int | float | str):
         return value

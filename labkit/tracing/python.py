@@ -13,9 +13,10 @@ import numpy as np
 from labkit.core import isolation
 from labkit.core.machine import Array, Order, Shape, poison
 from labkit.core.recording import Clear
-from labkit.cpu.learner import parameters_of, plain_function, returns_result, store, taken
-from labkit.cpu.program import Program, Variant
-from labkit.cpu.running import interpret
+from labkit.cpu.calling import interpreted
+from labkit.cpu.variant import Variant
+from labkit.learner.adoption import FunctionCall
+from labkit.learner.functions import parameters_of, plain_function, returns_result, store, taken
 from labkit.tracing.arrays import Recorded, Storage
 from labkit.tracing.frames import REGISTERS, count_elements, scope_of
 from labkit.tracing.lines import Follower, Instruction, instruction, outline
@@ -26,10 +27,10 @@ from labkit.tracing.record import (
     Cell,
     Detail,
     Fault,
-    Launch,
     Memory,
     TooLong,
     Trace,
+    TracedLaunch,
     unlike_an_operand,
 )
 from labkit.tracing.scope import Scope
@@ -65,7 +66,7 @@ class TracingHost:
         self.following = self.follower.following if by_lines else nullcontext
         self.scopes: list[Scope] = []
         trace.watches.append(self.scopes)
-        trace.launches.append(Launch(trace.kernel))
+        trace.launches.append(TracedLaunch(trace.kernel))
 
     # What a plan calls
 
@@ -88,19 +89,19 @@ class TracingHost:
     def transpose(self, array: Recorded) -> Recorded:
         return array.T
 
-    def bind(self, program: Program | Clear, work: float = 0) -> Function:
+    def bind(self, program: Variant | FunctionCall | Clear, work: float = 0) -> Function:
         if isinstance(program, Clear):
             return self._clear
-        if not isinstance(program, Variant):
-            return partial(self._run_learners, program)
-        kernel = partial(interpret, self.twins.of(program.load()), program.for_each)
+        if isinstance(program, FunctionCall):
+            return partial(self._run_learners, program.function)
+        kernel = interpreted(self.twins.of(program.load()), program)
 
         def run(*args: int) -> None:
             with self.following():
-                if not (program.parallel or program.in_tasks):
+                if not program.is_threaded:
                     return kernel(*args)
                 for worker in self.side_by_side(range(workers := args[-1])):
-                    if program.parallel:
+                    if program.mode == "parallel":
                         kernel(*args, worker)
                         continue
                     # Here no worker is slow, so each does just the tasks that it is dealt.
@@ -239,7 +240,7 @@ class TracingHost:
             returned = twin(*taken(function, arrays))
             if returns:
                 self.last_line = self._last_line(function)
-                store(cast(np.ndarray, returned), cast(np.ndarray, arrays[-1]))
+                store(returned, cast(np.ndarray, arrays[-1]))
 
     def _last_line(self, function: Function) -> tuple[int, int]:
         plain = plain_function(function)

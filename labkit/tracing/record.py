@@ -138,7 +138,7 @@ class Memory:
         return f"{self.label}[{', '.join(map(str, position))}]"
 
 
-class Launch(NamedTuple):
+class TracedLaunch(NamedTuple):
     name: str
     grid: tuple[int, ...] = ()  #: empty on the CPU
     group: tuple[int, ...] = ()
@@ -172,7 +172,7 @@ class Trace:
     operations: int  #: 2·M·N·K for a product
     arrays: list[Memory] = field(default_factory=list)
     sources: list[Text] = field(default_factory=list)
-    launches: list[Launch] = field(default_factory=list)
+    launches: list[TracedLaunch] = field(default_factory=list)
     events: np.ndarray = field(default_factory=lambda: np.empty(0, EVENT))
     watches: list[Scopes] = field(default_factory=list)  #: of the first accesses, in order
     language: str = "python"

@@ -6,7 +6,7 @@ import linecache
 from functools import cache
 from types import CodeType
 
-from labkit.cpu.learner import codes
+from labkit.learner.functions import codes
 
 #: The global name under which the rewritten code finds its PythonHistory.
 HISTORY = "__history__"

@@ -3,14 +3,14 @@
 from typing import NamedTuple, Protocol, TypeAlias
 
 #: A number, a pointer such as "&A[1, 0]", an array or a struct. A part that is unset is None.
-Value: TypeAlias = "float | str | list[Value] | dict[str, Value] | None"
-Variables = dict[str, Value]
+VariableValue: TypeAlias = "float | str | list[VariableValue] | dict[str, VariableValue] | None"
+Variables = dict[str, VariableValue]
 
 
 class Scope(NamedTuple):
     variables: Variables  #: the innermost first
     #: Of the loops that are running, the outermost first. Two may have the same name.
-    counters: tuple[tuple[str, Value], ...] = ()
+    counters: tuple[tuple[str, VariableValue], ...] = ()
 
 
 class Scopes(Protocol):

@@ -13,16 +13,20 @@ from numpy.typing import DTypeLike
 
 from labkit.core import isolation, transfer
 from labkit.core.errors import CompileError, Unsupported, Untraceable
-from labkit.core.kernel import Kernel, Size, check_order, whole_number
+from labkit.core.integers import whole_number
+from labkit.core.kernel import Kernel, Size
 from labkit.core.limits import Limits
-from labkit.core.machine import Order, Shape
+from labkit.core.machine import Order, Shape, check_order
 from labkit.core.semiring import OR_AND, Semiring, find_semiring
 from labkit.core.spec import Spec, find_spec
-from labkit.ladder import KernelLike
+from labkit.learner.adoption import KernelLike
+from labkit.learner.own import OwnKernel, with_spec
 from labkit.opencl.discovery import DeviceName
 from labkit.opencl.gpu import Gpu
-from labkit.ops import catalogue, operands
-from labkit.ops.plan import Plan, layout_of, plan_for
+from labkit.ops import catalogue
+from labkit.planning import operands
+from labkit.planning.plan import Plan
+from labkit.planning.planner import layout_of, plan_for
 from labkit.tracing.compiled import TracingGpu
 from labkit.tracing.flow import Flow, flow_of
 from labkit.tracing.python import TracingHost
@@ -60,24 +64,20 @@ def trace(
     if threads is not None:
         whole_number("threads", threads, 1, 64)
     found_kernel = catalogue.find(kernel, params, device)
-    if spec is not None and found_kernel.by_learner:
-        found_kernel = find_spec(spec).adopt(found_kernel)
-    found_kernel.check_size((m, n, k))
     if spec is None:
         operands_for = partial(_operands, found_kernel, check_order(order), dtype, semiring)
-    elif found_kernel.by_learner:
-        operands_for = partial(
-            _operands_of_spec, found_kernel, find_spec(spec), isinstance(spec, str)
-        )
     else:
-        raise Unsupported(f"spec= is for a kernel of your own. {found_kernel.name} has its own")
+        found_kernel = with_spec(found_kernel, find_spec(spec))
+        any_type = isinstance(spec, str)
+        operands_for = partial(_operands_of_spec, found_kernel, find_spec(spec), any_type)
+    found_kernel.check_size((m, n, k))
     at_size = partial(_trace, operands_for, semiring, threads, params)
     job = (at_size, found_kernel, (m, n, k), LIMIT)
-    if found_kernel.by_learner:
+    if isinstance(found_kernel, OwnKernel):
         found = isolation.call(_if_it_fits, *job, limits=_LIMITS)
     else:
         found = _if_it_fits(*job)
-    found.follow = follower(partial(at_size, (m, n, k)), found_kernel.by_learner)
+    found.follow = follower(partial(at_size, (m, n, k)), found_kernel)
 
     for fault in found.faults:
         where = f"line {fault.line}: " if fault.line else ""
@@ -110,7 +110,7 @@ def record(
     else:
         machine = TracingHost(found, limit, detail)
     try:
-        found.result = plan.on(machine, start is not None).compute(inputs, start)
+        found.result = plan.compute_from(inputs, start, machine)
     except TooLong:
         found.faults.append(Fault("too_long", f"It made more than {machine.limit:,} accesses."))
     except CompileError as error:
@@ -118,16 +118,16 @@ def record(
     except Untraceable as error:
         found.faults.append(Fault("untraceable", str(error), 0, error.line))
     except BaseException as error:
-        if not (isinstance(machine, TracingHost) and plan.kernel.by_learner):
+        if not (isinstance(machine, TracingHost) and isinstance(plan.kernel, OwnKernel)):
             raise
         found.faults.append(machine.fault_of(error))
     machine.finish()
     return found
 
 
-def follower(again: Callable[[Detail], Trace], by_learner: bool) -> Callable[[], Flow]:
+def follower(again: Callable[[Detail], Trace], kernel: Kernel) -> Callable[[], Flow]:
     """A trace's `follow`. A learner's kernel is copied now, and loaded only in another process."""
-    if not by_learner:
+    if not isinstance(kernel, OwnKernel):
         return partial(_follow, again)
     try:
         return partial(isolation.call, _follow_copy, transfer.dumps(again), limits=_LIMITS)
@@ -198,7 +198,11 @@ def _operands_of_spec(kernel: Kernel, spec: Spec, any_type: bool, size: Size) ->
     inputs = spec.inputs(size)
     if type(spec).inputs is Spec.inputs and spec.semiring != "or_and":  # so any numbers will do
         inputs = [x.astype(spec.dtype) for x in _whole_numbers(spec.shapes(*size), 1, 10)]
-    return spec.adopt(kernel, len(inputs)), inputs, np.asarray(spec.expected(inputs), order="C")
+    return (
+        with_spec(kernel, spec, len(inputs)),
+        inputs,
+        np.asarray(spec.expected(inputs), order="C"),
+    )
 
 
 def _whole_numbers(shapes: Sequence[Shape], low: int, high: int) -> list[np.ndarray]:

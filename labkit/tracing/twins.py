@@ -11,7 +11,7 @@ from typing import Protocol
 
 import numpy as np
 
-from labkit.cpu.learner import WHOLE_FILE, codes, plain_function, source_of
+from labkit.learner.functions import WHOLE_FILE, codes, plain_function, source_of
 from labkit.tracing import arrays
 from labkit.tracing.arrays import Recorded
 from labkit.tracing.record import Trace
@@ -25,7 +25,7 @@ _ALLOCATORS = [
 _CONVERTERS = (np.asarray, np.asanyarray, np.ascontiguousarray)
 
 
-class Host(arrays.Listener, Protocol):
+class TwinListener(arrays.Listener, Protocol):
     trace: Trace
 
     def new_array(self, name: str, array: np.ndarray, is_set: bool) -> Recorded: ...
@@ -36,7 +36,7 @@ class Host(arrays.Listener, Protocol):
 
 
 class Twins:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: TwinListener) -> None:
         self.host = host
         #: For the code of each twin: its source, and how many lines of its file come before that.
         self.places: dict[types.CodeType, tuple[int, int]] = {}

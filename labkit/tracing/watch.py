@@ -10,7 +10,7 @@ from labkit.compiler.debug import Type
 from labkit.compiler.running import DECLARE, ENTER, LEAVE, SET
 from labkit.compiler.sites import Site, Variable
 from labkit.tracing.record import Memory
-from labkit.tracing.scope import Scope, Value, Variables
+from labkit.tracing.scope import Scope, Variables, VariableValue
 
 
 class _Contents:
@@ -18,7 +18,7 @@ class _Contents:
 
     def __init__(self, size: int) -> None:
         self.data, self.is_set = bytearray(size), bytearray(size)
-        self.value: Value = None
+        self.value: VariableValue = None
         self.has_changed = False
 
 
@@ -85,11 +85,11 @@ class Watch:
         counters = ((self.variables[x].name, frame[x].value) for x in site.counters if x in frame)
         return Scope({name: x for name, x in found.items() if x is not None}, tuple(counters))
 
-    def _is_array(self, name: str, value: Value) -> bool:
+    def _is_array(self, name: str, value: VariableValue) -> bool:
         """Whether this pointer is only the name of one of the trace's arrays."""
         return any(x.label == name and value == f"&{x.element(0)}" for *_, x in self.arrays)
 
-    def _value(self, contents: _Contents, kind: Type, start: int) -> Value:
+    def _value(self, contents: _Contents, kind: Type, start: int) -> VariableValue:
         """None where nothing has set it."""
         if not (kind.shape or kind.lanes or any(contents.is_set[start : start + kind.nbytes])):
             return None

@@ -4,14 +4,14 @@ from labkit.core import interrupts
 
 with interrupts.deferred():
     from labkit.views.access import address_plot, heat_map, misses_by_cache, misses_by_tile
+    from labkit.views.ceilings import landscape, roofline, tuner
     from labkit.views.charts import chart
     from labkit.views.comparison import compare
     from labkit.views.layout import layout, reshapes
-    from labkit.views.limits import landscape, roofline, tuner
+    from labkit.views.listing import diff, source
     from labkit.views.panel import explore
     from labkit.views.plot import COLOURS, grid, subplots, warn
     from labkit.views.profile import profile
-    from labkit.views.source import diff, source
     from labkit.views.speed import climb, ladder
     from labkit.views.stepper import stepper
     from labkit.views.styles import colour, label_lines

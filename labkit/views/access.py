@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from labkit.bench.harness import Choice
-from labkit.ladder import KernelLike
+from labkit.bench.contenders import KernelChoice
+from labkit.learner.adoption import KernelLike
 from labkit.tracing.record import Trace
+from labkit.views.listing import with_settings
 from labkit.views.plot import Plot, as_text, colour_of, grid, plain_ticks, subplots
-from labkit.views.source import with_settings
 from labkit.views.stepper import labelled_trace
 from labkit.views.styles import label_lines, styles
 
@@ -64,7 +64,7 @@ def address_plot(*traces: Trace, steps: int = _MOST_POINTS) -> Plot:
 
 
 def misses_by_cache(
-    kernels: Sequence[Choice],
+    kernels: Sequence[KernelChoice],
     n: int = 16,
     *,
     sizes: Sequence[int] = (256, 512, 1024, 2048, 4096, 8192),

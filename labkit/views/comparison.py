@@ -7,27 +7,28 @@ from dataclasses import replace
 
 import ipywidgets as widgets
 
-from labkit.bench.harness import Choice
+from labkit.bench.contenders import KernelChoice
+from labkit.builtin import Rung
 from labkit.core.figures import rounded
-from labkit.core.kernel import round_up
+from labkit.core.integers import round_up
 from labkit.estimating.estimator import USUAL_SIZE, rate_or_reason
-from labkit.ladder import find_kernel
+from labkit.learner.adoption import find_kernel
 from labkit.tracing.record import Trace
 from labkit.views.canvas import Drawing
+from labkit.views.listing import diff, with_settings
 from labkit.views.matching import Side, matched, tile_of
 from labkit.views.panel import Panel, compact
 from labkit.views.playback import CACHE, Playback
 from labkit.views.plot import Plot, as_text
 from labkit.views.scene import Scene
-from labkit.views.source import diff, with_settings
 from labkit.views.stepper import ORDERS, fitted, size_controls
 
 _ESTIMATES = f"estimated GFLOP/s: H100, n = {USUAL_SIZE}"
 
 
 def compare(
-    first: Choice,
-    second: Choice,
+    first: KernelChoice,
+    second: KernelChoice,
     m: int | None = None,
     n: int | None = None,
     k: int | None = None,
@@ -44,7 +45,7 @@ def compare(
     given = [Side(find_kernel(x), own) for x, own in map(with_settings, (first, second))]
     sides = [matched(given[0], given[1], options), matched(given[1], given[0], options)]
     kernels, tile = [side.kernel for side in sides], (1, 1, 1)
-    if None in (m, n, k) and all(kernel.any_shape for kernel in kernels):
+    if None in (m, n, k) and all(x.any_shape for x in kernels if isinstance(x, Rung)):
         rows, cols, depth = map(math.lcm, *(tile_of(side, options) for side in sides))
         tile = rows, cols, depth
     m, n, k = (x or round_up(8, side) for x, side in zip((m, n, k), tile, strict=True))

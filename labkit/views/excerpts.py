@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from labkit.builtin import BuiltIn, read_file
 from labkit.compiler.declarations import declarations, directives
 from labkit.core.errors import Unsupported
 from labkit.core.kernel import Kernel
-from labkit.cpu.program import Variant
-from labkit.ladder import read_file
+from labkit.cpu.variant import Variant
 from labkit.opencl import source as opencl
 from labkit.opencl.gpu import Launch
-from labkit.ops.plan import dense_layout, plan_for
+from labkit.planning.planner import dense_layout, plan_for
 
 #: Values are those for a square product and, in files that it does not use, for a vector.
 SIZE = 512
 
 
-class Part(NamedTuple):
+class Snippet(NamedTuple):
     names: tuple[str, ...]  #: that it defines
     text: str
     is_function: bool = False
@@ -44,9 +44,9 @@ def excerpt(kernel: Kernel, is_c: bool, functions: Sequence[str]) -> str:
     return "\n\n".join(filter(None, shown))
 
 
-def _needed(definitions: list[Part], text: str) -> list[str]:
+def _needed(definitions: list[Snippet], text: str) -> list[str]:
     """Those that `text` uses, directly or through another."""
-    used: list[Part] = []
+    used: list[Snippet] = []
     while True:
         words = set(re.findall(r"\w+", " ".join([text, *(part.text for part in used)])))
         before, used = used, [part for part in definitions if words.intersection(part.names)]
@@ -54,7 +54,7 @@ def _needed(definitions: list[Part], text: str) -> list[str]:
             return [part.text for part in used]
 
 
-def _programs(kernel: Kernel) -> Iterator[Variant | Launch]:
+def _programs(kernel: BuiltIn) -> Iterator[Variant | Launch]:
     """What a built-in kernel runs on this machine. With no device for it, that is nothing."""
     operation, dtype = kernel.operation, np.dtype(kernel.usual_type(kernel.operation.dtype))
     for n in (SIZE, 1)[: len(kernel.files)]:
@@ -65,10 +65,11 @@ def _programs(kernel: Kernel) -> Iterator[Variant | Launch]:
             yield from (call.program for call in plan.recording.calls)
 
 
-def _files(kernel: Kernel) -> Iterator[tuple[str, list[Part]]]:
+def _files(kernel: Kernel) -> Iterator[tuple[str, list[Snippet]]]:
     """The text of each, and what is defined before it."""
-    if not kernel.files:
+    if not (isinstance(kernel, BuiltIn) and kernel.files):
         yield kernel.source, []
+        return
     programs = list(_programs(kernel))
     variants = {f"{x.file}.py": x for x in programs if isinstance(x, Variant)}
     sources = {x.source.name: x.source for x in programs if isinstance(x, Launch)}
@@ -81,23 +82,23 @@ def _files(kernel: Kernel) -> Iterator[tuple[str, list[Part]]]:
             yield text, [_definition(x.rstrip()) for x in source.definitions()]
 
 
-def _definition(text: str) -> Part:
-    return Part(tuple(re.findall(r"#define (\w+)", text)), text)
+def _definition(text: str) -> Snippet:
+    return Snippet(tuple(re.findall(r"#define (\w+)", text)), text)
 
 
-def _python_parts(text: str) -> Iterator[Part]:
+def _python_parts(text: str) -> Iterator[Snippet]:
     lines = text.split("\n")
     for node in ast.parse(text).body:
         first = min(x.lineno for x in (node, *getattr(node, "decorator_list", ())))
         code = "\n".join(lines[first - 1 : node.end_lineno])
         match node:
             case ast.FunctionDef(name):
-                yield Part((name,), code, is_function=True)
+                yield Snippet((name,), code, is_function=True)
             case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
-                yield Part((name,), code)
+                yield Snippet((name,), code)
 
 
-def _c_parts(text: str) -> Iterator[Part]:
+def _c_parts(text: str) -> Iterator[Snippet]:
     """The functions, each with the comment above it, and the macros outside them."""
     lines, outside = text.split("\n"), text
     for x in reversed(declarations(text)):
@@ -108,4 +109,4 @@ def _c_parts(text: str) -> Iterator[Part]:
             first, last = (text.count("\n", 0, at) for at in (x.start, x.end))
             while first and lines[first - 1].startswith("//"):
                 first -= 1
-            yield Part((x.function,), "\n".join(lines[first : last + 1]), True)
+            yield Snippet((x.function,), "\n".join(lines[first : last + 1]), True)

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from labkit.core.errors import Unsupported
-from labkit.core.kernel import pieces
+from labkit.core.integers import pieces
 from labkit.core.machine import Order
-from labkit.ops.operands import on_host
 from labkit.ops.pixelwise import vector_lanes
 from labkit.ops.reshape import interleave_4x4, transpose_1xw
+from labkit.planning.operands import on_host
 from labkit.views.canvas import Canvas, Drawing
 from labkit.views.panel import Panel, compact
 from labkit.views.plot import COLOURS, Plot, grid, subplots

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from labkit.core.kernel import Kernel, Size
+from labkit.learner.own import OwnKernel
 from labkit.tracing.flow import Flow
 from labkit.tracing.record import WATCHED, Trace
 from labkit.views.scene import result_of
@@ -28,9 +29,9 @@ class Side(NamedTuple):
 def matched(side: Side, other: Side, options: Mapping[str, object]) -> Side:
     """With the other's value for each setting that they share, unless it was given its own."""
     kernel, theirs = side.kernel, dict[str, object]()
-    if kernel.by_learner:
+    if isinstance(kernel, OwnKernel):
         return side
-    if other.kernel.by_learner:
+    if isinstance(other.kernel, OwnKernel):
         theirs = _as_settings(other, options)
     elif other.kernel is not kernel:  # of two defaults, the larger suits both
         larger = {x: y for x, y in other.kernel.trace_settings.items() if _exceeds(y, kernel, x)}
@@ -71,7 +72,9 @@ def tile_of(side: Side, options: Mapping[str, object]) -> Size:
 
     An axis along which the kernel has no blocks counts as 1.
     """
-    if side.kernel.backend == "cpu" and not (side.kernel.by_learner or side.kernel.tunable):
+    if side.kernel.backend == "cpu" and not (
+        isinstance(side.kernel, OwnKernel) or side.kernel.tunable
+    ):
         return 1, 1, 1
     m, n, k = side.kernel.fit((_PROBE, _PROBE, _PROBE))
     while True:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from labkit.core.errors import Unsupported
-from labkit.core.kernel import whole_number
+from labkit.core.integers import whole_number
 from labkit.tracing.analysis import check_cache
 from labkit.tracing.record import WATCHED, Cell, Place, Trace
 from labkit.views.canvas import Drawing

@@ -15,7 +15,7 @@ from labkit.core.kernel import Size
 from labkit.core.spec import Spec
 from labkit.estimating.advice import LIMITS
 from labkit.estimating.estimator import USUAL_SIZE, Estimate, LineCost, estimate
-from labkit.ladder import KernelLike
+from labkit.learner.adoption import KernelLike
 from labkit.views.styles import GPU
 
 _CELL = "padding: 0 6px; border: 0; white-space: nowrap; line-height: 17px"

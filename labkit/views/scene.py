@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from labkit.core.kernel import pieces
+from labkit.core.integers import pieces
 from labkit.tracing import analysis
 from labkit.tracing.flow import Flow
 from labkit.tracing.record import Memory, Trace
-from labkit.tracing.scope import Scope, Value
+from labkit.tracing.scope import Scope, VariableValue
 from labkit.views.plot import colour_of
 from labkit.views.statements import Code, Mention, Template
 from labkit.views.steps import Steps
@@ -69,7 +69,7 @@ def initial_values(memory: Memory) -> np.ndarray:
     return np.full(memory.size, np.nan) if memory.initial is None else memory.initial.astype(float)
 
 
-def as_written(value: Value) -> str:
+def as_written(value: VariableValue) -> str:
     """A variable's value as text. A part that has no value yet is a question mark."""
     if isinstance(value, list):
         return f"[{', '.join(map(as_written, value))}]"

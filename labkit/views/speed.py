@@ -6,11 +6,14 @@ from dataclasses import replace
 import ipywidgets as widgets
 import traitlets
 
-from labkit.bench.harness import Choice, benchmark, entries_for, run
+from labkit.bench.contenders import KernelChoice, contenders_for
+from labkit.bench.harness import benchmark, run
 from labkit.bench.results import Results, recording
-from labkit.core.kernel import Kernel
+from labkit.builtin import Rung
 from labkit.estimating.estimator import USUAL_SIZE, rate_or_reason
-from labkit.ladder import LADDER, KernelLike, find_kernel
+from labkit.ladder import LADDER
+from labkit.learner.adoption import KernelLike, find_kernel
+from labkit.learner.own import OwnKernel
 from labkit.opencl.discovery import devices
 from labkit.opencl.driver import name_of
 from labkit.views.charts import bars
@@ -25,7 +28,7 @@ _FIRST_CHOICE = ("cpu.naive", "cpu.reordered", "cpu.simd", "cpu.packed", "cl.nai
 def climb(
     upto: KernelLike = LADDER[-1].name,
     *,
-    also: Sequence[Choice] = (),
+    also: Sequence[KernelChoice] = (),
     n: int = 512,
     budget: float = 4.0,
 ) -> Plot:
@@ -34,18 +37,16 @@ def climb(
     Once OpenCL rungs are among them, a GPU's recording stands beside. If `upto` is a kernel of
     your own, it joins all the rungs of its kind, and its estimate joins the recording.
     """
-    if (top := find_kernel(upto)).by_learner:
-        top, also = (
-            [x for x in LADDER if x.backend == top.backend and not x.tensor_cores][-1],
-            [top, *also],
-        )
+    if not isinstance(top := find_kernel(upto), Rung):
+        also = [top, *also]
+        top = [x for x in LADDER if x.backend == top.backend and not x.tensor_cores][-1]
     last = LADDER.index(top)
     names = [rung.name for rung in LADDER[: last + 1] if rung.name in _FOR_ANY_SHAPE]
     # What is too slow for the budget at n is shown at the largest size that it managed.
-    entries = entries_for([*names, *also])
+    contenders = contenders_for([*names, *also])
     results = [benchmark([*names, *also], n, budget=0.7 * budget)]
     for size in (n // 4, 32):
-        slow = [x for x in entries if x.label != "numpy" and _was_too_slow(results[0], x.label)]
+        slow = [x for x in contenders if x.label != "numpy" and _was_too_slow(results[0], x.label)]
         if slow and 0 < size < n:
             smaller = run(
                 slow, [replace(results[0].cases[-1], m=size, n=size, k=size)], None, 0.15 * budget
@@ -53,8 +54,8 @@ def climb(
             results[0].timings[:0] = smaller.timings
     estimates = {}
     if LADDER[last].backend == "opencl":
-        for label, kernel, settings, _ in entries:
-            if isinstance(kernel, Kernel) and kernel.backend != "cpu":
+        for label, kernel, settings, _ in contenders:
+            if isinstance(kernel, OwnKernel) and kernel.backend != "cpu":
                 estimates[label] = rate_or_reason(kernel, USUAL_SIZE, settings)
         peers = ("clblast", "cublas", "cublas.tf32") if LADDER[last].tensor_cores else ("cublas",)
         results.append(recording("h100").select(*names, *peers, group="ladder"))
@@ -62,7 +63,7 @@ def climb(
 
 
 def _was_too_slow(results: Results, label: str) -> bool:
-    return all("too slow" in timing.note for timing in results.select(label).timings)
+    return all(timing.too_slow for timing in results.select(label).timings)
 
 
 def ladder(

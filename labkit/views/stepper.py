@@ -4,9 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import cast
 
-from labkit.core.kernel import PRODUCT, Kernel, Size, round_up
+from labkit.core.integers import round_up
+from labkit.core.kernel import PRODUCT, Kernel, Size
 from labkit.core.spec import Spec, find_spec
-from labkit.ladder import LADDER, KernelLike, find_kernel
+from labkit.ladder import LADDER
+from labkit.learner.adoption import KernelLike, find_kernel
 from labkit.ops import catalogue
 from labkit.tracing.record import Trace
 from labkit.tracing.tracer import trace

@@ -10,7 +10,7 @@ from labkit.core.isolation import Stopped
 from labkit.tracing.analysis import WARP, run_starts
 from labkit.tracing.flow import Flow
 from labkit.tracing.record import Trace
-from labkit.tracing.scope import Scope, Value
+from labkit.tracing.scope import Scope, VariableValue
 
 
 class Steps:
@@ -89,7 +89,7 @@ class Steps:
         depth = 0 if moments["worker"].any() else max(map(len, counters), default=0) - 1
         keys: dict[tuple, int] = {}
 
-        def key(loops: Sequence[tuple[str, Value]]) -> int:
+        def key(loops: Sequence[tuple[str, VariableValue]]) -> int:
             names = tuple(name for name, _ in loops)
             ends = (end for end in range(len(names) + 1) if names[:end] in striding)
             return keys.setdefault(
@@ -136,7 +136,7 @@ def _threads(events: np.ndarray, workers: np.ndarray) -> np.ndarray:
     )
 
 
-def _striding(counters: Sequence[Sequence[tuple[str, Value]]]) -> set[tuple[str, ...]]:
+def _striding(counters: Sequence[Sequence[tuple[str, VariableValue]]]) -> set[tuple[str, ...]]:
     """The loops that advance by more than 1, each as the names of its counter and those outside."""
     found = set[tuple[str, ...]]()
     for old, new in set(zip(counters, counters[1:], strict=False)):

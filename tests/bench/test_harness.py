@@ -6,7 +6,8 @@ import pytest
 from support import usable
 
 import labkit as lk
-from labkit.bench import contenders, harness
+from labkit.bench import harness, timers
+from labkit.bench.contenders import Contender
 from labkit.bench.problem import Problem, WrongResult
 from labkit.bench.results import Case
 
@@ -32,7 +33,7 @@ def test_with_out_every_call_writes_to_one_array(monkeypatch):
         outs.append(out)
         return lk.matmul(a, b, out=out, **options)
 
-    monkeypatch.setattr(contenders, "matmul", spy)
+    monkeypatch.setattr(timers, "matmul", spy)
     results = lk.benchmark("cpu.axpy", 8, budget=0.1, out=True)
     assert results.find("cpu.axpy").error < 1e-6 and "with out=" in repr(results)
     assert len(outs) > 3 and len(set(map(id, outs[1:]))) == 1
@@ -53,7 +54,7 @@ def test_a_wrong_result_is_never_timed(spoil, monkeypatch):
         result[-1, -1] = spoil
         return result
 
-    monkeypatch.setattr(contenders, "matmul", spoiled)
+    monkeypatch.setattr(timers, "matmul", spoiled)
     timing = lk.benchmark("cpu.axpy", 8, budget=0.1).find("cpu.axpy")
     assert timing.seconds is None and "its result" in timing.note
 
@@ -68,23 +69,21 @@ def test_a_semiring_is_verified_too():
 def test_contenders_take_turns_and_the_first_run_is_not_timed(monkeypatch):
     turns = []
 
-    class Scripted(contenders.HostTrial):
+    class Scripted(timers.HostTimer):
         def clock(self, repeats):
             super().clock(1)
             time.sleep(0.03)  # long enough that no run is repeated
             turns.append(self)
             return 1.0 if turns.count(self) > 1 else 99.0
 
-    monkeypatch.setattr(
-        contenders, "set_up", lambda kernel, params, p, device: Scripted(p.in_numpy)
-    )
+    monkeypatch.setattr(Contender, "timer", lambda contender, p, device: Scripted(p.in_numpy))
     results = lk.benchmark("cpu.axpy", 4, budget=0.1)
     assert turns[:8] == turns[:2] * 4 and {t.high for t in results.timings} == {1.0}
 
 
 def test_what_is_too_slow_or_unsupported_is_marked():
     results = lk.benchmark(["python.naive", "cpu.unrolled"], 500, budget=0.3)
-    assert "too slow" in results.find("python.naive").note
+    assert results.find("python.naive").too_slow and not results.find("cpu.unrolled").too_slow
     assert "M = N from 1 to 5" in results.find("cpu.unrolled").note
     assert repr(results).count("left out") >= 2
 

@@ -6,10 +6,11 @@ import pytest
 from support import ROOT, plan_of, python
 
 import labkit as lk
-from labkit.bench import contenders, roofline, tuning
+from labkit.bench import roofline, timers, tuning
+from labkit.bench.contenders import Contender
 from labkit.core import tuned
 from labkit.cpu.host import Host
-from labkit.ladder import find_kernel
+from labkit.learner.adoption import find_kernel
 
 A = np.ones((40, 40), "f4")
 
@@ -33,15 +34,14 @@ def present_tile(n=40):
 
 
 def test_the_winner_is_right_and_is_stored(settings, monkeypatch):
-    def set_up(kernel, params, problem, device):
+    def set_up(contender, problem, device):
+        params = contender.params
         tile = params.get("tile", 99)
-        trial = contenders.HostTrial(
-            lambda: problem.in_numpy() + (tile == 2)
-        )  # quickest, but wrong
-        trial.clock = lambda repeats: tile * 1e-6
-        return trial
+        timer = timers.HostTimer(lambda: problem.in_numpy() + (tile == 2))  # quickest, but wrong
+        timer.clock = lambda repeats: tile * 1e-6
+        return timer
 
-    monkeypatch.setattr(contenders, "set_up", set_up)
+    monkeypatch.setattr(Contender, "timer", set_up)
     found = lk.tune("cpu.blocked", 32, axes={"tile": (2, 4, 8)})
     assert "wrong" in found.cells[2,] and found.best == {"tile": 4}
     assert present_tile() != 4 and not settings.exists() and found.store() == settings
@@ -54,12 +54,13 @@ def test_the_winner_is_right_and_is_stored(settings, monkeypatch):
 def clocked(monkeypatch, seconds):
     """Every contender takes the time that `seconds` gives for its settings."""
 
-    def set_up(kernel, params, problem, device):
-        trial = contenders.HostTrial(problem.in_numpy)
-        trial.last, trial.clock = problem.in_numpy(), lambda repeats: seconds(params)
-        return trial
+    def set_up(contender, problem, device):
+        params = contender.params
+        timer = timers.HostTimer(problem.in_numpy)
+        timer.last, timer.clock = problem.in_numpy(), lambda repeats: seconds(params)
+        return timer
 
-    monkeypatch.setattr(contenders, "set_up", set_up)
+    monkeypatch.setattr(Contender, "timer", set_up)
 
 
 def test_a_busy_machine_gives_no_winner(settings, monkeypatch, busy, capsys):
@@ -154,14 +155,14 @@ def test_a_roofline_has_its_working(backend):
 
 def test_the_cpus_roofs_count_the_work_that_is_done(monkeypatch):
     """Each kernel's result shows how much it did, whatever the clock says."""
-    counted, done, parallel = [], [], Host.parallel
+    counted, done, bind = [], [], Host.bind
 
-    def spy(host, name, *like, **options):
+    def spy(host, variant):
         def run(blocks, count, threads):
             blocks[:] = 0
-            blocks[:, 0, : options["LANES"]] = 1
-            parallel(host, name, *like, **options)(blocks, count, threads)
-            if name == "roof.arithmetic":  # each multiply-add has added 1 to a lane
+            blocks[:, 0, : dict(variant.constants)["LANES"]] = 1
+            bind(host, variant)(blocks, count, threads)
+            if variant.function == "arithmetic":  # each multiply-add has added 1 to a lane
                 done.append(2 * blocks[:, 1].sum(dtype=float))
             else:  # each pass has added the first vector once, to a start of four
                 passes = blocks[:, 0, 0].astype(float) - 4
@@ -169,7 +170,7 @@ def test_the_cpus_roofs_count_the_work_that_is_done(monkeypatch):
 
         return run
 
-    monkeypatch.setattr(Host, "parallel", spy)
+    monkeypatch.setattr(Host, "bind", spy)
     monkeypatch.setattr(roofline, "_BEYOND_CACHES", 1 << 20)
     monkeypatch.setattr(roofline, "_best", lambda work, clock: counted.append(work) or clock())
     roofline._cpu_limits(Host(), threads=2)

@@ -8,7 +8,7 @@ import unusual
 from support import RUNGS, oclgrind, usable
 
 import labkit as lk
-from labkit.ladder import find_kernel
+from labkit.learner.adoption import find_kernel
 
 BROKEN, CORRECT = broken.PYTHON | broken.OPENCL, unusual.KERNELS
 
@@ -64,7 +64,7 @@ def test_agrees_with_oclgrind(tmp_path):
     del cases["private_overrun"]  # the compiler removes that array before Oclgrind can see it
     code = f"""
 import dataclasses, json, numpy as np, labkit as lk, broken, unusual
-from labkit.ops.plan import layout_of, plan_for
+from labkit.planning.plan import layout_of, plan_for
 kernels = unusual.OPENCL | {{name: case.kernel for name, case in broken.OPENCL.items()}}
 rng, log = np.random.default_rng(0), open({str(tmp_path / "oclgrind.log")!r}, "a+")
 for name in {list(cases)}:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import nbformat
 
 import labkit as lk
-from labkit.cpu.learner import WHOLE_FILE
+from labkit.learner.functions import WHOLE_FILE
 
 PACKAGE = Path(lk.__file__).parent
 #: A release's, so that the study's kernels do not change with the lessons.

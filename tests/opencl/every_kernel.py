@@ -35,7 +35,7 @@ for rung in lk.kernels():
     ]:
         a, b = rng.random((m, k)).astype(dtype, order), rng.random((k, n)).astype(dtype, order)
         assert_product(lk.matmul(a, b, kernel=rung.name, **params), a, b)
-    if rung.semirings:
+    if rung.semirings is None:
         a, b = rng.integers(0, 9, (9, 11), "i4"), rng.integers(0, 9, (11, 5), "i4")
         got = lk.matmul(a, b, kernel=rung.name, semiring="min_plus", **rung.trace_settings)
         assert (got == semiring_reference("min_plus", a, b)).all()

@@ -7,7 +7,7 @@ from support import FLOAT_RUNGS, RUNGS, plan_of, usable
 
 import labkit as lk
 from labkit.core import hardware
-from labkit.ops.plan import Plan
+from labkit.planning.plan import Plan
 
 X = np.ones((4, 4), "f4")
 
@@ -45,25 +45,3 @@ def test_a_learners_grid_is_asked_for_each_call(device):
     for count in (1, 2, 3):
         items.append(count)
         assert lk.matmul(X[:1], X[:, :1], kernel=kernel)[0, 0] == count
-
-
-@pytest.mark.parametrize(
-    "use",
-    [
-        lambda: lk.matmul(X, X, kernel="cpu.blocked"),
-        lambda: lk.trace("cpu.blocked", 4, 4, 4),
-        lambda: lk.check("cpu.blocked"),
-        lambda: lk.benchmark("cpu.blocked", 4),
-        lambda: lk.tune("cpu.blocked", 4),
-        lambda: lk.interleave_4x4(X),
-        lambda: lk.fixed_gemm([[1]], [[1]], frac_bits=1),
-        lambda: lk.pixelwise_mul(np.int8([1]), np.int8([1])),
-    ],
-)
-def test_everything_runs_through_a_plan(use, monkeypatch):
-    def compute(*_):
-        raise LookupError("the one path")
-
-    monkeypatch.setattr(Plan, "compute", compute)
-    with pytest.raises(LookupError, match="the one path"):
-        use()

@@ -12,7 +12,7 @@ from labkit import views
 from labkit.core.machine import Array, Local
 from labkit.machines import nvidia
 from labkit.opencl.gpu import Launch
-from labkit.ops.plan import layout_of, plan_for
+from labkit.planning.planner import layout_of, plan_for
 
 slow = partial(pytest.param, marks=pytest.mark.slow)
 HEAD = """#include <mma.h>

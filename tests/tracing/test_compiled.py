@@ -12,7 +12,7 @@ from labkit.compiler import clang, front, loading
 from labkit.compiler.signature import signature
 from labkit.opencl.gpu import Launch
 from labkit.opencl.program import Program
-from labkit.ops.plan import dense_layout, plan_for
+from labkit.planning.planner import dense_layout, plan_for
 
 HEAD = "kernel void f(int M, int N, int K, global float *A, global float *B, global float *C) {\n"
 

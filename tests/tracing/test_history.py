@@ -8,7 +8,7 @@ from labkit.checking.trial import Trial
 from labkit.core.spec import Spec, find_spec
 from labkit.cpu.vector import load as load_vector
 from labkit.cpu.vector import splat, store
-from labkit.ladder import find_kernel
+from labkit.learner.adoption import find_kernel
 from labkit.tracing.history import WRITE
 from labkit.tracing.record import Detail
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import labkit as lk
-from labkit.ladder import KernelLike
+from labkit.learner.adoption import KernelLike
 
 FOLDER = Path(__file__).parent
 SQUARES, RAGGED = (512, 2048, 4096), (500, 1500, 3001)

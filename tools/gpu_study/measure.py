@@ -18,7 +18,8 @@ from families import FOLDER, Case
 import labkit as lk
 from labkit.core.spec import find_spec
 from labkit.estimating.launches import record
-from labkit.ladder import find_kernel
+from labkit.learner.adoption import find_kernel
+from labkit.learner.own import OwnKernel
 from labkit.machines.choice import gpu_for
 from labkit.machines.nvidia import NvidiaGpu
 from labkit.opencl.device import Device
@@ -54,7 +55,7 @@ def seconds(case: Case, size: int) -> float:
     buffers = [gpu.upload("", x) for x in values] + [gpu.allocate(result)]
     work = partial(recording.replay(gpu), *buffers)
     found = typical(partial(queued if kernel.language == "cuda" else gpu.time, work))
-    if size == case.sizes[0] and kernel.by_learner:
+    if size == case.sizes[0] and isinstance(kernel, OwnKernel):
         reference = find_spec(case.spec).reference if case.spec else np.matmul
         got = gpu.download(buffers[-1], np.empty(result.shape, result.dtype))
         assert np.allclose(got, reference(*values), 1e-2, 1e-3), case.name

@@ -8,14 +8,23 @@ import types
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from labkit.core.semiring import Semiring
-from labkit.cpu import source
+from labkit.cpu import specialising
 
 Constants = tuple[tuple[str, int], ...]
+#: How a kernel is called.
+#:   once      with the launch's arguments.
+#:   for_each  for each item along the first axis of its first three arguments.
+#:   parallel  by all workers at once. The launch's last argument is how many workers there are,
+#:             and the kernel gets its own number after that.
+#:   in_tasks  for each task, by whichever worker is free. The launch's last arguments are how many
+#:             tasks and workers there are. In their place, the kernel gets `task`, `previous` and
+#:             `worker`, where `previous` is that worker's last task or -1.
+Mode = Literal["once", "for_each", "parallel", "in_tasks"]
 
 
 class ArrayType(NamedTuple):
@@ -33,27 +42,29 @@ class Variant(NamedTuple):
     semiring: Semiring
     constants: Constants
     kinds: tuple[ArrayType | type, ...]  #: of its arguments
-    for_each: bool = False  #: it is called for each item along the first axis of a, b and c
-    parallel: bool = False  #: it is called by each worker, with that worker's number last
-    in_tasks: bool = False  #: it is called for each task, by whichever worker is free
+    mode: Mode = "once"
+
+    @property
+    def is_threaded(self) -> bool:
+        return self.mode in ("parallel", "in_tasks")
 
     def text(self) -> str:
-        return source.specialise(self.file, self.dtype, self.semiring, dict(self.constants))
+        return specialising.specialise(self.file, self.dtype, self.semiring, dict(self.constants))
 
     def load(self) -> Callable[..., None]:
         """The function, not yet compiled."""
         return getattr(_module(self.file, self.dtype, self.semiring, self.constants), self.function)
 
 
-#: A learner's function is run as it is.
-Program = Variant | Callable[..., object]
+#: A built-in kernel, or any function of the launch's arguments.
+HostProgram = Variant | Callable[..., object]
 
 
 @cache
 def _module(
     file: str, dtype: np.dtype, semiring: Semiring, constants: Constants
 ) -> types.ModuleType:
-    text = source.specialise(file, dtype, semiring, dict(constants))
+    text = specialising.specialise(file, dtype, semiring, dict(constants))
     module = types.ModuleType(name := f"labkit_{file}_{digest(text)}")
     module.__file__ = path = f"{name}/{file}.py"
     linecache.cache[path] = (len(text), None, text.splitlines(keepends=True), path)

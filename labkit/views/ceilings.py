@@ -13,7 +13,8 @@ from labkit.bench.results import Results
 from labkit.bench.roofline import Roofline
 from labkit.bench.tuning import NOT_REACHED, Landscape, tune
 from labkit.core.figures import figure
-from labkit.ladder import LADDER, KernelLike
+from labkit.ladder import LADDER
+from labkit.learner.adoption import KernelLike
 from labkit.views.panel import Panel, explore
 from labkit.views.plot import Plot, as_text, footnote, plain_ticks, subplots, warn
 from labkit.views.styles import colour, label_points, short_name, styles

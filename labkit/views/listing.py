@@ -9,8 +9,9 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from labkit.bench.harness import Choice
-from labkit.ladder import KernelLike, find_kernel
+from labkit.bench.contenders import KernelChoice
+from labkit.builtin import Rung
+from labkit.learner.adoption import KernelLike, find_kernel
 from labkit.ops.catalogue import OTHERS
 from labkit.views.excerpts import excerpt
 
@@ -45,11 +46,11 @@ def source(kernel: KernelLike, *functions: str) -> Listing:
     The files that are no rung go by name: "reshape", "fixed" or "pixelwise", with .py or .cl.
     """
     found = next((x for x in OTHERS if kernel in x.files), None) or find_kernel(kernel)
-    is_c = not found.is_python and not found.dispatch
+    is_c = not (found.is_python or (isinstance(found, Rung) and found.dispatch))
     return Listing(excerpt(found, is_c, functions).rstrip(), "c" if is_c else "python")
 
 
-def diff(first: Choice, second: Choice) -> Listing:
+def diff(first: KernelChoice, second: KernelChoice) -> Listing:
     """What changes from one kernel's source to another's. Each may be (kernel, settings)."""
     names, texts = [], []
     for kernel, settings in map(with_settings, (first, second)):
@@ -62,5 +63,5 @@ def diff(first: Choice, second: Choice) -> Listing:
     return Listing("\n".join(lines) or "The two have the same source.", "diff")
 
 
-def with_settings(given: Choice) -> tuple[KernelLike, Mapping[str, object]]:
+def with_settings(given: KernelChoice) -> tuple[KernelLike, Mapping[str, object]]:
     return given if isinstance(given, tuple) else (given, {})

@@ -1,5 +1,9 @@
-"""The fixed sets of problems behind the recordings and the performance tables."""
+"""Make a recording: time a fixed set of problems, which the performance tables then read.
 
+./run exec python tools/record.py cpu labkit/bench/recordings/NAME.json
+"""
+
+import argparse
 import sys
 import timeit
 from collections.abc import Iterator, Sequence
@@ -8,12 +12,13 @@ from functools import partial
 
 import numpy as np
 import psutil
+from slow_core import rate_kept
 
 from labkit.bench import harness
+from labkit.bench.contenders import KernelChoice, contenders_for
 from labkit.bench.progress import progress_bar
 from labkit.bench.results import Case, Results
 from labkit.bench.roofline import roofline
-from labkit.bench.slow_core import rate_kept
 from labkit.core import hardware, isolation
 from labkit.core.limits import Limits
 from labkit.ladder import LADDER, TOP
@@ -22,7 +27,6 @@ from labkit.opencl.driver import is_gpu
 from labkit.ops.fixed import fixed_gemm
 from labkit.ops.multiply import matmul
 
-SUITES = ("cpu", "opencl")
 SQUARES = (512, 1000, 1023, 1024, 2048, 4096)
 DEEPBENCH = (
     (64, 1, 1216), (3072, 1, 1024), (35, 700, 2048), (128, 1500, 1280),
@@ -30,17 +34,19 @@ DEEPBENCH = (
 )  # fmt: skip
 SMALL = ((32, 32, 32), (48, 48, 48), (64, 64, 64), (96, 96, 96), (128, 128, 128), (256, 256, 256))
 LONG_K = ((64, 64, 100_000), (16, 256, 30_000))
-Job = tuple[Sequence[harness.Choice], Case, float]  # the contenders, the problem, and its seconds
+Measurement = tuple[
+    Sequence[KernelChoice], Case, float
+]  # the contenders, the problem, and its seconds
 
 
 def run_suite(name: str, device: DeviceName = None) -> Results:
-    """It takes a few minutes."""
+    """Time the suite "cpu" or "opencl". That takes a few minutes."""
     gpu = name == "opencl" and is_gpu(find_device(device))
     jobs = list(_cpu() if name == "cpu" else _opencl(gpu))
-    results = Results([], {})
+    results = Results([], {}, command=f"tools/record.py {name}")
     with progress_bar(f"The {name} suite", len(jobs)) as bar:
         for kernels, case, budget in jobs:
-            part = harness.run(harness.entries_for(kernels), [case], device, budget)
+            part = harness.run(contenders_for(kernels), [case], device, budget)
             results.timings += part.timings
             results.hardware |= part.hardware
             bar.update()
@@ -57,10 +63,10 @@ def run_suite(name: str, device: DeviceName = None) -> Results:
     return results
 
 
-def _cpu() -> Iterator[Job]:
+def _cpu() -> Iterator[Measurement]:
     cores = hardware.default_threads()
 
-    def against_blas(case: Case) -> Job:
+    def against_blas(case: Case) -> Measurement:
         return ["auto", "mkl"], case, 1.5 + case.operations / 6e9 / case.threads**0.7
 
     for n in (64, 128, 256, 512, 1024, 2048):
@@ -92,9 +98,9 @@ def _cpu() -> Iterator[Job]:
         yield against_blas(Case(3000, 3000, 3000, threads=threads, group="scaling"))
 
 
-def _opencl(gpu: bool) -> Iterator[Job]:
+def _opencl(gpu: bool) -> Iterator[Measurement]:
     peers, cores = ["clblast", "cublas", "cublas.tf32"], hardware.default_threads()
-    rungs: list[harness.Choice] = [*_rungs("opencl")]
+    rungs: list[KernelChoice] = [*_rungs("opencl")]
     rungs += [(rung, {"pad": 0}) for rung in LADDER if "pad" in rung.choices]
     for n in (128, 256, 512, 1024, 2048, 4096) if gpu else (128, 256, 512, 1024):
         seconds = 3 + n / 400 if gpu else 3 + (n / 256) ** 3
@@ -115,16 +121,26 @@ def _rungs(backend: str) -> list[str]:
 
 
 def _fixed_point_rate(n: int) -> float:
-    """Billions of operations a second, on all threads."""
+    """Return billions of operations a second, on all threads."""
     a = np.random.default_rng(0).integers(-16, 16, (n, n), np.int8)
     seconds = timeit.repeat(lambda: fixed_gemm(a, a, frac_bits=4), number=1, repeat=12)
     return 2 * n**3 / float(np.median(seconds)) / 1e9
 
 
 def _working_memory(n: int) -> float:
-    """What one product adds to a fresh process, beyond its operands and the compiled code."""
+    """Return the megabytes that one product needs beyond its operands and the compiled code."""
     a, b, c = (np.ones((n, n), np.float32) for _ in range(3))
     matmul(a[:64, :64], b[:64, :64], out=c[:64, :64].copy())
     before = psutil.Process().memory_info().rss
     matmul(a, b, out=c)  # the panels are kept for the next call, so they are still there to count
     return (psutil.Process().memory_info().rss - before) / 1e6
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", choices=("cpu", "opencl"))
+    parser.add_argument("file", help="the JSON file to write")
+    parser.add_argument("--device", help="a number, or part of a name, from `labkit doctor`")
+    options = parser.parse_args()
+    print(recording := run_suite(options.suite, options.device))
+    recording.save(options.file)

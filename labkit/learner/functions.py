@@ -1,21 +1,12 @@
-"""A learner's Python or Numba function, in the shape of a rung."""
+"""Looking into a learner's Python or Numba function: its source, its parameters and its result."""
 
 import inspect
 import linecache
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from types import CodeType, FunctionType
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TypeVar, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
-
-from labkit.core.errors import Unsupported
-from labkit.core.kernel import Kernel, choices_round, keyword_settings
-from labkit.core.machine import Array
-
-if TYPE_CHECKING:
-    from labkit.cpu.host import Host
 
 T = TypeVar("T")
 _GPU_LIBRARIES = {"numba.cuda": "Numba CUDA", "numba_cuda": "Numba CUDA", "triton": "Triton"}
@@ -73,11 +64,11 @@ def taken(function: Callable[..., object], arrays: Sequence[T]) -> Sequence[T]:
     return arrays[: len(arrays) - returns_result(function, len(arrays))]
 
 
-def store(returned: ArrayLike | None, c: np.ndarray) -> None:
-    """Of a function that returns its result."""
+def store(returned: object, c: np.ndarray) -> None:
+    """Copy what a function f(a, b) returned into `c`."""
     if returned is None:
         raise TypeError("it has no parameter for its result, and returns nothing")
-    shape = returned.shape if hasattr(returned, "shape") else np.shape(returned)
+    shape = returned.shape if hasattr(returned, "shape") else np.asarray(returned).shape
     if shape != c.shape:
         raise ValueError(f"it returns an array of shape {shape}, and should return {c.shape}")
     c[...] = returned
@@ -119,31 +110,3 @@ def _positional(function: Callable[..., object]) -> list[inspect.Parameter]:
     except (TypeError, ValueError):
         return []
     return [x for x in parameters if x.kind not in (x.KEYWORD_ONLY, x.VAR_KEYWORD)]
-
-
-def from_function(function: Callable[..., object]) -> Kernel:
-    plain = plain_function(function)
-    name = getattr(function, "__name__", plain.__qualname__ if plain else "your kernel")
-    if kind := gpu_library(function):
-        raise Unsupported(f"{name}: {for_a_gpu(kind)}")
-    settings = keyword_settings(getattr(function, "py_func", function))
-
-    def launch(host: "Host", *arrays: Array, **given: int) -> None:
-        changed = {key: x for key, x in given.items() if x != settings[key]}
-        host.run_function(partial(function, **changed) if changed else function, *arrays)
-
-    return Kernel(
-        name,
-        "a learner's kernel",
-        "cpu",
-        launch,
-        lambda: source_of(plain)[0] if plain else "",
-        choices=choices_round(settings),
-        trace_settings=settings,
-        order=None,
-        dtypes=("float32", "float64", "int32", "int64"),
-        compiled=hasattr(function, "py_func"),
-        untraceable="" if plain else "it is not written as a Python function",
-        by_learner=True,
-        function=function,
-    )

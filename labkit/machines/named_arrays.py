@@ -18,7 +18,7 @@ from labkit.opencl.program import Program
 _ALLOCATION = re.compile(r"(\w+)\s*=[^=;]*(?:alloc|memalign)|memalign\s*\([^&;]*&\s*(\w+)")
 
 
-class Part(NamedTuple):
+class NamedArray(NamedTuple):
     """An array of numbers in one of a run's regions. A struct has several."""
 
     region: int
@@ -30,7 +30,7 @@ class Part(NamedTuple):
         return math.prod(self.field.shape)
 
 
-class Layout:
+class RunArrays:
     """`arrays` has the layout of each argument, or None for one that is no array."""
 
     def __init__(self, run: Run, launch: Launch, arrays: Sequence[Array | None]) -> None:
@@ -51,13 +51,13 @@ class Layout:
         origins = self.run.origins[region : region + 1]
         return next((x for x in origins if isinstance(x, int)), None)
 
-    def _parts_of(self, region: int) -> list[Part]:
+    def _parts_of(self, region: int) -> list[NamedArray]:
         code, facts = self.run.code, self.run.regions[region]
         room, variable = int(facts["room"]), None
         if (position := self.argument(region)) is not None:
             parameter, array = self.parameters[position], self.arrays[position]
             if array:
-                return [Part(region, Field(parameter.name, 0, array.shape, array.dtype))]
+                return [NamedArray(region, Field(parameter.name, 0, array.shape, array.dtype))]
             return [self._flat(region, parameter.name, room, parameter.dtype, True)]
         if region < len(code.globals):
             variable = code.globals[region]
@@ -70,13 +70,13 @@ class Layout:
         fields = list(variable.type.arrays(variable.name))
         is_bytes = len(fields) == 1 and fields[0].dtype.itemsize == len(fields[0].shape) == 1
         if fields and variable.type.nbytes and not is_bytes:
-            return [Part(region, field) for field in fields]
+            return [NamedArray(region, field) for field in fields]
         declared = fields[0].dtype if fields else None
         return [self._flat(region, variable.name, room, declared, variable.is_dynamic)]
 
     def _flat(
         self, region: int, name: str, room: int, declared: np.dtype | None, by_launch: bool = False
-    ) -> Part:
+    ) -> NamedArray:
         """Memory that is only bytes takes the narrowest type that the kernel uses it with."""
         dtype = declared
         if dtype is None or dtype.itemsize == 1:
@@ -84,4 +84,4 @@ class Layout:
             used = (sites[x].dtype for x in np.unique(log["site"][log["region"] == region]))
             known = sorted((x for x in used if x is not None), key=lambda x: (x.itemsize, x.kind))
             dtype = known[0] if known else declared or next(x.dtype for x in self.arrays if x)
-        return Part(region, Field(name, 0, (room // dtype.itemsize,), dtype), by_launch)
+        return NamedArray(region, Field(name, 0, (room // dtype.itemsize,), dtype), by_launch)

@@ -11,7 +11,7 @@ from typing import cast
 import numpy as np
 
 from labkit.core import transfer
-from labkit.cpu.learner import codes, plain_function
+from labkit.learner.functions import codes, plain_function
 
 Function = Callable[..., object]
 #: A mistake with these raises an exception. It never ends the process.

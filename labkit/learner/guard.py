@@ -5,6 +5,7 @@ the first and the last among them.
 """
 
 import math
+from functools import lru_cache
 from typing import cast
 
 import numpy as np
@@ -14,10 +15,11 @@ from labkit.compiler.running import NO_LIMIT, Options, compile_checked
 from labkit.core import isolation
 from labkit.core.errors import CompileError
 from labkit.core.machine import Array
-from labkit.core.recording import Recording
+from labkit.cpu.host import Host
 from labkit.machines.faults import Finding
-from labkit.machines.simulator import Argument, Buffer, checked, overrun
+from labkit.machines.simulator import HostBuffer, SimulatorArgument, checked, overrun
 from labkit.opencl.gpu import Launch
+from labkit.planning.plan import Plan
 
 #: A sample's work-items, times its longest size. It has at least eight groups, if the grid has.
 _WORK = 1 << 22
@@ -27,7 +29,13 @@ _ROUNDS = 1 << 29
 _safe: set[tuple] = set()
 
 
-def guard(recording: Recording, name: str) -> None:
+@lru_cache(maxsize=16)
+def guard(plan: Plan) -> None:
+    """Raise Overrun if the launch would leave its arrays on a machine that does not check."""
+    if isinstance(plan.machine, Host) or plan.machine.checks_bounds:
+        return
+    plan.compile()  # an error in the source comes first
+    recording, name = plan.recording, plan.kernel.name
     key = tuple(
         (call.program, *((x.shape, x.dtype) if isinstance(x, Array) else x for x in call.arguments))
         for call in recording.calls
@@ -35,13 +43,13 @@ def guard(recording: Recording, name: str) -> None:
     if key in _safe:
         return
     arrays = (*recording.operands, *recording.temporaries)
-    buffers = {x: Buffer(x, np.zeros(x.size, x.dtype)) for x in arrays}
+    buffers = {x: HostBuffer(x, np.zeros(x.size, x.dtype)) for x in arrays}
     longest = max(length for x in arrays for length in (1, *x.shape))
     for launch, given in recording.calls:
         if isinstance(launch, Launch):
             args = [buffers[x.transpose_of or x] if isinstance(x, Array) else x for x in given]
             with isolation.compiling():  # it is no part of the kernel's own time
-                found = _try(launch, cast(list[Argument], args), longest)
+                found = _try(launch, cast(list[SimulatorArgument], args), longest)
             for finding in (x for x in found if x.problem != "timeout"):
                 raise overrun(name, launch, recording.operands[:-1], finding)
     if len(_safe) > 1000:
@@ -49,7 +57,7 @@ def guard(recording: Recording, name: str) -> None:
     _safe.add(key)
 
 
-def _try(launch: Launch, args: list[Argument], longest: int) -> list[Finding]:
+def _try(launch: Launch, args: list[SimulatorArgument], longest: int) -> list[Finding]:
     try:
         compiled = compile_checked(front.prepare(launch.source.unit, launch.function), "checked")
     except CompileError:  # OpenCL may use what only its driver has

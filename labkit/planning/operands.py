@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import replace
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -50,6 +50,14 @@ class Task(NamedTuple):
         kept = zip(strides[-2:], self.vectors, strict=True)
         return (*strides[:-2], *(stride for stride, added in kept if not added))
 
+    def deliver(self, result: np.ndarray, out: np.ndarray | None) -> np.ndarray:
+        """Return a kernel's result in the shape and type that the caller gets, or in `out`."""
+        with np.errstate(over="ignore"):  # overflow gives infinity here, as it does in the kernels
+            result = result.reshape(self.shape).astype(self.result, copy=False)
+        if out is None:
+            return result if result.ndim else result[()]
+        return convert(result, out, self.semiring)
+
     def nan_error(self, number: int, index: ArrayLike) -> ValueError:
         """For a NaN in input `number`, with its index as the caller would write it."""
         index = tuple(np.ravel(index).tolist())[-self.inputs[number].ndim :]
@@ -67,7 +75,8 @@ class Scaling(NamedTuple):
     result: np.dtype
 
 
-def on_device(x: object) -> bool:
+def on_device(x: object) -> TypeGuard[np.ndarray]:
+    """Say whether `x` is a pyopencl array, which has the shape and type of a NumPy array."""
     return isinstance(x, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
 
 

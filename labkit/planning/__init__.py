@@ -1,0 +1,1 @@
+"""The plan of a call: which kernel runs, on which machine, and which copies it needs."""
