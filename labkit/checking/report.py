@@ -41,7 +41,8 @@ class Report:
     expected: np.ndarray | None = None
     allowed: float = 0  #: how far `got` may be from `expected`
     counts: dict[str, float] = field(default_factory=dict)  #: what the budget asked to be counted
-    todo: str = ""  #: from the `// TODO:` comment of an OpenCL source that does nothing yet
+    #: What is left to do in a stub, from its NotImplementedError or its `// TODO:` comment.
+    todo: str | None = None
     source: int = 0  #: which of the trace's sources `line` is in
     cells: tuple[Cell, ...] = ()  #: of the trace's arrays, which the message is about
     doubt: str = ""  #: how labkit's own choices may have led to this verdict. It is said first

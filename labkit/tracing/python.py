@@ -123,7 +123,8 @@ class TracingHost:
         self.trace.lines_run = {(x.co_filename, line) for x in reached for line in reached[x]}
 
     def fault_of(self, error: BaseException) -> Fault:
-        fault = Fault("exception", f"{type(error).__name__}: {error}", step=self.count)
+        todo = str(error) if isinstance(error, NotImplementedError) else None
+        fault = Fault("exception", f"{type(error).__name__}: {error}", step=self.count, todo=todo)
         for frame, line in traceback.walk_tb(error.__traceback__):
             if frame.f_code in self.places:
                 source, before = self.places[frame.f_code]

@@ -164,6 +164,8 @@ class Fault(NamedTuple):
     line: int | None = None
     step: int = 0  #: how many accesses came before it
     cells: tuple[Cell, ...] = ()  #: that the message names
+    #: What is left to do, if the kernel is a stub that raised NotImplementedError.
+    todo: str | None = None
 
 
 @dataclass(repr=False)
