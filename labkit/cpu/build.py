@@ -1,4 +1,4 @@
-"""From a kernel's text to machine code, which is kept in the cache folder."""
+"""Compiles a kernel's text to machine code, and keeps that code in the cache folder."""
 
 import hashlib
 import inspect
@@ -42,13 +42,16 @@ def machine_code(variant: Variant) -> Callable[..., None]:
 
 @global_compiler_lock
 def compile_cached(function: Dispatcher, signature: tuple[Type, ...]) -> Callable[..., None]:
-    """Its key covers its own module, and that of any kernel which it is a driver for."""
+    """Compile a function for one signature, or load it from the cache.
+
+    The key covers the function's module and, for a driver, the module of its kernel.
+    """
     plain = function.py_func
     modules = {plain.__module__, *(x.cell_contents.__module__ for x in plain.__closure__ or ())}
     texts = sorted(digest(inspect.getsource(sys.modules[name])) for name in modules)
     cpu = function.targetctx.codegen().magic_tuple()
     key = repr((texts, plain.__qualname__, signature, cpu, numba.__version__, sys.version))
-    function._cache = _Entry(
+    function._cache = _CacheEntry(
         f"{plain.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.nbc"
     )
     try:
@@ -58,7 +61,7 @@ def compile_cached(function: Dispatcher, signature: tuple[Type, ...]) -> Callabl
 
 
 def assembly(variant: Variant) -> str:
-    """The kernel's machine code as text. Cached code has none, so this compiles afresh."""
+    """Return the kernel's machine code as text. Cached code has no text, so this compiles again."""
     function = compiled(inspect.unwrap(variant.load()))
     signature = _signature(function, variant)
     if variant.is_threaded:
@@ -67,9 +70,12 @@ def assembly(variant: Variant) -> str:
     return str(function.inspect_asm(signature))
 
 
-class _Entry(NullCache):
-    """In place of Numba's own cache, which needs a folder that it can write to, fails on a damaged
-    file, and does not notice a change to an imported function."""
+class _CacheEntry(NullCache):
+    """One file of labkit's cache, which takes the place of Numba's own cache.
+
+    Numba's cache needs a folder that it can write to, fails on a damaged file, and does not notice
+    a change to an imported function.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -19,7 +19,7 @@ def _dot(_: Context, totals: Type, x: Type, y: Type) -> Intrinsic:
     def emit(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
     ) -> ir.Value:
-        # A register at a time, if the lanes fill a whole number of them.
+        # Work on one register at a time, if the lanes fill a whole number of registers.
         lanes = min(totals.lanes, hardware.vector_unit().bytes // 4)
         is_whole = lanes in (4, 8, 16) and totals.lanes % lanes == 0
         lanes, group, result = lanes if is_whole else totals.lanes, x.lanes, args[0]
@@ -30,19 +30,20 @@ def _dot(_: Context, totals: Type, x: Type, y: Type) -> Intrinsic:
             sums = pick(builder, args[0], args[0], part)
             ys = pick(builder, args[2], args[2], range(part.start * group, part.stop * group))
             if word:
-                sums = _instruction(builder, sums, pick(builder, word, word, [0] * lanes), ys)
+                sums = _dot_instruction(builder, sums, pick(builder, word, word, [0] * lanes), ys)
             else:
                 xs = pick(builder, args[1], args[1], [*range(group)] * lanes)
-                sums = _spelled_out(builder, sums, _wide(builder, xs, x), _wide(builder, ys, y))
+                xs, ys = _to_int32(builder, xs, x), _to_int32(builder, ys, y)
+                sums = _multiply_and_add(builder, sums, xs, ys)
             everywhere = pick(builder, sums, sums, [i % lanes for i in range(totals.lanes)])
-            merged = [i + totals.lanes * (i in part) for i in range(totals.lanes)]
+            merged = [i + totals.lanes if i in part else i for i in range(totals.lanes)]
             result = pick(builder, result, everywhere, merged)
         return result
 
     return totals(totals, x, y), emit
 
 
-def _instruction(builder: ir.IRBuilder, sums: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
+def _dot_instruction(builder: ir.IRBuilder, sums: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
     lanes = sums.type.count
     operand = ir.VectorType(ir.IntType(8), 4 * lanes)
     if hardware.vector_unit().name == "NEON":
@@ -53,7 +54,7 @@ def _instruction(builder: ir.IRBuilder, sums: ir.Value, x: ir.Value, y: ir.Value
     return call(builder, name, sums.type, [sums, *(builder.bitcast(v, operand) for v in (x, y))])
 
 
-def _spelled_out(builder: ir.IRBuilder, sums: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
+def _multiply_and_add(builder: ir.IRBuilder, sums: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
     """Multiply, and add neighbours. For pairs of int16, LLVM makes that one instruction."""
     products = builder.mul(x, y)
     while (count := products.type.count) > sums.type.count:
@@ -62,7 +63,7 @@ def _spelled_out(builder: ir.IRBuilder, sums: ir.Value, x: ir.Value, y: ir.Value
     return builder.add(sums, products)
 
 
-def _wide(builder: ir.IRBuilder, vector: ir.Value, kind: types.Type) -> ir.Value:
+def _to_int32(builder: ir.IRBuilder, vector: ir.Value, kind: types.Type) -> ir.Value:
     extend = builder.sext if kind.dtype.signed else builder.zext
     return extend(vector, ir.VectorType(I32, vector.type.count))
 

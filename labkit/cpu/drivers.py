@@ -1,4 +1,4 @@
-"""Compiled loops round a kernel: over a stack of products, and over threads."""
+"""Drivers: compiled loops that call a kernel for each product of a stack, or on each thread."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from labkit.cpu.polling import poll
 
 
 def for_each(kernel: Dispatcher) -> Dispatcher:
-    """`kernel` on each item along the first axis of its first three arguments."""
+    """Return a driver that calls `kernel` on each item of its first three arguments."""
 
     def each(a: Array, b: Array, c: Array, numbers: tuple[int, ...]) -> None:
         for item in range(len(c)):
@@ -21,7 +21,10 @@ def for_each(kernel: Dispatcher) -> Dispatcher:
 
 
 def in_parallel(kernel: Dispatcher) -> Dispatcher:
-    """`kernel` on every worker at once. The last of its arguments is how many there are."""
+    """Return a driver that calls `kernel` on all workers at once.
+
+    The last argument is the number of workers.
+    """
 
     def parallel(mailboxes: Array, arguments: tuple[int, ...]) -> None:
         function, address = describe(kernel, arguments)
@@ -31,7 +34,10 @@ def in_parallel(kernel: Dispatcher) -> Dispatcher:
 
 
 def in_tasks(kernel: Dispatcher) -> Dispatcher:
-    """`kernel` once for each task. The last two arguments are how many tasks and workers."""
+    """Return a driver that calls `kernel` once for each task.
+
+    The last two arguments are the number of tasks and the number of workers.
+    """
 
     def work(mailboxes: Array, arguments: tuple[int, ...], workers: int, worker: int) -> None:
         previous, task = -1, take_task(mailboxes, workers, worker)
@@ -50,6 +56,6 @@ def in_tasks(kernel: Dispatcher) -> Dispatcher:
 
 
 def _named_after(kernel: Dispatcher, driver: Callable[..., None]) -> Callable[..., None]:
-    """Numba names machine code after its function, so no two drivers may share a name."""
+    """Give the driver a name of its own, since Numba names machine code after its function."""
     driver.__qualname__ = f"{driver.__name__}_{kernel.__module__}_{kernel.__name__}"
     return driver

@@ -1,4 +1,4 @@
-"""The compiled half of `threads`: passing work between them, with no GIL and no sleeping.
+"""The compiled half of `threads`: it passes work between threads, with no GIL and no sleeping.
 
 Each worker has a mailbox, which is a row of one array. Row 0 also describes the job. Rows lie on
 cache lines of their own, so a thread that watches its mailbox disturbs no other.
@@ -18,12 +18,13 @@ from numba.extending import intrinsic
 
 from labkit.core.errors import Interrupted
 
-MAILBOXES, WORKER = numba.int64[:, ::1], numba.int64  # their types
-FUNCTION, ARGUMENTS = 0, 1  # in row 0
-WAITING, OUTCOME, NEXT, END = 2, 3, 4, 5  # in a worker's row. The last two bound its tasks
+#: Numba's types for the array of mailboxes, and for a worker's number.
+MAILBOXES, WORKER = numba.int64[:, ::1], numba.int64
+FUNCTION, ARGUMENTS = 0, 1  # the columns of row 0
+WAITING, OUTCOME, NEXT, END = 2, 3, 4, 5  # a worker's columns. Its tasks run from NEXT to END
 DONE, STOPPED = 1, 2  # the outcomes
-SPINS = 1 << 14  # before a helper with no work goes to sleep: a few milliseconds
-#: Before the caller yields its core, which another program would then keep for milliseconds.
+SPINS = 1 << 14  # how often an idle helper looks for work before it sleeps: a few milliseconds
+#: How often the caller polls before it yields its core, which it may then lose for milliseconds.
 EAGER_POLLS = 1 << 19
 #: A thread leaves this many tasks to their owner, who has their data in its cache.
 TOO_FEW = 2
@@ -32,13 +33,14 @@ _SHARE = ir.FunctionType(_I64, [_I64, _I64])  # (the arguments' address, the wor
 
 Intrinsic = tuple[Signature, Callable[..., object]]
 Values = Sequence[ir.Value]
-# Not a kernel's decorator: a stop must not end these while another thread still works.
+# A stop can end a function that has the kernels' decorator. The functions with this one must not
+# end while another thread still works.
 native = numba.njit(nogil=True, _nrt=False)
 
 
 @intrinsic
 def describe(typing: Context, kernel: types.Dispatcher, arguments: types.BaseTuple) -> Intrinsic:
-    """The addresses of a function that runs one share of `kernel`, and of its arguments."""
+    """Return the addresses of a function that runs one share of `kernel`, and of its arguments."""
     call = kernel.get_call_type(typing, (*arguments, types.intp), {})
     target = kernel.dispatcher.overloads[call.args]
 
@@ -91,8 +93,8 @@ def _swap(_: Context, row: types.Type, column: types.Type, value: types.Type) ->
 
 
 @intrinsic
-def _count_up(_: Context, row: types.Type, column: types.Type) -> Intrinsic:
-    """Returns the number before."""
+def _fetch_and_increment(_: Context, row: types.Type, column: types.Type) -> Intrinsic:
+    """Add 1 to a cell atomically, and return the value that it had before."""
 
     def emit(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
@@ -166,11 +168,14 @@ def deal_tasks(mailboxes: np.ndarray, tasks: int, workers: int) -> None:
 
 @native
 def take_task(mailboxes: np.ndarray, workers: int, worker: int) -> int:
-    """Its own next task, or else another's, so that a slow core holds nobody up. -1 for none."""
+    """Return the worker's next task, or -1 if none is left.
+
+    When its own are done it takes another worker's, so that a slow core delays nobody.
+    """
     for offset in range(workers):
         owner = mailboxes[(worker + offset) % workers]
         if owner[END] - _read(owner, NEXT) > (TOO_FEW if offset else 0):
-            task = _count_up(owner, NEXT)
+            task = _fetch_and_increment(owner, NEXT)
             if task < owner[END]:
                 return task
     return -1
@@ -178,7 +183,7 @@ def take_task(mailboxes: np.ndarray, workers: int, worker: int) -> int:
 
 @native
 def watch(mailboxes: np.ndarray, worker: int) -> None:
-    """What a helper thread does, until there has been no work for a while."""
+    """Do this helper's share of each job, until there has been no job for a while."""
     spins = 0
     while spins < SPINS:
         spins = 0 if _take_share(mailboxes, worker) else spins + 1

@@ -96,14 +96,14 @@ class Host(Recorder[HostProgram]):
 
 
 class IdealHost(Host):
-    """For the plan of a trace. It has the same threads on every machine, and they cost nothing."""
+    """The host that plans a trace. It has the same threads on every machine, at no cost."""
 
     def workers(self, worthwhile: int) -> int:
         return self.threads or max(1, min(worthwhile, 4))
 
 
 def aligned(shape: Shape, dtype: np.dtype, memory: np.ndarray | None = None) -> np.ndarray:
-    """An array that starts on a cache line, so that no vector straddles two.
+    """Return an array that starts on a cache line, so that no vector lies across two lines.
 
     It lies in the bytes of `memory`, if they are enough.
     """

@@ -32,7 +32,7 @@ def read(file: str) -> str:
 
 
 def specialise(file: str, dtype: np.dtype, semiring: Semiring, constants: Mapping[str, int]) -> str:
-    """The source that runs. Its lines are numbered as in the file."""
+    """Return the source that runs. Its lines are numbered as in the file."""
     source = unrolled.generate(constants["M"]) if file == "unrolled" else read(file)
     tree = ast.parse(source)
     values = {name: repr(value) for name, value in constants.items()}
@@ -66,7 +66,7 @@ def _set_constants(tree: ast.Module, values: dict[str, str]) -> dict[ast.stmt, s
 
 
 def _rewrite_sums(tree: ast.Module, file: str) -> dict[ast.stmt, str]:
-    """Every += is a sum of the product, whatever its variable is called."""
+    """Return the new text for each `+=`. Each is taken as a sum of the product, by any name."""
     edits: dict[ast.stmt, str] = {}
     for function in (node for node in tree.body if isinstance(node, ast.FunctionDef)):
         subscripts = (x.slice for x in ast.walk(function) if isinstance(x, ast.Subscript))
@@ -88,14 +88,14 @@ def _rewrite_sums(tree: ast.Module, file: str) -> dict[ast.stmt, str]:
 
 
 def _in_python(semiring: Semiring, dtype: np.dtype) -> tuple[str, str]:
-    """reduce and combine, for scalars and vectors alike."""
+    """Return `reduce` and `combine` as Python expressions that suit scalars and vectors."""
 
     def arithmetic(x: str, operator: str, y: str) -> str:
         # Numba would widen a scalar to 64 bits, where a vector's lanes wrap.
         return f"({x} {operator} {y})" if dtype.kind == "f" else f"{_WRAPPING[operator]}({x}, {y})"
 
     def extremum(name: str, x: str, y: str) -> str:
-        # A NaN on the right, from inf - inf, loses the comparison: no edge absorbs.
+        # If y is NaN, from inf - inf, the test fails and x wins. So a missing edge stays missing.
         return f"where({y} {'<' if name == 'min' else '>'} {x}, {y}, {x})"
 
     def number(value: float) -> str:

@@ -1,7 +1,7 @@
 """Writes the ten unrolled kernels. Each holds results in scalars, which live in registers."""
 
 SQUARE = range(1, 6)  # M = N: the whole of C fits in registers
-COLUMN = range(6, 11)  # M: one column of C does
+COLUMN = range(6, 11)  # M: one column of C fits in registers
 
 _HEAD = '''"""{idea}"""
 
@@ -18,7 +18,7 @@ def unrolled(a: Array, b: Array, c: Array) -> None:
 
 
 def generate(m: int) -> str:
-    """The source of the kernel for M = m."""
+    """Return the source of the kernel for M = m."""
     if m in SQUARE:
         return _function(f"M = N = {m}: all of C is held in scalars.", _square(range(m)))
     if m in COLUMN:

@@ -41,7 +41,7 @@ class Variant(NamedTuple):
     dtype: np.dtype
     semiring: Semiring
     constants: Constants
-    kinds: tuple[ArrayType | type, ...]  #: of its arguments
+    kinds: tuple[ArrayType | type, ...]  #: the types of its arguments
     mode: Mode = "once"
 
     @property
@@ -52,7 +52,7 @@ class Variant(NamedTuple):
         return specialising.specialise(self.file, self.dtype, self.semiring, dict(self.constants))
 
     def load(self) -> Callable[..., None]:
-        """The function, not yet compiled."""
+        """Return the kernel's function, which is not yet compiled."""
         return getattr(_module(self.file, self.dtype, self.semiring, self.constants), self.function)
 
 
@@ -74,7 +74,10 @@ def _module(
 
 @cache
 def digest(text: str) -> str:
-    """Of the code, and of the files here that it imports. Comments and layout do not count."""
+    """Return a hash of the code, and of the files in `labkit.cpu` that it imports.
+
+    Comments and layout do not change the hash.
+    """
     tree = ast.parse(text)
     parts = [ast.dump(tree)]
     for node in ast.walk(tree):

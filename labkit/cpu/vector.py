@@ -14,7 +14,7 @@ from labkit.core import interrupts
 
 
 class Vector(np.ndarray):
-    """A value, like a number: `x += y` makes a new one."""
+    """A vector is a value, as a number is: `x += y` makes a new vector."""
 
     def __iadd__(self, other: "Value") -> np.ndarray:  # type: ignore[override, misc]
         return self + other
@@ -25,12 +25,12 @@ Ints = TypeVar("Ints", np.ndarray, np.integer)
 
 
 def splat(value: float | np.number, lanes: int) -> np.ndarray:
-    """A vector with `value` in every lane."""
+    """Return a vector with `value` in every lane."""
     return np.full(lanes, value).view(Vector)
 
 
 def load(array: np.ndarray, row: int, col: int, lanes: int) -> np.ndarray:
-    """array[row, col : col + lanes] in one instruction, if they lie side by side in memory."""
+    """Load array[row, col : col + lanes]. Elements that lie side by side take one instruction."""
     return array[row, range(col, col + lanes)].view(Vector)  # a slice would hide an overrun
 
 
@@ -39,22 +39,24 @@ def store(array: np.ndarray, row: int, col: int, vector: np.ndarray) -> None:
 
 
 def prefetch(array: np.ndarray, row: int, col: int) -> None:
-    """Ask for an element's cache line ahead of need. Only a hint: any index is safe."""
+    """Ask for an element's cache line before it is needed. Any index is safe: it is only a hint."""
 
 
 def rotate(vector: np.ndarray, count: int) -> np.ndarray:
-    """Lane i gets what lane i + count has, round the end."""
+    """Return a vector whose lane i holds lane (i + count) % lanes of `vector`."""
     return np.roll(vector, -count).view(Vector)
 
 
 def interleave(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """x[0], y[0], x[1], y[1], and so on."""
+    """Return the vector x[0], y[0], x[1], y[1], and so on."""
     return np.stack([x, y], axis=1).ravel().view(Vector)
 
 
 def dot(totals: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """`x` is 4 bytes of integers, and `y` has as many for each lane of `totals`, which is int32.
-    Each lane adds its products with `x`."""
+    """Add to each lane of `totals` the dot product of `x` and that lane's part of `y`.
+
+    `totals` is int32. `x` holds 4 bytes of integers, and `y` holds 4 bytes for each lane.
+    """
     products = np.reshape(y, (len(totals), len(x))) * np.asarray(x, np.int32)
     return (totals + np.sum(products, axis=1, dtype=np.int32)).view(Vector)
 
@@ -66,7 +68,7 @@ def where(test: Value, yes: Value, no: Value) -> Value:
 
 
 def add_sat(x: Ints, y: Value) -> Ints:
-    """x + y on integers, clamped to their type."""
+    """Return x + y for integers, clamped to the range of their type."""
     limits = np.iinfo(x.dtype)
     exact = np.asarray(np.add(x, y, dtype=object), object)
     clamped = np.array(np.clip(exact, limits.min, limits.max), x.dtype)

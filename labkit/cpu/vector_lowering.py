@@ -17,6 +17,7 @@ from numba.extending import intrinsic, lower_cast, models, overload, register_mo
 Intrinsic = tuple[Signature, Callable[..., object]]
 Values = Sequence[ir.Value]
 I32 = ir.IntType(32)
+_COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 
 
 class VectorType(Type):
@@ -25,7 +26,7 @@ class VectorType(Type):
         super().__init__(f"vector({self.dtype}, {lanes})")
 
     def unify(self, typing: Context, other: Type) -> "VectorType | None":
-        """As in NumPy, lanes of two types meet in the wider one."""
+        """Return the type that holds both vectors. As in NumPy, the wider type of lane wins."""
         if isinstance(other, VectorType) and other.lanes == self.lanes:
             return VectorType(typing.unify_pairs(self.dtype, other.dtype), self.lanes)
         return None
@@ -38,7 +39,7 @@ class VectorType(Type):
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
-    """In a list it is a packed struct. A bare vector would need an alignment that lists lack."""
+    """How Numba stores a vector. In a list it is a packed struct, since lists are not aligned."""
 
     def __init__(self, manager: DataModelManager, vector: VectorType) -> None:
         lane = manager.lookup(vector.dtype).get_value_type()
@@ -75,7 +76,7 @@ def _cast(
 def _widen(
     context: BaseContext, builder: ir.IRBuilder, value: ir.Value, given: Type, wanted: Type
 ) -> ir.Value:
-    """`value` as type `wanted`. A scalar that meets a vector goes into every lane."""
+    """Convert `value` to the type `wanted`. A scalar that becomes a vector fills every lane."""
     if isinstance(given, VectorType) or not isinstance(wanted, VectorType):
         return context.cast(builder, value, given, wanted)
     blank = ir.Constant(context.get_value_type(wanted), ir.Undefined)
@@ -83,8 +84,11 @@ def _widen(
     return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(I32, wanted.lanes), None))
 
 
-def _common(typing: Context, x: Type, y: Type) -> Type:
-    """The type in which x meets y. A scalar takes a vector's, unless that would drop a fraction."""
+def _common_type(typing: Context, x: Type, y: Type) -> Type:
+    """Return the type in which x and y are combined.
+
+    A scalar takes the vector's type, unless that would drop a fraction.
+    """
     x, y = (y, x) if isinstance(y, VectorType) else (x, y)
     if not isinstance(x, VectorType):
         return typing.unify_types(x, y)
@@ -126,10 +130,8 @@ def _transfer(
         return move(first)
 
     # The lanes of other layouts may not lie side by side. They then go by way of the stack.
-    stride, stack = (
-        builder.extract_value(array.strides, 1),
-        cgutils.alloca_once(builder, element, lanes),
-    )
+    stride = builder.extract_value(array.strides, 1)
+    stack = cgutils.alloca_once(builder, element, lanes)
     apart = builder.icmp_signed("!=", stride, stride.type(context.get_abi_sizeof(element)))
 
     def copy_lanes() -> None:
@@ -206,7 +208,7 @@ def _lane(_: Context, vector: Type, lane: Type) -> Intrinsic:
 
 
 def pick(builder: ir.IRBuilder, x: ir.Value, y: ir.Value, lanes: Sequence[int]) -> ir.Value:
-    """These lanes of `x` and `y`, numbered end to end."""
+    """Return a vector of these lanes, where the lanes of `x` are numbered before those of `y`."""
     return builder.shuffle_vector(x, y, ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes)))
 
 
@@ -240,7 +242,7 @@ def _where(typing: Context, test: Type, yes: Type, no: Type) -> Intrinsic:
         arms = [_widen(context, builder, args[i], signature.args[i], result) for i in (1, 2)]
         return builder.select(args[0], *arms)
 
-    result = _common(typing, yes, no)
+    result = _common_type(typing, yes, no)
     if isinstance(test, VectorType) and not isinstance(result, VectorType):
         result = VectorType(result, test.lanes)
     return result(test, yes, no), emit
@@ -254,7 +256,7 @@ def _instruction(
         count = f"v{x.type.count}" if isinstance(x.type, ir.VectorType) else ""
         sign = "s" if lane.signed else "u"
         return call(builder, f"llvm.{sign}add.sat.{count}i{lane.bitwidth}", x.type, [x, y])
-    if not name[0].isalpha():
+    if name in _COMPARISONS.values():
         if floating:
             return (builder.fcmp_unordered if name == "!=" else builder.fcmp_ordered)(name, x, y)
         return (builder.icmp_signed if lane.signed else builder.icmp_unsigned)(name, x, y)
@@ -274,8 +276,8 @@ def _define_binary(function: Callable[..., object], name: str, scalars: bool = F
             pair = [_widen(context, builder, args[i], signature.args[i], both) for i in (0, 1)]
             return _instruction(builder, name, getattr(both, "dtype", both), *pair)
 
-        both = _common(typing, x, y)
-        result = both if name[0].isalpha() else VectorType(types.boolean, both.lanes)
+        both = _common_type(typing, x, y)
+        result = VectorType(types.boolean, both.lanes) if name in _COMPARISONS.values() else both
         return result(x, y), emit
 
     @overload(function, strict=False)
@@ -311,14 +313,7 @@ def register(functions: Mapping[str, Callable[..., object]]) -> None:
         _define_binary(getattr(operator, name), name)
     _define_binary(operator.iadd, "add")
     _define_binary(operator.rshift, "shift")
-    for name, sign in {
-        "lt": "<",
-        "le": "<=",
-        "gt": ">",
-        "ge": ">=",
-        "eq": "==",
-        "ne": "!=",
-    }.items():
+    for name, sign in _COMPARISONS.items():
         _define_binary(getattr(operator, name), sign)
 
 
