@@ -1,7 +1,10 @@
-"""cpu.panels, tuned, and cut into tasks for threads.
+"""cpu.panels on all cores.
 
-cpu/partition.py has the two outer loops. For each block of A, the threads first pack that together.
-Then they divide its product with B, and each packs the blocks of B that it needs for itself.
+The five loops are in two files. cpu/partition.py has the two outer ones, over the blocks of A.
+For each of those blocks, the threads first pack it together (`pack_a`). Then they share its product
+with B as tasks (`blocks`), and each thread packs the blocks of B that its own tasks need.
+
+The micro-kernel and the packing are those of cpu.panels, with less waiting for memory.
 """
 
 from typing import Final
@@ -15,45 +18,21 @@ ZERO = np.float32(0)
 WIDTH = 16  # as many lanes as leave six rows of sums, and one of B, in registers
 LINE = 16  # elements in a cache line
 ROWS: Final = 6  # the micro-kernel has a variable for each
-AHEAD = 64  # steps of k by which A is asked for early. The CPU foresees B by itself
-NEXT_ROWS = 1  # or 8, to ask for each of the next rows in turn, where A is large and not packed
+AHEAD = 64  # steps of k by which A is prefetched. The CPU prefetches B by itself
+NEXT_ROWS = 1  # or 8, to prefetch each of the next rows in turn, where A is large and not packed
 
 
-@compiled
-def pack(block: Array, panels: Array, lanes: int) -> None:
-    """Cut `block` into panels of `lanes` columns, laid one under the other."""
-    depth, width = block.shape
-    whole = width // lanes
-    # Both ways take eight rows of memory at a time: more would fight over the cache's sets.
-    if block.strides[1] == block.itemsize:  # rows are contiguous: copy along them, in vectors
-        for k0 in range(0, depth, 8):
-            for panel in range(whole):
-                for k in range(k0, min(k0 + 8, depth)):
-                    store(panels, panel * depth + k, 0, load(block, k, panel * lanes, lanes))
-    else:
-        group = 8 if lanes % 8 == 0 else lanes
-        for col in range(0, whole * lanes, group):
-            source, target = block[:, col:], panels[col // lanes * depth :, col % lanes :]
-            for k in range(depth):
-                for lane in range(group):
-                    target[k, lane] = source[k, lane]
-    if whole * lanes < width:  # padding spares the micro-kernel any test for the edge
-        source, target = block[:, whole * lanes :], panels[whole * depth :]
-        for k in range(depth):
-            store(target, k, 0, splat(ZERO, lanes))
-            for lane in range(source.shape[1]):
-                target[k, lane] = source[k, lane]
+# The micro-kernel. It writes straight to C, where that of cpu.panels wrote to a tile.
 
 
 @inlined
 def micro_kernel(a_panel: Array, b_panel: Array, j: int, c: Array, first: bool) -> None:
-    """The top left corner of `c`, from columns `j` onward of `b_panel`."""
-    for row in range(ROWS):  # C arrives from memory while the sums run
-        for col in range(0, WIDTH + 1, LINE):
-            prefetch(c, row, min(col, WIDTH - 1))
-
-    last = a_panel.shape[1] - 1  # a short panel repeats its last row
+    """Compute the top left tile of `c`, from columns `j` onward of `b_panel`."""
+    prefetch_tile(c)
+    # A panel that is read from A itself may have fewer than six rows. Its last row then repeats.
+    last = a_panel.shape[1] - 1
     row1, row2, row3, row4 = min(1, last), min(2, last), min(3, last), min(4, last)
+
     total0 = total1 = total2 = total3 = total4 = total5 = splat(ZERO, WIDTH)
     for k in range(len(b_panel)):
         prefetch(a_panel, k + AHEAD, ROWS + (k & NEXT_ROWS - 1))
@@ -71,13 +50,21 @@ def micro_kernel(a_panel: Array, b_panel: Array, j: int, c: Array, first: bool) 
 
 
 @inlined
+def prefetch_tile(c: Array) -> None:
+    """Ask for the tile of C now, so that it arrives from memory while the sums run."""
+    for row in range(ROWS):
+        for col in range(0, WIDTH + 1, LINE):
+            prefetch(c, row, min(col, WIDTH - 1))
+
+
+@inlined
 def write_row(c: Array, i: int, totals: Array, first: bool) -> None:
-    """The first block of K sets C, and the others add to it."""
+    """Store a row of sums in C for the `first` block of K, and add it to C for any other."""
     if c.shape[1] >= WIDTH:
         if not first:
             totals += load(c, i, 0, WIDTH)
         store(c, i, 0, totals)
-    else:
+    else:  # the tile hangs over the right edge of C
         for lane in range(c.shape[1]):
             total = totals[lane]
             if not first:
@@ -85,15 +72,66 @@ def write_row(c: Array, i: int, totals: Array, first: bool) -> None:
             c[i, lane] = total
 
 
+# Packing. It reads in the order that the block lies in memory, eight lines at a time. More lines
+# at a time would compete for the same sets of the cache.
+
+
+@compiled
+def pack(block: Array, panels: Array, lanes: int) -> None:
+    """Cut `block` into panels of `lanes` columns, and lay them one under the other."""
+    depth, width = block.shape
+    whole = width // lanes  # panels that need no padding
+    if block.strides[1] == block.itemsize:
+        pack_along_rows(block, panels, lanes, whole)
+    else:
+        pack_down_columns(block, panels, lanes, whole)
+    if whole * lanes < width:
+        pack_edge(block[:, whole * lanes :], panels[whole * depth :], lanes)
+
+
+@inlined
+def pack_along_rows(block: Array, panels: Array, lanes: int, whole: int) -> None:
+    """Pack a block whose rows are contiguous, a vector at a time."""
+    depth = len(block)
+    for k0 in range(0, depth, 8):
+        for panel in range(whole):
+            for k in range(k0, min(k0 + 8, depth)):
+                store(panels, panel * depth + k, 0, load(block, k, panel * lanes, lanes))
+
+
+@inlined
+def pack_down_columns(block: Array, panels: Array, lanes: int, whole: int) -> None:
+    """Pack any other block, an element at a time."""
+    depth, group = len(block), 8 if lanes % 8 == 0 else lanes
+    for col in range(0, whole * lanes, group):
+        source, target = block[:, col:], panels[col // lanes * depth :, col % lanes :]
+        for k in range(depth):
+            for lane in range(group):
+                target[k, lane] = source[k, lane]
+
+
+@inlined
+def pack_edge(edge: Array, panel: Array, lanes: int) -> None:
+    """Pack the last few columns. They are padded, so the micro-kernel needs no test for them."""
+    for k in range(len(edge)):
+        store(panel, k, 0, splat(ZERO, lanes))
+        for lane in range(edge.shape[1]):
+            panel[k, lane] = edge[k, lane]
+
+
+# The tasks. In both kinds, the block of A is `height` × `depth`, and starts at a[i, k]. Each thread
+# is a `worker`, and `previous` is the last task that it did.
+
+
 @compiled
 def pack_a(
     a: Array, a_panels: Array, i: int, k: int, height: int, depth: int, rows: int,
     task: int, previous: int, worker: int,
 ) -> None:  # fmt: skip
-    """One task: `rows` rows of the block at a[i, k]."""
+    """Pack `rows` rows of the block of A."""
     top = task * rows
-    mine = a[i + top : i + min(top + rows, height), k : k + depth]
-    pack(mine.T, a_panels[top // ROWS * depth :], ROWS)
+    own_rows = a[i + top : i + min(top + rows, height), k : k + depth]
+    pack(own_rows.T, a_panels[top // ROWS * depth :], ROWS)
 
 
 @compiled
@@ -102,19 +140,22 @@ def blocks(
     i: int, k: int, height: int, depth: int, rows: int, cols: int, block_k: int, in_place: int,
     task: int, previous: int, worker: int,
 ) -> None:  # fmt: skip
-    """One task: `rows` rows of the block at a[i, k], times one block of B. Tasks run down C, so a
-    thread's next one mostly has the same block of B.
+    """Multiply `rows` rows of the block of A by one block of B, which is `block_k` × `cols`.
 
-    Where K is split, `c` has a copy of C for each part, one under the other.
+    Where K is split into parts, `c` has a copy of C for each part, one under the other.
     """
+    # Tasks go down C and then across it, so a thread's next task mostly has the same block of B.
     down, across = pieces(height, rows), pieces(b.shape[1], cols)
-    part, j, top = task // down // across, task // down % across * cols, task % down * rows
-    start, own = k + part * block_k, b_panels[worker]
-    b_block = b[start : start + block_k, j : j + cols]
-    steps, width = b_block.shape
-    if task // down != previous // down:
-        pack(b_block, own, WIDTH)
+    b_number, top = task // down, task % down * rows
+    part, j = b_number // across, b_number % across * cols
+    start = k + part * block_k
 
+    b_block, own_panels = b[start : start + block_k, j : j + cols], b_panels[worker]
+    steps, width = b_block.shape
+    if b_number != previous // down:
+        pack(b_block, own_panels, WIDTH)
+
+    # These are the two inner loops of cpu.panels.
     a_block = a[i : i + height, start : start + steps].T
     c_block = c[part * len(a) + i :, j : j + width][:height]
     for row in range(top, min(top + rows, height), ROWS):
@@ -123,13 +164,16 @@ def blocks(
         else:
             a_panel = a_panels[row // ROWS * depth + part * block_k :]
         for col in range(0, width, WIDTH):
-            b_panel = own[col // WIDTH * steps :][:steps]
+            b_panel = own_panels[col // WIDTH * steps :][:steps]
             micro_kernel(a_panel, b_panel, 0, c_block[row:, col:], k == 0)
+
+
+# Two shapes need more than that: a small C with a long K, and a product that is small all over.
 
 
 @compiled
 def add_parts(parts: Array, c: Array, workers: int, worker: int) -> None:
-    """Where K is split. The order of the parts is fixed, and so the bits are too."""
+    """Add up the copies of C, where K was split. Their order is fixed, so the bits are too."""
     m, n = c.shape
     first, last = share(m, 1, workers, worker)
     for i in range(first, last):
@@ -145,7 +189,7 @@ def add_parts(parts: Array, c: Array, workers: int, worker: int) -> None:
 
 @compiled
 def direct(a: Array, b: Array, c: Array) -> None:
-    """A small product is in the cache already, so nothing is packed."""
+    """Multiply with no packing, since a small product is in the cache already."""
     for i in range(0, len(a), ROWS):
         for col in range(0, b.shape[1], WIDTH):
             j = min(col, b.shape[1] - WIDTH)  # the last tile overlaps the one before

@@ -1,24 +1,66 @@
-// cl.vector waits for memory, then multiplies. This one fetches the next tiles while it
-// multiplies the current ones.
+// As cl.vector, but the next tiles are fetched while the current ones are multiplied. Also, each
+// warp takes a compact rectangle of C.
 #include "edges.cl"
+#define ITEMS (TILE_M / ITEM_M * TILE_N / ITEM_N)  // in the work-group
+#define A_VECTORS (DEPTH / 4)                      // in a row of A's tile
+#define B_VECTORS (TILE_N / 4)                     // in a row of B's tile
+#define A_FETCHES (TILE_M * A_VECTORS / ITEMS)     // vectors of A's tile for each item
+#define B_FETCHES (DEPTH * B_VECTORS / ITEMS)
 
-#define ITEMS (TILE_M / ITEM_M * TILE_N / ITEM_N)
-#define A_FETCHES (TILE_M * DEPTH / 4 / ITEMS)
-#define B_FETCHES (TILE_N * DEPTH / 4 / ITEMS)
+// Starts the loads of this item's vectors of two tiles. A and B point at the first of those, and
+// the others lie a few rows further down. Nothing waits for a load until its value is used.
+void fetch_tiles(global const T4 *A, global const T4 *B, int K, int B_WIDTH, int k0,
+                 T4 *next_a, T4 *next_b)
+{
+    UNROLLED (int f = 0; f < A_FETCHES; f++)
+        next_a[f] = A[f * (ITEMS / A_VECTORS) * (K / 4) + k0 / 4];
+    UNROLLED (int f = 0; f < B_FETCHES; f++)
+        next_b[f] = B[(k0 + f * (ITEMS / B_VECTORS)) * (B_WIDTH / 4)];
+}
+
+// Stores the fetched vectors in local memory. As in cl.vector, A's tile is transposed.
+void fill_tiles(local T (*a_tile)[TILE_M + 4], local T4 (*b_tile)[B_VECTORS], uint item,
+                const T4 *next_a, const T4 *next_b)
+{
+    UNROLLED (int f = 0; f < A_FETCHES; f++) {
+        uint at = item + f * ITEMS, row = at / A_VECTORS, k = at % A_VECTORS * 4;
+        a_tile[k][row] = next_a[f].s0;
+        a_tile[k + 1][row] = next_a[f].s1;
+        a_tile[k + 2][row] = next_a[f].s2;
+        a_tile[k + 3][row] = next_a[f].s3;
+    }
+    UNROLLED (int f = 0; f < B_FETCHES; f++) {
+        uint at = item + f * ITEMS;
+        b_tile[at / B_VECTORS][at % B_VECTORS] = next_b[f];
+    }
+}
+
+// The inner loop of cl.vector. An item's blocks of 4 × 4 sums lie 16 rows and 32 columns apart.
+void multiply_tiles(local T (*a_tile)[TILE_M + 4], local T4 (*b_tile)[B_VECTORS],
+                    uint item_row, uint item_col, T4 (*totals)[ITEM_N / 4])
+{
+    UNROLLED (int k = 0; k < DEPTH; k++) {
+        T a[ITEM_M];
+        T4 b[ITEM_N / 4];
+        UNROLLED (int i = 0; i < ITEM_M / 4; i++)
+            vstore4(*(local T4 *)&a_tile[k][item_row + 16 * i], i, a);
+        UNROLLED (int j = 0; j < ITEM_N / 4; j++) b[j] = b_tile[k][item_col / 4 + 8 * j];
+        UNROLLED (int i = 0; i < ITEM_M; i++)
+            UNROLLED (int j = 0; j < ITEM_N / 4; j++) totals[i][j] += a[i] * b[j];
+    }
+}
 
 // The rows of the padded B have B_WIDTH elements.
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 void matmul(int M, int N, int K, int B_WIDTH, global const T4 *A, global const T4 *B, global T *C)
 {
-    // Two of each tile: one is read while the other is filled. A's is transposed and padded.
+    // There are two of each tile: one is read while the other is filled.
     local T a_tiles[2][DEPTH][TILE_M + 4] __attribute__((aligned(32)));
-    local T4 b_tiles[2][DEPTH][TILE_N / 4];
+    local T4 b_tiles[2][DEPTH][B_VECTORS];
     int row0 = get_group_id(1) * TILE_M, col0 = get_group_id(0) * TILE_N;
-    A += row0 * (K / 4);
-    B += col0 / 4;
 
-    // A warp is 4 × 8 items, and each owns blocks of 4 × 4 sums that lie 16 rows and 32 columns
-    // apart. So the warp's every read of a tile is one contiguous run, free of bank conflicts.
+    // The 32 items of a warp stand in 4 rows of 8, and each has a block of 4 × 4 sums. So each of
+    // the warp's reads of a tile is one contiguous run, which has no bank conflict.
     uint item = get_local_id(0), warp = item / 32, lane = item % 32;
     uint warps_across = TILE_N / (8 * ITEM_N);
     uint item_row = warp / warps_across * (4 * ITEM_M) + lane / 8 * 4;
@@ -28,43 +70,21 @@ void matmul(int M, int N, int K, int B_WIDTH, global const T4 *A, global const T
     UNROLLED (int i = 0; i < ITEM_M; i++)
         UNROLLED (int j = 0; j < ITEM_N / 4; j++) totals[i][j] = ZERO;
 
-    // The items share out the fetching of a tile: each takes the same place in every few rows.
-    A += item / (DEPTH / 4) * (K / 4) + item % (DEPTH / 4);
-    B += item / (TILE_N / 4) * (B_WIDTH / 4) + item % (TILE_N / 4);
+    // Move to the group's first tiles, and then to the first vector that this item fetches.
+    A += row0 * (K / 4);
+    B += col0 / 4;
+    A += item / A_VECTORS * (K / 4) + item % A_VECTORS;
+    B += item / B_VECTORS * (B_WIDTH / 4) + item % B_VECTORS;
 
-    // Step s fetches tile s and multiplies tile s - 1.
+    // Step s fetches tile s, and multiplies tile s - 1. The last step fetches its tiles again,
+    // so that the loads need no test.
     int steps = K / DEPTH;
     for (int step = 0; step <= steps; step++) {
         int filling = step & 1, ready = filling ^ 1;
         int k0 = min(step, steps - 1) * DEPTH;
-
-        // These loads only start here. Nothing waits for them until the multiplying is done.
-        UNROLLED (int f = 0; f < A_FETCHES; f++)
-            next_a[f] = A[f * (ITEMS / (DEPTH / 4)) * (K / 4) + k0 / 4];
-        UNROLLED (int f = 0; f < B_FETCHES; f++)
-            next_b[f] = B[(k0 + f * (ITEMS / (TILE_N / 4))) * (B_WIDTH / 4)];
-
-        if (step > 0) UNROLLED (int k = 0; k < DEPTH; k++) {
-            T a[ITEM_M];
-            T4 b[ITEM_N / 4];
-            UNROLLED (int i = 0; i < ITEM_M / 4; i++)
-                vstore4(*(local T4 *)&a_tiles[ready][k][item_row + 16 * i], i, a);
-            UNROLLED (int j = 0; j < ITEM_N / 4; j++) b[j] = b_tiles[ready][k][item_col / 4 + 8 * j];
-            UNROLLED (int i = 0; i < ITEM_M; i++)
-                UNROLLED (int j = 0; j < ITEM_N / 4; j++) totals[i][j] += a[i] * b[j];
-        }
-
-        UNROLLED (int f = 0; f < A_FETCHES; f++) {
-            uint at = item + f * ITEMS, row = at / (DEPTH / 4), k = at % (DEPTH / 4) * 4;
-            a_tiles[filling][k][row] = next_a[f].s0;
-            a_tiles[filling][k + 1][row] = next_a[f].s1;
-            a_tiles[filling][k + 2][row] = next_a[f].s2;
-            a_tiles[filling][k + 3][row] = next_a[f].s3;
-        }
-        UNROLLED (int f = 0; f < B_FETCHES; f++) {
-            uint at = item + f * ITEMS;
-            b_tiles[filling][at / (TILE_N / 4)][at % (TILE_N / 4)] = next_b[f];
-        }
+        fetch_tiles(A, B, K, B_WIDTH, k0, next_a, next_b);
+        if (step > 0) multiply_tiles(a_tiles[ready], b_tiles[ready], item_row, item_col, totals);
+        fill_tiles(a_tiles[filling], b_tiles[filling], item, next_a, next_b);
         barrier(CLK_LOCAL_MEM_FENCE);  // one is enough: it ends this fill and that read together
     }
 
