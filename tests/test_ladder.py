@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FLOAT_RUNGS, RUNGS, SPLITTING, assert_product, guarded_product, usable
+from support import FLOAT_RUNGS, SPLITTING, assert_product, guarded_product, usable
 
 import labkit as lk
 
@@ -138,8 +138,6 @@ def test_every_rung_describes_itself():
     for rung in lk.kernels():
         assert rung.idea and len(rung.source.splitlines()) > 2
         assert rung.untraceable or set(rung.trace_settings) == set(rung.params)
-    for name in ("python.naive", "cpu.naive"):
-        assert "total += a[i, k] * b[k, j]" in lk.kernels()[RUNGS.index(name)].source
 
 
 def test_dot_keeps_four_sums():

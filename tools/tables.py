@@ -58,10 +58,10 @@ def rate(results: Results, kernel: str, **case: object) -> float:
 def machines() -> str:
     rows = [
         [f"`{name}`", r.hardware.get("device") or r.hardware["cpu"], r.hardware["blas"]]
-        + [f"`{r.command}`"]
+        + [f"`{r.command.split()[-1]}`"]
         for name, r in RECORDINGS.items()
     ]
-    return table(["Recording", "Hardware", "NumPy's BLAS", "Command"], rows)
+    return table(["Recording", "Hardware", "NumPy's BLAS", "Suite"], rows)
 
 
 def targets(title: str, rows: Iterable[tuple[str, float, Measure]]) -> str:

@@ -14,14 +14,14 @@ from labkit.core.machine import Array
 from labkit.cpu.host import Host
 from labkit.cpu.rungs import ROWS, checked_width, tile_width
 
-#: With no more columns than this, a panel of A is used too seldom to repay packing.
+#: If B has at most this many columns, a panel of A is used too seldom for packing to help.
 NARROW = 512
-#: A B of this side, or less, stays in the nearest caches without packing.
+#: If B is at most this long on each side, it stays in the nearest caches without packing.
 SMALL = 128
-#: Some ten microseconds of work, which repays handing it to another thread.
+#: This many multiply-adds take about ten microseconds, which is worth handing to another thread.
 STEPS_PER_THREAD = 1 << 19
 MATVEC_BYTES_PER_THREAD = 1 << 18
-_PACKED_ROWS = 16 * ROWS  # of A, in one task
+_PACKED_ROWS = 16 * ROWS  # the most rows of A that one task packs
 #: A K this long is split, into as many parts as there is room for copies of C.
 _LONG_K, _ROOM_FOR_PARTS = 1024, 1 << 18
 
@@ -40,19 +40,19 @@ class Cut(NamedTuple):
     workers: int
 
     def blocks(self) -> Iterator[tuple[int, int, int, int]]:
-        """The two outer loops: where each block of A starts, and its height and depth."""
+        """Yield (i, k, height, depth) for each block of A. These are the two outer loops."""
         depth = self.parts * self.block_k
         for i in range(0, self.m, self.block_m):
             for k in range(0, self.k, depth):
                 yield i, k, min(self.block_m, self.m - i), min(depth, self.k - k)
 
     def packing(self, height: int) -> tuple[int, int, int]:
-        """The rows in a task, the tasks, and the workers."""
+        """Return the rows in a task, and how many tasks and workers pack a block of A."""
         rows = min(_PACKED_ROWS, round_up(pieces(height, self.workers), ROWS))
         return rows, (tasks := pieces(height, rows)), min(tasks, self.workers)
 
     def multiplying(self, height: int, depth: int) -> tuple[int, int]:
-        """The tasks and the workers."""
+        """Return how many tasks and workers multiply a block of A by B."""
         tasks = pieces(depth, self.block_k) * pieces(self.n, self.cols) * pieces(height, self.rows)
         return tasks, min(tasks, self.workers)
 
@@ -61,6 +61,7 @@ def packed(
     host: Host, a: Array, b: Array, c: Array,
     width: int, block_m: int, block_n: int, block_k: int, narrow: int, small: int,
 ) -> None:  # fmt: skip
+    """Launch cpu.packed: a kernel for an odd shape if there is one, and else the blocked loops."""
     (m, n), k, width = c.shape[-2:], a.shape[-1], checked_width(width)
     if c.ndim == 3:
         workers = host.workers(8 * c.size * k // STEPS_PER_THREAD)
@@ -108,7 +109,7 @@ def int8(
         raise ValueError(f"group is 2 or 4, not {group}")
     x, y = ("int16", "int16") if group == 2 else hardware.byte_dot_types() or ("uint8", "int8")
     a_offset, b_offset = (
-        int(np.iinfo(wanted).min - np.iinfo(given.dtype).min) * (group == 4)
+        int(np.iinfo(wanted).min - np.iinfo(given.dtype).min) if group == 4 else 0
         for wanted, given in ((x, a), (y, b))
     )
     constants = {
@@ -136,7 +137,7 @@ def takes_stack(a: Array, b: Array) -> bool:
 
 
 def is_stack(count: int, m: int, n: int, k: int) -> bool:
-    """Whether these products are so many and so small as to repay code for their very shape."""
+    """Say whether these products are so many and so small that code for their shape is best."""
     return count >= 256 and max(m, n, k) <= 16
 
 
@@ -147,7 +148,7 @@ def defaults(host: Host, a: Array | np.ndarray, b: Array | np.ndarray) -> list[P
 
 
 def int8_defaults(host: Host, a: Array, b: Array) -> list[Params]:
-    """As for float32, where each group counts as one element."""
+    """Return the settings for float32, with each group of 8-bit values taken as one element."""
     group = 4 if hardware.byte_dot_types() else 2
     words = Array.dense("", (pieces(b.shape[-2], group), b.shape[-1]), np.int32)
     (settings,) = block_defaults(host, words, words)
@@ -161,7 +162,7 @@ def block_defaults(host: Host, a: Array | np.ndarray, b: Array | np.ndarray) -> 
         width //= 2  # a narrow C would leave whole registers multiplying padding
     is_wasteful = 7 * round_up(n, width) > 8 * round_up(n, width // 2)
     if width == tile_width(itemsize) and n > 1 and (is_wasteful or n < width):
-        width //= 2  # as would the last panel of a small one. And `direct` needs one whole tile
+        width //= 2  # so would the last panel of a small C, and `direct` needs one whole tile
     # The deeper a block, the fewer times C is read and written. The taller, the fewer times B is
     # packed, but A's block should stay in L3. A large L2 is the sign of room for both.
     block_k, block_m = 384 if itemsize == 8 else 512, 4104 // max(itemsize, 4)
@@ -173,19 +174,22 @@ def block_defaults(host: Host, a: Array | np.ndarray, b: Array | np.ndarray) -> 
 
 
 def _is_matvec(host: Host, a: Array, b: Array) -> bool:
-    """Whether M or N is 1, with the matrix contiguous along an axis."""
+    """Say whether M or N is 1, with the matrix contiguous along an axis."""
     matrix = a if b.shape[1] == 1 else b
     return 1 in (a.shape[0], b.shape[1]) and matrix.itemsize in matrix.strides and _commutes(host)
 
 
 def _is_better_transposed(host: Host, a: Array | np.ndarray, b: Array | np.ndarray) -> bool:
-    """A column-major A is slow to pack, which counts where C is narrow. As B, it packs quickly."""
+    """Say whether to compute Cᵀ = BᵀAᵀ.
+
+    A column-major A is slow to pack, which matters where C is narrow. As B, it packs quickly.
+    """
     (m, n), (down, along) = (a.shape[-2], b.shape[-1]), a.strides[-2:]
     return down == a.itemsize != along and 1 < n <= min(SMALL, m // 4) and _commutes(host)
 
 
 def _commutes(host: Host) -> bool:
-    """A learner's combine may not."""
+    """Say whether the operands may be swapped. A learner's semiring may not allow that."""
     return host.semiring.transposed() is host.semiring
 
 
@@ -205,8 +209,10 @@ def _matvec(host: Host, a: Array, b: Array, c: Array, width: int) -> None:
 
 
 def _parts(m: int, n: int, k: int, block_k: int) -> int:
-    """A small C has too few tasks, so a long K is split. The threads have no say in how, and so
-    do not change the bits."""
+    """Return how many parts K is split into. Without that, a small C has too few tasks.
+
+    The number of threads has no effect on it, and so does not change the bits of the result.
+    """
     blocks = pieces(k, block_k)
     most = min(blocks, 64, _ROOM_FOR_PARTS // (m * max(n, 64))) if k >= _LONG_K else 1
     return pieces(blocks, pieces(blocks, max(1, most)))
@@ -229,5 +235,5 @@ def _cut(
 
 
 def _even_block(length: int, block: int, step: int) -> int:
-    """About `block`, adjusted so that the last block is no sliver."""
+    """Return a block size near `block` that cuts `length` into nearly equal pieces."""
     return round_up(pieces(length, pieces(length, block)), step)

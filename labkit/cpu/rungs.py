@@ -10,8 +10,8 @@ from labkit.cpu import unrolled as generator
 from labkit.cpu.host import Host
 from labkit.cpu.variant import Mode
 
-WIDEST = 256
-ROWS = 6  # of the micro-kernel's tile
+WIDEST = 256  # lanes in a row of the micro-kernel's tile
+ROWS = 6  # rows in that tile
 #: Multiply-adds that keep the interpreter busy for about a minute.
 INTERPRETED_LIMIT = 200_000_000
 
@@ -76,7 +76,7 @@ def blocked(host: Host, a: Array, b: Array, c: Array, tile: int) -> None:
 
 
 def blocked_defaults(host: Host, a: Array, b: Array) -> list[Params]:
-    """The largest square tile of B, in whole cache lines, that fills half of L2."""
+    """Choose the largest square tile of B, in whole cache lines, that fits in half of L2."""
     side = int((hardware.caches().l2 / 2 / a.itemsize) ** 0.5)
     return [{"tile": max(16, side // 16 * 16)}]
 
@@ -103,7 +103,7 @@ def panels(
 
 
 def tile_width(itemsize: int) -> int:
-    """Lanes in a row of the tile: 2 registers where there are 16, and 4 where there are 32."""
+    """Return the lanes in a row of the tile. A row takes an eighth of the vector registers."""
     unit = hardware.vector_unit()
     return unit.registers // 8 * unit.bytes // itemsize
 

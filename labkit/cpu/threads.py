@@ -1,4 +1,4 @@
-"""Threads that help with a kernel.
+"""The threads that help with a kernel.
 
 Numba's own `parallel=True` can abort the process when two Python threads enter it. A pool of
 Python threads cannot, but waking each and passing the GIL round takes longer than a 512 × 512

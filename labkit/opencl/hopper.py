@@ -13,12 +13,13 @@ from labkit.opencl.source import Edit
 
 _HIDDEN = "// sm_90a: "
 _PLACEHOLDER = 12432  # a length that nothing else in the PTX has
-#: What the source marks those two things with.
+#: The macros with which the source marks the hidden instructions and the array to enlarge.
 MACROS = {"HOPPER(text)": f'"\\n{_HIDDEN}" text "\\n"', "ENLARGED_LATER": _PLACEHOLDER}
 
 
 @cache
 def edit(local_bytes: int) -> Edit:
+    """Return the function that edits the PTX, for a kernel with this much local memory."""
     changes = {
         _HIDDEN: "",
         ".target sm_90": ".target sm_90a",

@@ -92,7 +92,7 @@ def reshaped(gpu: Gpu, a: Array, b: Array, c: Array) -> None:
 
 
 def private_block(m: int, n: int, k: int) -> tuple[int, int]:
-    """The height and width of cl.private's block."""
+    """Return the height and width of cl.private's block."""
     return math.gcd(m, 16), math.gcd(n, k, 8)
 
 
@@ -207,13 +207,16 @@ def pipelined_defaults(gpu: Gpu, a: Array, b: Array) -> list[Params]:
         waves = _groups(a, b, 128, 128) / (2 * gpu.capacity.units)
         # Other semirings take two instructions a step, and do better with fewer sums per item.
         full = waves / math.ceil(waves) > 0.9 and gpu.semiring is PLUS_TIMES
-        shapes[:0] = [(128, 128, 8, 16, 16)] if full else [(64, 128, 8, 8, 16)] if waves > 1 else []
-        shapes.insert(len(shapes) - 3, (64, 64, 8, 8, 16))
+        shapes.insert(0, (64, 64, 8, 8, 16))
+        if full:
+            shapes.insert(0, (128, 128, 8, 16, 16))
+        elif waves > 1:
+            shapes.insert(0, (64, 128, 8, 8, 16))
     return [dict(zip(names, shape, strict=True)) for shape in shapes]
 
 
 def _padded(gpu: Gpu, program: Program, name: str, x: Array, *tile: int) -> Array:
-    """`x`, or a copy that is a whole number of tiles."""
+    """Return `x` if it is a whole number of tiles, and else a copy that is padded to that."""
     rows, cols = map(round_up, x.shape, tile)
     if x.shape == (rows, cols):
         return x

@@ -12,13 +12,14 @@ from labkit.opencl.program import Program
 from labkit.opencl.rungs import check_sums, sizes
 
 GROUP = 128  # rows and columns of C for one work-group
-ITEMS = 128  # that measure one row
-SHARE = 64  # elements of a column that one item measures
-STAGES, STAGE_DEPTH = 3, 64  # in cl.warpgroup. As many and as deep as local memory has room for
+ITEMS = 128  # work-items that find the largest element of one row
+SHARE = 64  # elements of a column among which one item finds the largest
+#: cl.warpgroup's buffers in local memory: how many there are, and how much of K each holds.
+STAGES, STAGE_DEPTH = 3, 64
 
 
 def capability(gpu: Gpu) -> tuple[int, int]:
-    """NVIDIA's number for the GPU's generation. Zeros for any other device."""
+    """Return an NVIDIA GPU's compute capability, or zeros for any other device."""
     return gpu.generation
 
 
@@ -27,7 +28,7 @@ def available(gpu: Gpu) -> bool:
 
 
 def mma(gpu: Gpu, a: Array, b: Array, c: Array, tile: int, warps: int, model: int) -> None:
-    """A group is `warps` × `warps` warps."""
+    """Launch cl.mma with groups of `warps` × `warps` warps."""
     _check_cores(gpu, "cl.mma", model)
     if tile % 16:
         raise DoesNotFit(f"tile ({tile}) must be a multiple of 16, the instruction's height")
@@ -81,7 +82,10 @@ def warpgroup(gpu: Gpu, a: Array, b: Array, c: Array) -> None:
 def split(
     gpu: Gpu, name: str, x: Array, lines: int, k: int, line_stride: int, k_stride: int
 ) -> tuple[Array, Array]:
-    """Each line's largest size, and the fragments: [warp, step, fragment, half, lane, 8]."""
+    """Split an operand for cl.tensor. Return each line's largest size, and the fragments.
+
+    Their axes are [warp, step, fragment, high or low, lane, 8].
+    """
     fragments, steps = round_up(lines, GROUP) // 16, pieces(k, 16)
     program, largest = _measure(gpu, name, x, lines, k, k_stride)
     packed = gpu.empty(f"split {name}", (fragments // 4, steps, 4, 2, 32, 8), np.float16)
@@ -95,7 +99,10 @@ def split(
 def split_stages(
     gpu: Gpu, name: str, x: Array, lines: int, k: int, line_stride: int, k_stride: int
 ) -> tuple[Array, Array]:
-    """Each line's largest size, and the stages: [group, step, half, K / 8, line, 8]."""
+    """Split an operand for cl.warpgroup. Return each line's largest size, and the stages.
+
+    Their axes are [group, step, high or low, K / 8, line, 8].
+    """
     steps = pieces(k, STAGE_DEPTH)
     program, largest = _measure(gpu, name, x, lines, k, k_stride)
     packed = gpu.empty(f"split {name}", (pieces(lines, GROUP), steps, 2, 8, GROUP, 8), np.float16)

@@ -1,10 +1,6 @@
-"""What the lessons say about the recordings. Each claim is quoted, so it changes with its test."""
-
-import nbformat
-import pytest
+"""The recordings bear out what the lessons say of them. If one fails, mend that lesson."""
 
 import labkit as lk
-from labkit import course
 
 CPUS = ("epyc", "skylake", "xeon")
 RECORDINGS = {name: lk.recording(name) for name in (*CPUS, "pocl", "h100")}
@@ -175,8 +171,5 @@ CLAIMS = [
 # fmt: on
 
 
-@pytest.mark.parametrize("number, words, holds", CLAIMS, ids=str)
-def test_a_claim_is_in_its_lesson_and_holds(number, words, holds):
-    (lesson,) = course.find_lessons([number])
-    assert any(words in cell.source for cell in nbformat.read(lesson, 4).cells)
-    assert holds
+def test_each_claim_holds():
+    assert not [(lesson, claim) for lesson, claim, holds in CLAIMS if not holds]

@@ -1,4 +1,4 @@
-"""The lessons' length, words and order."""
+"""The lessons' length and order."""
 
 import re
 
@@ -16,8 +16,6 @@ TEXTS = {
     for path in course.find_lessons()
 }
 INSTRUCTORS = (ROOT / "docs" / "instructors.md").read_text("utf-8")
-#: Idioms, and second names for ideas that have one.
-AVOIDED = r"\b(ticks?|patch(es)?|sweeps?|mend|rubbish|dearest|repay|want of|each turn|go round)\b"
 every_lesson = pytest.mark.parametrize("number", TEXTS)
 
 
@@ -34,9 +32,8 @@ def test_its_length_and_its_minutes(number):
 
 
 @every_lesson
-def test_its_words_and_what_to_read_next(number):
-    text, _, reading = TEXTS[number].partition("## Read next")
-    assert not re.findall(AVOIDED, text)
+def test_it_says_what_to_read_next(number):
+    reading = TEXTS[number].partition("## Read next")[2]
     assert 2 <= reading.count("](https://") <= 3
 
 

@@ -12,8 +12,8 @@ import labkit as lk
 from labkit.learner.functions import WHOLE_FILE
 
 PACKAGE = Path(lk.__file__).parent
-#: A release's, so that the study's kernels do not change with the lessons.
-NOTEBOOKS = Path(__file__).parents[1] / "released" / "7cb1614" / "notebooks.zip"
+#: A fixed copy of some solutions, so that the study's kernels do not change with the lessons.
+NOTEBOOKS = Path(__file__).with_name("solutions.zip")
 MAKERS = {"OpenCL": lk.from_opencl, "CUDA": lk.from_cuda, "C": lk.from_c}
 
 

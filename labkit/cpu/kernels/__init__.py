@@ -18,7 +18,7 @@ with interrupts.deferred():
 #: Kernels allocate nothing, so _nrt=False can spare each slice an atomic reference count.
 #: PollingCompiler lets the stop button end them.
 compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False, pipeline_class=PollingCompiler)
-#: For a helper so short that calling it would cost as much as running it.
+#: This is for a helper so short that calling it would cost as much as running it.
 inlined = numba.njit(inline="always")
 
 Array = np.ndarray
@@ -26,12 +26,12 @@ Array = np.ndarray
 
 @inlined
 def pieces(length: int, size: int) -> int:
-    """How many pieces of `size` it takes to cover `length`."""
+    """Return how many pieces of `size` it takes to cover `length`."""
     return (length + size - 1) // size
 
 
 @inlined
 def share(length: int, step: int, parts: int, part: int) -> tuple[int, int]:
-    """One of `parts` even ranges that cover `length`, cut at multiples of `step`."""
+    """Cut `length` into `parts` even ranges at multiples of `step`, and return range `part`."""
     steps = pieces(length, step)
     return steps * part // parts * step, min(steps * (part + 1) // parts * step, length)

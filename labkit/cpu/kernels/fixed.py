@@ -12,7 +12,7 @@ Ints = TypeVar("Ints", int, np.ndarray)  # a number, or a vector
 
 @compiled
 def times(x: int, y: Ints, frac_bits: int) -> Ints:
-    """A product has twice the fraction bits. Drop half of them, to nearest with ties upward."""
+    """Multiply, and drop the extra fraction bits. Round to nearest, with ties upward."""
     return (x * y + (1 << (frac_bits - 1))) >> frac_bits
 
 
@@ -26,7 +26,7 @@ def fixed(
     a: Array, b: Array, old: Array, c: Array, frac: int, alpha: int, beta: int,
     workers: int, worker: int,
 ) -> None:  # fmt: skip
-    """`a` is interleaved, and `b` is transposed in strips of 16."""
+    """Multiply an interleaved `a` by a `b` that is transposed in strips of 16."""
     first, last = share(len(a), 1, workers, worker)
     zeros = splat(np.int16(0), 16)  # any product fits in int16, and the sums saturate there
     for strip in range(len(b)):

@@ -27,7 +27,7 @@ def copy_a(
     a: Array, a_rows: Array, a_starts: Array, i: int, k: int, height: int, depth: int, rows: int,
     task: int, previous: int, worker: int,
 ) -> None:  # fmt: skip
-    """One task: `rows` rows of the block at a[i, k]. Neighbours along K lie together already."""
+    """Copy `rows` rows of the block at a[i, k]. Neighbours along K lie together already."""
     for row in range(task * rows, min(task * rows + rows, pieces(height, ROWS) * ROWS)):
         source, target = a[i + min(row, height - 1), k : k + depth], a_rows[row]
         total = np.int32(0)
@@ -40,7 +40,7 @@ def copy_a(
 
 @compiled
 def pack_b(b: Array, k: int, j: int, depth: int, width: int, panels: Array, starts: Array) -> None:
-    """A row of a panel has GROUP rows of B, interleaved. Past the edges, B's last ones repeat."""
+    """Interleave GROUP rows of B into each row of a panel. Past B's edges, its last ones repeat."""
     steps, last = pieces(depth, GROUP), k + depth - 1
     offset = splat(np.int16(B_OFFSET), WIDTH)
     for step in range(steps):
@@ -94,7 +94,7 @@ def micro_kernel(
 
 @inlined
 def write_row(c: Array, i: int, totals: Array, first: bool) -> None:
-    """The first block of K sets C, and the others add to it."""
+    """Store a row of sums in C for the `first` block of K, and add it to C for any other."""
     if c.shape[1] >= WIDTH:
         store(c, i, 0, totals if first else totals + load(c, i, 0, WIDTH))
     else:
@@ -108,7 +108,7 @@ def blocks(
     i: int, k: int, height: int, depth: int, rows: int, cols: int,
     task: int, previous: int, worker: int,
 ) -> None:  # fmt: skip
-    """One task: `rows` rows of the block of A, times one block of B."""
+    """Multiply `rows` rows of the block of A by one block of B."""
     down, steps = pieces(height, rows), pieces(depth, GROUP)
     j, top = task // down * cols, task % down * rows
     c_block, panels, starts = c[i : i + height, j : j + cols], b_panels[worker], b_starts[worker]

@@ -12,7 +12,7 @@ LANES = 16  # a power of two, up to 32
 
 @inlined
 def sum_of_lanes(totals: Array) -> np.number:
-    """Each step halves the lanes that still count."""
+    """Add up the lanes of a vector. Each step halves the lanes that still count."""
     if LANES > 16:
         totals += rotate(totals, 16)
     if LANES > 8:
@@ -28,14 +28,14 @@ def sum_of_lanes(totals: Array) -> np.number:
 
 @compiled
 def gather(a: Array, c: Array) -> None:
-    """Copies a vector whose elements do not lie side by side."""
+    """Copy a vector whose elements do not lie side by side."""
     for k in range(a.shape[1]):
         c[0, k] = a[0, k]
 
 
 @compiled
 def matrix_vector(a: Array, b: Array, c: Array, workers: int, worker: int) -> None:
-    """Four DOTs at a time, which share their loads of the vector. `b` and `c` hold one row."""
+    """Do four DOTs at a time, which share their loads of the vector. `b` and `c` hold one row."""
     m, depth = a.shape
     whole = depth - depth % LANES
     first, last = share(m, 16, workers, worker)
@@ -57,7 +57,7 @@ def matrix_vector(a: Array, b: Array, c: Array, workers: int, worker: int) -> No
 
 @compiled
 def vector_matrix(a: Array, b: Array, c: Array, workers: int, worker: int) -> None:
-    """Four AXPYs at a time, which share their load and store of C. `a` and `c` hold one row."""
+    """Do four AXPYs at a time, which share their load and store of C. `a` and `c` hold one row."""
     first, last = share(b.shape[1], 64, workers, worker)
     depth = len(b)
     whole_k, whole_n = depth - depth % 4, last - (last - first) % LANES

@@ -8,7 +8,7 @@ LANES = 16
 
 @compiled
 def arithmetic(blocks: Array, steps: int, workers: int, worker: int) -> None:
-    """Six chains of multiply-adds that neither wait for each other nor touch memory."""
+    """Run six chains of multiply-adds that neither wait for each other nor touch memory."""
     c = blocks[worker]
     x = load(c, 0, 0, LANES)
     sum0, sum1, sum2 = load(c, 1, 0, LANES), load(c, 2, 0, LANES), load(c, 3, 0, LANES)
