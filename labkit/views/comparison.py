@@ -2,16 +2,17 @@
 
 import math
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import ipywidgets as widgets
 
 from labkit.bench.contenders import KernelChoice
 from labkit.builtin import Rung
+from labkit.core.errors import CompileError, Unsupported
 from labkit.core.figures import rounded
 from labkit.core.integers import round_up
-from labkit.estimating.estimator import USUAL_SIZE, rate_or_reason
+from labkit.estimating.estimator import USUAL_SIZE, Estimate, estimate
 from labkit.learner.adoption import find_kernel
 from labkit.tracing.record import Trace
 from labkit.views.canvas import Drawing
@@ -23,7 +24,8 @@ from labkit.views.plot import Plot, as_text
 from labkit.views.scene import Scene
 from labkit.views.stepper import ORDERS, fitted, size_controls
 
-_ESTIMATES = f"estimated GFLOP/s: H100, n = {USUAL_SIZE}"
+#: The options that `trace` takes and `estimate` does not.
+_ONLY_FOR_A_TRACE = ("device", "order", "threads")
 
 
 def compare(
@@ -37,7 +39,7 @@ def compare(
     cache: tuple[int, int, int] = CACHE,
     **options: object,
 ) -> Panel:
-    """Two kernels on one problem, with their counts and the difference between their sources.
+    """Show two kernels on one problem, with their counts and the difference between their sources.
 
     Each may be a pair of a kernel and its settings. A rung takes the other kernel's value for any
     setting that they share. A size that is left out is one at which both have whole tiles.
@@ -49,15 +51,11 @@ def compare(
         rows, cols, depth = map(math.lcm, *(tile_of(side, options) for side in sides))
         tile = rows, cols, depth
     m, n, k = (x or round_up(8, side) for x, side in zip((m, n, k), tile, strict=True))
-
-    rates = []
-    if all(kernel.backend != "cpu" for kernel in kernels):  # with the settings that are traced
-        settings = [{**x.kernel.trace_settings, **options, **x.settings} for x in sides]
-        rates = list(map(rate_or_reason, kernels, [USUAL_SIZE] * 2, settings))
+    estimates = _estimates(sides, options)
 
     def draw(**chosen: object) -> Comparison:
         traces = [side.trace(**fitted(kernels[0], chosen), **options) for side in sides]
-        return Comparison(traces, cache, rates)
+        return Comparison(traces, cache, estimates)
 
     panel = compact(draw, **size_controls(kernels, (m, n, k), tile, 64), order=(ORDERS, order))
     changes = widgets.Accordion([widgets.HTML(diff(first, second)._repr_html_())])
@@ -66,19 +64,33 @@ def compare(
     return panel
 
 
+def _estimates(sides: Sequence[Side], options: Mapping[str, object]) -> list[Estimate]:
+    """Estimate each side with the settings that are traced. Return [] unless both have one."""
+    if any(side.kernel.backend == "cpu" for side in sides):
+        return []
+    found = []
+    for kernel, own in sides:
+        given = {**kernel.trace_settings, **options, **own}
+        settings: dict = {name: x for name, x in given.items() if name not in _ONLY_FOR_A_TRACE}
+        try:
+            found.append(estimate(kernel, kernel.fit((USUAL_SIZE,) * 3), **settings))
+        except (Unsupported, CompileError):
+            return []
+    return found
+
+
 class Comparison(Drawing):
     def __init__(
-        self, traces: Sequence[Trace], cache: tuple[int, int, int], rates: Sequence[float | str]
+        self, traces: Sequence[Trace], cache: tuple[int, int, int], estimates: Sequence[Estimate]
     ) -> None:
         self.sides = [Playback(trace, 0, cache) for trace in traces]
         #: For each thing that is counted, its count in each trace.
         self.counts = {
             name: list(map(count, traces)) for name, count in _counters(traces, cache).items()
         }
-
-        #: The estimate of each, on a large problem.
-        self.rates = [rounded(x) for x in rates if not isinstance(x, str)]
-        self.rates = self.rates if len(self.rates) == len(traces) else []
+        self.rates = [rounded(x.rate) for x in estimates]
+        unit = estimates[0].unit if estimates else ""
+        self.heading = f"estimated {unit}: H100, n = {USUAL_SIZE}"
 
     def scene(self) -> Scene:
         sides = [side.scene() for side in self.sides]
@@ -86,7 +98,7 @@ class Comparison(Drawing):
             "kind": "comparison",
             "sides": sides,
             "counts": list(self.counts.items()),
-            "estimates": [_ESTIMATES, self.rates],
+            "estimates": [self.heading, self.rates],
         }
 
     def still(self) -> Plot:
@@ -99,7 +111,9 @@ class Comparison(Drawing):
         ]
         for row, rate in zip(rows, self.rates, strict=False):
             row.append(f"{rate:,.0f}")
-        heads = [textwrap.fill(x, 9) for x in ["", *self.counts]] + [textwrap.fill(_ESTIMATES, 20)]
+        heads = [textwrap.fill(x, 9) for x in ["", *self.counts]] + [
+            textwrap.fill(self.heading, 20)
+        ]
         table = ax.table(rows, colLabels=heads[: len(rows[0])], edges="horizontal", loc="center")
         table.auto_set_font_size(False)
         table.set_fontsize(8.5)
