@@ -32,14 +32,14 @@ T = TypeVar("T")
 
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if argv[:1] == ["lab"] and not {"-h", "--help"} & set(argv):
-            # Apart from that flag, only the first word can be ours. The others are Jupyter's.
+            # Only NO_SOLUTIONS and a folder that comes first are labkit's. The rest is Jupyter's.
             words = [word for word in argv[1:] if word != NO_SOLUTIONS]
-            named = bool(words) and not words[0].startswith("-")
-            folder = Path(words[0] if named else course.FOLDER)
-            return course.open_lab(folder, words[named:], NO_SOLUTIONS not in argv)
+            folder = words.pop(0) if words and not words[0].startswith("-") else course.FOLDER
+            return course.open_lab(Path(folder), words, NO_SOLUTIONS not in argv)
         options = _parser().parse_args(argv)
         options.typed = shlex.join(["labkit", *argv])
         return int(options.run(options) or 0)
@@ -69,11 +69,7 @@ def _parser() -> argparse.ArgumentParser:
         add("folder", nargs="?", default=course.FOLDER, help="default: %(default)s")
         add(NO_SOLUTIONS, action="store_true", help="later runs leave them out too")
     lab("jupyter options", nargs="*", help="such as --no-browser or --port 8890")
-    command(
-        "doctor",
-        lambda _: print(doctor.report(again=True)),
-        "test the hardware, and say what is missing",
-    )
+    command("doctor", _doctor, "test the hardware, and say what is missing")
 
     site = command("site", _site, "run the lessons, and write them as a static web site")
     site("folder", type=Path)
@@ -82,11 +78,8 @@ def _parser() -> argparse.ArgumentParser:
         add("--lessons", nargs="+", type=int, default=[], metavar="NUMBER", help="default: all")
 
     bench = command("bench", _bench, "time kernels beside NumPy")
-    bench(
-        "kernels",
-        nargs="*",
-        help="rungs, auto, mkl, clblast, cublas or cublas.tf32 (default: every rung)",
-    )
+    kernels = "rungs, auto, mkl, clblast, cublas or cublas.tf32 (default: every rung)"
+    bench("kernels", nargs="*", help=kernels)
     bench("--sizes", nargs="+", type=size, default=[512], metavar="N|MxNxK")
     bench("--semiring", choices=SEMIRINGS, default="plus_times")
     bench("--order", default="C", help="C, F, or a letter for each operand")
@@ -105,34 +98,15 @@ def _parser() -> argparse.ArgumentParser:
 
     checker = command("check", _check, "check kernels in .py, .ipynb, .cl, .cu and .c files")
     checker("files", nargs="+", type=Path, metavar="FILE")
-    checker(
-        "--spec",
-        type=spec,
-        default="plus_times",
-        help=f"what they must compute: {', '.join(SPECS)}, or a .py file that sets `spec`",
-    )
+    specs = f"what they must compute: {', '.join(SPECS)}, or a .py file that sets `spec`"
+    checker("--spec", type=spec, default="plus_times", help=specs)
     checker("--function", help="default: matmul, or else the only function that could be it")
-    checker(
-        "--allow",
-        nargs="+",
-        choices=ALLOWANCES,
-        default=[],
-        help="accept a library's product, or a kernel that says it takes only some sizes",
-    )
-    checker(
-        "--sizes",
-        nargs="+",
-        type=size,
-        metavar="N|MxNxK",
-        help="default: chosen to suit each kernel",
-    )
-    checker(
-        "--timeout",
-        type=float,
-        default=TIMEOUT,
-        metavar="SECONDS",
-        help="of processor time, for one size",
-    )
+    allowances = "accept a library's product, or a kernel that says it takes only some sizes"
+    checker("--allow", nargs="+", choices=ALLOWANCES, default=[], help=allowances)
+    sizes = "default: chosen to suit each kernel"
+    checker("--sizes", nargs="+", type=size, metavar="N|MxNxK", help=sizes)
+    timeout = "of processor time, for one size"
+    checker("--timeout", type=float, default=TIMEOUT, metavar="SECONDS", help=timeout)
     checker("--budget", type=budget, help='as for lk.Budget: "size=(32, 32, 32), misses=800"')
     checker(
         "--rules", type=rule, nargs="+", default=[], help="such as no_library \"uses('prange')\""
@@ -159,7 +133,7 @@ def spec(text: str) -> str | Spec:
     names: dict[str, object] = {"__name__": "__main__", "__file__": text}
     try:
         exec(compile(Path(text).read_bytes(), text, "exec"), names)
-    except Exception as error:
+    except Exception as error:  # the file is the user's code
         known = f"It is none of {', '.join(SPECS)}. " if isinstance(error, OSError) else ""
         raise argparse.ArgumentTypeError(f"cannot read {text}. {known}{error}") from None
     if not isinstance(found := names.get("spec"), Spec):
@@ -181,66 +155,73 @@ def _evaluated(text: str, names: dict[str, object], kind: type[T]) -> T:
     return value
 
 
-def _lessons(o: argparse.Namespace) -> None:
-    first = course.copy_lessons(Path(o.folder).expanduser(), not o.no_solutions)
+def _lessons(options: argparse.Namespace) -> None:
+    first = course.copy_lessons(Path(options.folder).expanduser(), not options.no_solutions)
     print(f"The lessons are in {first.parent}")
 
 
-def _site(o: argparse.Namespace) -> None:
+def _doctor(_: argparse.Namespace) -> None:
+    print(doctor.report(again=True))
+
+
+def _site(options: argparse.Namespace) -> None:
     from labkit.classroom import site  # slow to import
 
-    print(f"The first page is {site.build(o.folder.expanduser(), o.lessons)}")
+    print(f"The first page is {site.build(options.folder.expanduser(), options.lessons)}")
 
 
-def _compile(o: argparse.Namespace) -> None:
-    print(f"Each login will get a copy of {hub.compile_ahead(o.lessons)}")
+def _compile(options: argparse.Namespace) -> None:
+    print(f"Each login will get a copy of {hub.compile_ahead(options.lessons)}")
 
 
-def _bench(o: argparse.Namespace) -> None:
-    if o.plot and o.plot.suffix not in (".png", ".svg", ".pdf"):
-        raise ValueError(f"--plot takes a .png, .svg or .pdf file, not {o.plot}")
+def _bench(options: argparse.Namespace) -> None:
+    if options.plot and options.plot.suffix not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"--plot takes a .png, .svg or .pdf file, not {options.plot}")
     names = ("dtype", "semiring", "order", "threads", "device", "budget", "out")
-    results = benchmark(o.kernels or None, o.sizes, **{x: getattr(o, x) for x in names})
-    results.command = o.typed
+    keywords = {name: getattr(options, name) for name in names}
+    results = benchmark(options.kernels or None, options.sizes, **keywords)
+    results.command = options.typed
     print(results)
-    if o.json:
-        results.save(o.json)
-    if o.plot:
+    if options.json:
+        results.save(options.json)
+    if options.plot:
         from labkit.views.charts import chart
 
-        o.plot.parent.mkdir(parents=True, exist_ok=True)
-        chart(results).savefig(o.plot, dpi=150)
+        options.plot.parent.mkdir(parents=True, exist_ok=True)
+        chart(results).savefig(options.plot, dpi=150)
 
 
-def _tune(o: argparse.Namespace) -> None:
-    kernels = o.kernels or [rung.name for rung in TOP if rung.backend == "cpu" or devices()]
+def _tune(options: argparse.Namespace) -> None:
+    kernels = options.kernels or [rung.name for rung in TOP if rung.backend == "cpu" or devices()]
     for kernel in kernels:
-        device = o.device if find_kernel(kernel).backend == "opencl" else None
-        options = {"dtype": o.dtype, "threads": o.threads, "budget": o.budget / len(kernels)}
-        landscape = tune(kernel, o.size, device=device, **options)
+        device = options.device if find_kernel(kernel).backend == "opencl" else None
+        landscape = tune(
+            kernel, options.size, dtype=options.dtype, threads=options.threads, device=device,
+            budget=options.budget / len(kernels),
+        )  # fmt: skip
         print(landscape)
-        if landscape.best and not o.dry_run:
+        if landscape.best and not options.dry_run:
             print(f"Stored in {landscape.store()}")
 
 
-def _check(o: argparse.Namespace) -> int:
-    """Exits with 1 if a kernel fails, and with 2 if a file could not be checked at all."""
-    sizes = o.sizes and [(x,) * 3 if isinstance(x, int) else x for x in o.sizes]
+def _check(options: argparse.Namespace) -> int:
+    """Check the files. Return 1 if a kernel fails, or 2 if a file could not be checked at all."""
+    sizes = [(x,) * 3 if isinstance(x, int) else x for x in options.sizes or ()] or None
     names = ("spec", "device", "timeout", "budget", "rules", "allow")
-    check = partial(check_for_marks, sizes=sizes, **{x: getattr(o, x) for x in names})
-    inputs = len(find_spec(o.spec).shapes(1, 1, 1))
-    checker = FileChecker(check, inputs, o.function, limits_of(o.timeout, MEMORY))
-    if (obstacle := accounts.obstacle()) and len(o.files) > 1:
+    check = partial(check_for_marks, sizes=sizes, **{x: getattr(options, x) for x in names})
+    inputs = len(find_spec(options.spec).shapes(1, 1, 1))
+    checker = FileChecker(check, inputs, options.function, limits_of(options.timeout, MEMORY))
+    if (obstacle := accounts.obstacle()) and len(options.files) > 1:
         print(f"These files run with your permissions: {obstacle}.", file=sys.stderr)
     rows = []
-    with progress_bar("Checking", len(o.files)) as bar:
-        for row, printed in marking.mark(o.files, checker, is_apart=not obstacle):
+    with progress_bar("Checking", len(options.files)) as bar:
+        for row, printed in marking.mark(options.files, checker, is_apart=not obstacle):
             bar.write(marking.describe(row, printed))
             bar.update()
             rows.append(row)
     print(f"{sum(bool(row['ok']) for row in rows)} of {len(rows)} passed.")
-    if o.json:
-        marking.save_json(o.json, rows)
-    if o.csv:
-        marking.save_csv(o.csv, rows)
+    if options.json:
+        marking.save_json(options.json, rows)
+    if options.csv:
+        marking.save_csv(options.csv, rows)
     return max(0 if row["ok"] else 2 if row["problem"] == "unchecked" else 1 for row in rows)

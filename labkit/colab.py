@@ -8,7 +8,7 @@ VENDORS = Path("/etc/OpenCL/vendors")
 
 
 def set_up() -> None:
-    """Call it before the first use of OpenCL. A second call does nothing."""
+    """Install OpenCL's drivers, if they are missing. Call it before the first use of OpenCL."""
     if not any(VENDORS.glob("*pocl*")):  # with a GPU too, since traces and checks prefer the CPU
         print("Installing PoCL, to run OpenCL on the CPU.")
         for words in (["update"], ["install", "--yes", "pocl-opencl-icd"]):

@@ -18,7 +18,7 @@ FOLDER, NO_SOLUTIONS, GLOSSARY = "labkit-course", "--no-solutions", "glossary.ip
 SAVED = "saved-outputs"
 #: The tag of the cell that installs labkit on Colab.
 COLAB = "colab"
-#: In a learner's folder, the fingerprint that each file had when it was given.
+#: This file, in a learner's folder, holds the fingerprint that each lesson had when it was given.
 RECORD, FORMAT = ".labkit-lessons.json", 2
 #: The lessons of releases that kept no record, or one of format 1. A line has a name, its
 #: fingerprint, and format 1's fingerprint, which left out metadata and attachments.
@@ -26,13 +26,13 @@ _EARLIER = Path(__file__).with_name("earlier-lessons.txt")
 
 
 def lessons_folder() -> Path:
-    """A wheel carries them inside the package. A checkout has them beside it."""
+    """Return the folder of the lessons: inside the package in a wheel, beside it in a checkout."""
     inside = Path(__file__).parent / "lessons"
     return inside if inside.is_dir() else inside.parent.parent / "notebooks"
 
 
 def find_lessons(numbers: Sequence[int] = ()) -> list[Path]:
-    """By default, all of them."""
+    """Return the lessons with these numbers, or by default all of them."""
     known = {int(x.stem.partition("_")[0]): x for x in lessons_folder().glob("[0-9]*.ipynb")}
     if unknown := set(numbers) - set(known):
         raise ValueError(f"the lessons are 0 to {max(known)}, so there is no lesson {min(unknown)}")
@@ -42,7 +42,7 @@ def find_lessons(numbers: Sequence[int] = ()) -> list[Path]:
 def copy_lessons(folder: Path, solutions: bool = True) -> Path:
     """Add or refresh the lessons in `folder`, and return the first. No work is overwritten.
 
-    Solutions that a folder was not given, or that were deleted from it, stay away.
+    Solutions that a folder was not given, or that were deleted from it, are not added.
     """
     lessons, given = find_lessons(), _read_record(folder)
     first, before = folder / lessons[0].name, dict(given)
@@ -55,7 +55,7 @@ def copy_lessons(folder: Path, solutions: bool = True) -> Path:
         if not os.path.lexists(folder / name) and name in given:
             if name.startswith("solutions/"):
                 continue
-            del given[name]  # the way to ask for a fresh copy
+            del given[name]  # deleting a lesson asks for a fresh copy
         _give(not_yet_run(lesson), folder, name, given)
     _remove_replaced(folder, given)
     if given != before:
@@ -65,7 +65,7 @@ def copy_lessons(folder: Path, solutions: bool = True) -> Path:
 
 
 def _give(text: str, folder: Path, name: str, given: dict[str, str]) -> None:
-    """Under its own name, or else under the first one beside it that holds nobody's work."""
+    """Write a lesson under its own name, or else under the first "(new)" one that holds no work."""
     newest, stem = fingerprint(text.encode()), name.removesuffix(".ipynb")
     later = (f"{stem} (new {n}).ipynb" for n in itertools.count(2))
     for place in itertools.chain([name, f"{stem} (new).ipynb"], later):
@@ -79,7 +79,7 @@ def _give(text: str, folder: Path, name: str, given: dict[str, str]) -> None:
 
 
 def _remove_replaced(folder: Path, given: dict[str, str]) -> None:
-    """Lessons that this release has under other names, if they hold nobody's work."""
+    """Delete the lessons whose names this release does not have, unless they hold work."""
     for path in [*folder.glob("[0-9]*.ipynb"), *folder.glob("solutions/[0-9]*.ipynb")]:
         name = path.relative_to(folder).as_posix()
         lesson = lessons_folder() / re.sub(r" \(new.*\)", "", name)
@@ -95,7 +95,7 @@ def _is_untouched(folder: Path, name: str, *fingerprints: str | None) -> bool:
 
 
 def fingerprint(file: bytes) -> str:
-    """Of all that is in a notebook, except what Jupyter writes just by opening and saving it."""
+    """Return a hash of a notebook, without what Jupyter writes just by opening and saving it."""
     try:
         notebook = json.loads(file)
         about = notebook["metadata"]
@@ -128,7 +128,10 @@ def _read_record(folder: Path) -> dict[str, str]:
 
 
 def not_yet_run(lesson: Path) -> str:
-    """The saved outputs are another machine's results, and a learner would take them for theirs."""
+    """Return a lesson's text without its outputs, and without its cells for the web and Colab.
+
+    The saved outputs are another machine's results, and a learner would take them for their own.
+    """
     import nbformat  # here, since it is slow to import
 
     notebook = nbformat.read(lesson, 4)

@@ -17,16 +17,11 @@ from labkit.opencl import discovery, driver, proof
 if TYPE_CHECKING:
     import pyopencl as cl
 
-_PACKAGES = (
-    "numba",
-    "jupyterlab",
-    "ipywidgets",
-    "anywidget",
-    "matplotlib",
-    "scipy",
-    "sklearn",
-    "ziglang",
-)
+#: The modules that the lessons need.
+_MODULES = (
+    "numba", "jupyterlab", "ipywidgets", "anywidget", "matplotlib", "scipy", "sklearn", "ziglang",
+)  # fmt: skip
+_PIP_NAMES = {"sklearn": "scikit-learn"}
 
 
 class Hardware(NamedTuple):
@@ -49,7 +44,7 @@ def machine() -> Hardware:
 
 
 def report(again: bool = False) -> str:
-    """With `again`, each device is tested now, even if it has been before."""
+    """Return the text of `labkit doctor`. With `again`, repeat each device's tests."""
     unit, caches = hardware.vector_unit(), hardware.caches()
     levels = ", ".join(f"L{n} {size >> 10:,} KiB" for n, size in enumerate(caches[:3], 1) if size)
     rows = [
@@ -64,7 +59,7 @@ def report(again: bool = False) -> str:
         rows.append(
             ("Note", f"OPENBLAS_CORETYPE={core} may slow NumPy. Unset it for fair timings.")
         )
-    rows += _opencl_apart() if again else _opencl(again)
+    rows += _opencl_rows_isolated() if again else _opencl_rows(again)
     rows.append(("CUDA", _cuda()))
     if not ctypes.util.find_library("clblast"):
         hint = "`conda install -c conda-forge clblast` or `apt install libclblast1`"
@@ -72,7 +67,7 @@ def report(again: bool = False) -> str:
     if winners := tuned.winners():
         rows += [("Tuned", str(winner)) for winner in winners]
         rows.append(("", f"To return to the defaults, delete {tuned.path()}"))
-    if missing := [name.replace("sk", "scikit-") for name in _PACKAGES if not find_spec(name)]:
+    if missing := [_PIP_NAMES.get(x, x) for x in _MODULES if not find_spec(x)]:
         rows.append(("Missing", f"The lessons need: pip install {' '.join(missing)}"))
     lines = (f"{label:9} {text}" for label, text in rows)
     return "\n".join(
@@ -89,16 +84,16 @@ def _cuda() -> str:
     return "It runs on the CPU. To time it on an NVIDIA GPU, install labkit[cuda]."
 
 
-def _opencl_apart() -> list[tuple[str, str]]:
-    """A broken driver can crash or hang as soon as it is asked for its devices."""
+def _opencl_rows_isolated() -> list[tuple[str, str]]:
+    """Return OpenCL's rows from another process, since a broken driver can crash or hang."""
     try:
-        return isolation.call(_opencl, True, limits=Limits(timeout=30))
+        return isolation.call(_opencl_rows, True, limits=Limits(timeout=30))
     except isolation.Stopped as stop:
         cause = "did not answer" if stop.excess else "crashed"
         return [("OpenCL", f"A driver {cause} while it listed its devices. Update or remove it.")]
 
 
-def _opencl(again: bool) -> list[tuple[str, str]]:
+def _opencl_rows(again: bool) -> list[tuple[str, str]]:
     listed = driver.listing().devices
     failures = {device: proof.failure(proof.runs, device, again) for device in listed}
     if not (working := discovery.devices()):
@@ -111,7 +106,7 @@ def _opencl(again: bool) -> list[tuple[str, str]]:
             f"The host times its kernels, since {clock}." if clock else "Its clock is right.",
         )
         rows += [(f"OpenCL {number}", _describe(device)), ("", " ".join(results))]
-    if working[1:]:
+    if len(working) > 1:
         place = working.index(min(working, key=driver.is_gpu))
         rows.append(("", f"Products run on device 0, and checks on device {place}."))
     rows += [

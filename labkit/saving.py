@@ -15,7 +15,7 @@ _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def keep_pictures(notebook: dict) -> None:
-    """Other people's widgets are left as they are."""
+    """Remove the links to labkit's widgets, so that their pictures show. Other widgets stay."""
     for cell in notebook.get("cells", ()):
         for output in cell.get("outputs", ()):
             if "labkit" in output.get("metadata", {}):

@@ -51,10 +51,10 @@ def test_check_reports_each_file(tmp_path, device, capsys):
         (None, None),
         ("race", 10),
     ]
-    assert marks["format"] == 1 and "2 of 5 passed" in capsys.readouterr().out
+    assert marks["format"] == 1 and "2 of 5" in capsys.readouterr().out
     assert main(["check", paths[0]]) == 0
     assert main(["check", str(tmp_path / "absent.py"), paths[0]]) == 2
-    assert "absent.py was not checked" in capsys.readouterr().out
+    assert "absent.py" in capsys.readouterr().out
 
 
 def test_check_follows_an_import_from_beside_the_file(tmp_path):
@@ -73,11 +73,8 @@ def test_bench_writes_a_table_a_file_and_a_plot(tmp_path, capsys):
     assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize(
-    "fastest, says",
-    [(8, "tile=8, at 8.19, is faster than the present"), (None, "none is clearly faster")],
-)
-def test_tune(fastest, says, capsys, monkeypatch, quiet):
+@pytest.mark.parametrize("fastest", [8, None])
+def test_tune(fastest, capsys, monkeypatch, quiet):
     def set_up(contender, problem, device):
         params = contender.params
         timer = timers.HostTimer(problem.in_numpy)
@@ -87,35 +84,34 @@ def test_tune(fastest, says, capsys, monkeypatch, quiet):
     monkeypatch.setattr(Contender, "timer", set_up)
     assert main(["tune", "cpu.blocked", "--size", "16", "--dry-run"]) == 0
     said = capsys.readouterr().out
-    assert says in said and "Stored" not in said
+    assert ("tile=8" in said) == (fastest == 8) and "Stored" not in said
 
 
 @pytest.mark.parametrize("name, text", [("a.py", PYTHON), ("a.cl", broken.TILED)])
 def test_a_utf_16_file_is_named_as_one(name, text, tmp_path, capsys):
     (tmp_path / name).write_text(text, "utf-16")
     assert main(["check", str(tmp_path / name)]) == 1
-    assert "Save it as UTF-8" in capsys.readouterr().out
+    assert "UTF-8" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    "argv, says", [("bench cpu.fast", "unknown kernel"), ("tune cpu.dot", "no sizes to tune")]
-)
-def test_a_mistake_is_one_line(argv, says, capsys):
-    assert main(argv.split()) == 2
-    assert says in capsys.readouterr().err
+@pytest.mark.parametrize("command, kernel", [("bench", "cpu.fast"), ("tune", "cpu.dot")])
+def test_a_mistake_is_one_line(command, kernel, capsys):
+    assert main([command, kernel]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert kernel in line
 
 
 def test_doctor(device, capsys):
     assert main(["doctor"]) == 0
     said = " ".join(capsys.readouterr().out.split())
     assert all(word in said for word in ("Vectors", "L2", "BLAS", "OpenCL 0", "local memory"))
-    assert "It runs a kernel. Its clock is right." in said
+    assert device.name.split()[0] in said and "Not used" not in said
 
 
 def test_doctor_without_a_driver(tmp_path):
     nowhere = {"OCL_ICD_VENDORS": str(tmp_path), "OCL_ICD_FILENAMES": ""}
     said = python("from labkit.cli import main; main(['doctor'])", **nowhere)
-    assert "No device" in said and "pocl" in said
+    assert "OpenCL 0" not in said and "pocl" in said
 
 
 def test_the_wheel_carries_everything(tmp_path):

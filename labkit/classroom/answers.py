@@ -1,7 +1,7 @@
-"""What runs round a check cell while a hand-in is marked.
+"""What runs before and after a check cell while a hand-in is marked.
 
-The given code and the hand-in's code each have their own global variables. Only the answers go
-from the hand-in's to the check's.
+The given code and the hand-in's code each have their own global variables. Only the answers go from
+the hand-in's to the check's.
 """
 
 import builtins
@@ -70,7 +70,7 @@ def _copies(names: dict[str, object]) -> dict[str, object]:
 
 @contextmanager
 def _restoring_modules(names: dict[str, object]) -> Iterator[None]:
-    """Both sides share their modules. So `lk.check = ...` is undone, and likewise the rest."""
+    """Undo a hand-in's changes to the modules that it shares, such as `lk.check = ...`."""
     modules = [x for name, x in sys.modules.items() if name.partition(".")[0] == "labkit"]
     modules += [builtins, *(x for x in names.values() if isinstance(x, ModuleType))]
     before = [{key: x for key, x in vars(module).items() if key[0] != "_"} for module in modules]

@@ -19,7 +19,7 @@ from labkit.learner.own import OwnKernel
 from labkit.machines.choice import gpu_for
 from labkit.opencl.discovery import devices
 
-#: While a hand-in is marked, whose it is.
+#: The environment variable that holds the student's id while a hand-in is marked.
 STUDENT = "LABKIT_STUDENT"
 _TRIES = 3
 #: `lk.check` as it is in a lesson. Marking adds no rule to it, and a failure alone costs nothing.
@@ -31,9 +31,9 @@ class CannotMark(RuntimeError):
 
 
 def variant(student: str, **choices: Sequence[object]) -> SimpleNamespace:
-    """One of each list of choices. A student's id is the seed, so it is the same on any machine.
+    """Pick one value from each list. A student's id is the seed, so any machine picks the same.
 
-    The marker's id counts first, then `student`, then the user's name on a hub.
+    The id is the one that marking sets, or else `student`, or else the user's name on a hub.
     """
     name = os.getenv(STUDENT) or student.strip() or os.getenv("JUPYTERHUB_USER")
     if not name:
@@ -48,7 +48,7 @@ def variant(student: str, **choices: Sequence[object]) -> SimpleNamespace:
 
 
 def own(kernel: KernelLike) -> Kernel:
-    """The student's kernel. The name of a built-in rung would pass every check."""
+    """Return the student's kernel. Raise AssertionError for a rung, which would pass any check."""
     found = find_kernel(kernel)
     if not isinstance(found, OwnKernel):
         raise AssertionError(f"{found.name} is labkit's own kernel. Write one of your own.")
@@ -70,7 +70,7 @@ def speed_marks(
     *,
     estimate: bool | None = None,
 ) -> float:
-    """Each rung gives its marks for the same speed or more, and a share of them for less.
+    """Return marks for speed. Each rung gives all its marks for its speed, and a share for less.
 
     With `estimate`, the speeds are those of `lk.estimate`, which are the same on every machine.
     By default, that is so for GPU kernels where there is no GPU. Otherwise all are timed in turn
@@ -86,7 +86,9 @@ def speed_marks(
         estimate = is_for_a_gpu and not runs_on_gpu(mine)
     labels = [entry.label for entry in rivals[: len(rungs)]]
     ratios = (
-        _estimated(mine, rungs, size, spec) if estimate else _timed(mine, rungs, labels, size, spec)
+        _estimated_ratios(mine, rungs, size, spec)
+        if estimate
+        else _timed_ratios(mine, rungs, labels, size, spec)
     )
     marks, speed = 0.0, "estimated speed" if estimate else "speed"
     for label, most, ratio in zip(labels, rungs.values(), ratios, strict=True):
@@ -95,10 +97,10 @@ def speed_marks(
     return round(marks, 1)
 
 
-def _estimated(
+def _estimated_ratios(
     mine: Kernel, rungs: Iterable[KernelLike], size: int, spec: str | Spec | None
 ) -> list[float]:
-    """How many times as fast as each rung it is."""
+    """Return how many times as fast as each rung the kernel is, by the estimate."""
     try:
         found = estimator.estimate(mine, size, spec=spec)
     except (DoesNotFit, Overrun) as fault:
@@ -109,7 +111,7 @@ def _estimated(
     return [estimator.estimate(rung, size, spec=spec).seconds / found.seconds for rung in rungs]
 
 
-def _timed(
+def _timed_ratios(
     mine: Kernel, rungs: Iterable[KernelLike], labels: list[str], size: int, spec: str | Spec | None
 ) -> list[float]:
     if mine.language == "cuda" and not runs_on_gpu(mine):
@@ -124,6 +126,7 @@ def _timed(
         raise CannotMark(busy_warning(results.busy))
     if not (timing := results.find(mine.name)).seconds:
         raise AssertionError(f"{mine.name} was not timed: {timing.note}")
-    for rival in (x for x in map(results.find, labels) if not x.seconds):
-        raise CannotMark(f"{rival.kernel} was not timed: {rival.note}.")
+    for rival in map(results.find, labels):
+        if not rival.seconds:
+            raise CannotMark(f"{rival.kernel} was not timed: {rival.note}.")
     return [results.ratio(mine.name, label) or 0 for label in labels]

@@ -29,7 +29,7 @@ from labkit.saving import keep_pictures
 
 
 def configure(c: Config) -> None:
-    """Call it in nbgrader_config.py."""
+    """Replace nbgrader's steps with labkit's. Call it in nbgrader_config.py."""
     swaps = {
         preprocessors.ClearSolutions: ClearSolutions,
         preprocessors.DeduplicateIds: RestoreCells,
@@ -45,7 +45,7 @@ def configure(c: Config) -> None:
 
 
 class ClearSolutions(preprocessors.ClearSolutions):
-    """In an %%opencl, %%cuda or %%c cell, the stub is C."""
+    """nbgrader's step, with a stub in C for an %%opencl, %%cuda or %%c cell."""
 
     def preprocess_cell(
         self, cell: NotebookNode, resources: dict, cell_index: int
@@ -59,7 +59,7 @@ class ClearSolutions(preprocessors.ClearSolutions):
 
 
 class NotebookReader(NotebookExporter):
-    """It takes a notebook that starts with a BOM too."""
+    """nbconvert's exporter, which also reads a notebook that starts with a byte order mark."""
 
     def from_file(  # type: ignore[override]
         self, file_stream: IO[str], resources: dict | None = None, **options: object
@@ -77,7 +77,7 @@ class _Step(preprocessors.NbGraderPreprocessor):
         return Path(self.course.format_path(step, student, resources["nbgrader"]["assignment"]))
 
     def source_cells(self, resources: dict) -> list[NotebookNode]:
-        """The cells of the instructor's notebook."""
+        """Return the cells of the instructor's notebook."""
         folder = self.folder(self.course.source_directory, ".", resources)
         path = folder / f"{resources['nbgrader']['notebook']}.ipynb"
         return list(reads(path.read_text("utf-8-sig"), 4).cells)
@@ -88,7 +88,7 @@ class RestoreCells(_Step):
     were deleted. nbgrader's next step restores the text of the read-only ones."""
 
     def preprocess(self, nb: NotebookNode, resources: dict) -> tuple[NotebookNode, dict]:
-        found = {_grade_id(cell): cell for cell in nb.cells}  # of several copies, the last
+        found = {_grade_id(cell): cell for cell in nb.cells}  # the last copy of a cell counts
         for cell in nb.cells:
             cell.metadata.pop("nbgrader", None)
         position = len(nb.cells)
@@ -137,7 +137,7 @@ class RunChecks(_Step):
         return nb, resources
 
     def _close_course(self) -> None:
-        """Take the course's files away from other users."""
+        """Keep the course's files from other users. Raise CannotMark if that is not possible."""
         course, obstacle = self.course, accounts.obstacle()
         if Path(sys.prefix).resolve().is_relative_to(Path(course.root).resolve()):
             obstacle = obstacle or f"labkit is installed inside {course.root}, which must be closed"
@@ -152,7 +152,7 @@ class RunChecks(_Step):
         accounts.keep_from_others(Path(course.root, name) for name in names)
 
     def _copy_files(self, account: accounts.Account, student: str, resources: dict) -> None:
-        """The files that go with the notebook. nbgrader has copied what any link points to."""
+        """Copy the files that go with the notebook, except links, which nbgrader has followed."""
         marked = self.folder(self.course.autograded_directory, student, resources)
         submitted = self.folder(self.course.submitted_directory, student, resources)
 
@@ -184,7 +184,7 @@ class RunChecks(_Step):
 def _run(
     text: str, steps: answers.Preparation, account: accounts.Account, student: str, timeout: int
 ) -> tuple[NotebookNode, NotebookNode | None]:
-    """Run a check in a new kernel. Returns its cell, and the error that ended it, if one did."""
+    """Run a check in a new kernel. Return its cell, and the error that ended it, if one did."""
     folder = Path(tempfile.mkdtemp(dir=account.base))
     (file := folder / "steps").write_bytes(pickle.dumps(steps))
     # Any user can listen to a kernel's TCP ports. These sockets are files in a private folder.

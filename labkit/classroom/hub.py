@@ -13,7 +13,10 @@ from labkit.core import cache, storage
 
 
 def archive() -> Path:
-    """Each learner gets a copy. In a shared cache, one could change the code that others run."""
+    """Return the path of the archive of compiled kernels.
+
+    Each learner gets a copy. In a shared cache, one could change the code that others run.
+    """
     return Path(os.getenv("LABKIT_COMPILED") or Path(sys.prefix, "share", "labkit", "compiled.zip"))
 
 
@@ -24,7 +27,7 @@ def compile_ahead(numbers: Sequence[int]) -> Path:
     if sys.platform != "linux":
         raise ValueError("`labkit compile` is for a hub, which runs on Linux")
     archive().parent.mkdir(parents=True, exist_ok=True)
-    # Beside the archive, so that a folder which cannot be written to is found at once.
+    # The cache is made beside the archive, so that a read-only folder fails at once.
     with tempfile.TemporaryDirectory(dir=archive().parent) as folder:
         list(run_lessons(numbers, XDG_CACHE_HOME=folder))
         packed = shutil.make_archive(f"{folder}/compiled", "zip", f"{folder}/labkit")
@@ -34,9 +37,9 @@ def compile_ahead(numbers: Sequence[int]) -> Path:
 
 
 def login() -> None:
-    """`labkit-singleuser`, which takes the place of `jupyterhub-singleuser` in any spawner."""
+    """Prepare a learner's home, and start `jupyterhub-singleuser`. This is `labkit-singleuser`."""
     options = [word for word in sys.argv[1:] if word != course.NO_SOLUTIONS]
-    os.umask(0o077)  # for its files in /tmp too
+    os.umask(0o077)  # this keeps the learner's files in /tmp private too
     with suppress(PermissionError):  # in a container, the volume may be root's
         Path.home().chmod(Path.home().stat().st_mode & 0o7700)
     try:

@@ -16,7 +16,7 @@ from labkit.bench.progress import progress_bar
 def run_lessons(
     numbers: Sequence[int], kernel_options: Sequence[str] = (), **variables: str
 ) -> Iterator[tuple[Path, nbformat.NotebookNode]]:
-    """One after the other, since they take timings."""
+    """Run the lessons one at a time, since they take timings. Yield each with its outputs."""
     lessons = course.find_lessons(numbers)
     with progress_bar("Running lessons", len(lessons)) as bar:
         for lesson in lessons:

@@ -20,7 +20,7 @@ class SourceCell(NamedTuple):
 def preparation(
     source: Sequence[SourceCell], hand_in: Mapping[str, str], allow: Sequence[str]
 ) -> Preparation:
-    """`source` ends with the check cell, and `hand_in` is the student's code cells above it."""
+    """Return what runs before the last cell of `source`. `hand_in` is the student's code above."""
     cells = {f"given cell {n}": cell for n, cell in enumerate(source, 1)}
     theirs = pieces_of(hand_in)
     pieces = pieces_of({name: cell.text for name, cell in cells.items()})
@@ -54,7 +54,7 @@ def preparation(
 def _without_solutions(
     pieces: list[Piece], role: Mapping[Piece, str], theirs: list[Piece]
 ) -> tuple[list[Piece], set[Piece]]:
-    """The pieces, with each of a solution's reduced to the names that it defines. Also those."""
+    """Return the pieces with each solution reduced to the names it defines, and those solutions."""
     known = {name for piece in pieces for name in piece.binds}
     given = {name for piece in pieces if role[piece] != "answer" for name in piece.binds}
     # An answer cell may have no solution, and then only the check names the answer.

@@ -27,7 +27,7 @@ _NOTE = (
     'they say "this machine". The steppers work here. For the sliders and the exercises, run the '
     "lesson in JupyterLab."
 )
-#: It adds alt text. No page needs RequireJS or Mermaid, which nbconvert would fetch from the web.
+#: This template adds alt text, and drops RequireJS and Mermaid, which would come from the web.
 _TEMPLATE = """{% extends "lab/index.html.j2" %}
 {% block html_head_js %}{% endblock %}
 {% block html_head_js_mermaidjs %}{% endblock %}
@@ -40,7 +40,7 @@ _TEMPLATE = """{% extends "lab/index.html.j2" %}
 
 
 def build(folder: Path, numbers: Sequence[int]) -> Path:
-    """Run these lessons, or all of them. Returns the first page."""
+    """Run these lessons, or all of them, and write the site. Return the path of the first page."""
     folder.mkdir(parents=True, exist_ok=True)
     lessons = dict(run_lessons(numbers, [f"--ext={__name__}"]))
     glossary = course.lessons_folder() / course.GLOSSARY
@@ -58,7 +58,7 @@ def build(folder: Path, numbers: Sequence[int]) -> Path:
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
-    """In the kernel that runs a lesson, each view also gives HTML that works without it."""
+    """Make each view in a lesson's kernel also give HTML that works without that kernel."""
     assert shell.display_formatter
     formatter = shell.display_formatter.formatters["text/html"]
     formatter.for_type(View, _as_html)

@@ -13,11 +13,9 @@ from labkit.views.plot import Plot, as_text, colour_of, grid, plain_ticks, subpl
 from labkit.views.stepper import labelled_trace
 from labkit.views.styles import label_lines, styles
 
-_MOST_POINTS = 20_000
-
 
 def heat_map(trace: Trace, *, misses: tuple[int, int, int] | None = None) -> Plot:
-    """How often each element is touched, or how often it misses a cache of (size, line, ways)."""
+    """Plot how often each element is touched, or how often it misses a (size, line, ways) cache."""
     events, what = trace.events[~trace.events["outside"]], "accesses"
     if misses:
         events = events[np.isin(events["array"], trace.ids(space="global"))]
@@ -39,8 +37,8 @@ def heat_map(trace: Trace, *, misses: tuple[int, int, int] | None = None) -> Plo
     return figure
 
 
-def address_plot(*traces: Trace, steps: int = _MOST_POINTS) -> Plot:
-    """Address against time, for the first `steps` accesses to global memory."""
+def address_plot(*traces: Trace, steps: int = 20_000) -> Plot:
+    """Plot address against time, for the first `steps` accesses to global memory."""
     figure, axes = subplots(1, len(traces), 3.4, sharey=True, squeeze=False)
     for ax, trace in zip(axes[0], traces, strict=True):
         events = trace.accesses(space="global")
@@ -72,7 +70,7 @@ def misses_by_cache(
     ways: int = 4,
     order: str = "C",
 ) -> Plot:
-    """Misses against cache size on an n × n × n product. A kernel may be (kernel, settings)."""
+    """Plot misses against cache size, for M = N = K = n. A kernel may be (kernel, settings)."""
     figure, ax = _misses_axes(
         f"{n} × {n} × {n}, {line}-byte lines, {ways} ways", "cache size (bytes)", sizes
     )
@@ -94,7 +92,7 @@ def misses_by_tile(
     line: int = 32,
     ways: int = 8,
 ) -> Plot:
-    """Misses against tile size on an n × n × n product, with a curve for each size of cache."""
+    """Plot misses against tile size on an n × n × n product, with a curve for each cache size."""
     traces = [labelled_trace(kernel, {}, n, n, n, tile=tile) for tile in tiles]
     title = f"{traces[0].kernel}, {n} × {n} × {n}, {line}-byte lines, {ways} ways"
     figure, ax = _misses_axes(title, "tile", tiles)
@@ -108,7 +106,7 @@ def misses_by_tile(
 
 def _misses_axes(title: str, label: str, ticks: Sequence[int]) -> tuple[Plot, Axes]:
     figure, ax = subplots()
-    ax.set(xscale="log", yscale="log", xlabel=label, ylabel="simulated misses")
+    ax.set(xscale="log", xlabel=label, ylabel="simulated misses")
     ax.set_yscale("log", base=2)
     ax.set_title(as_text(title), size=10)
     ax.set_xticks(ticks)

@@ -9,7 +9,7 @@ import traitlets
 from labkit.core.errors import Unsupported
 from labkit.views.lifetime import tie_to_cell
 from labkit.views.plot import Bundle, Plot, as_saved_view
-from labkit.views.view import View
+from labkit.views.view import NO_PICTURE, View
 
 _FOLDER = Path(__file__).parent / "browser"
 
@@ -19,14 +19,14 @@ class Drawing(ABC):
 
     @abstractmethod
     def scene(self) -> dict[str, object]:
-        """The data for browser/widget.js, which picks a script by its "kind"."""
+        """Return the data for browser/widget.js, which picks a script by its "kind"."""
 
     @abstractmethod
     def still(self) -> Plot:
-        """The picture that a saved notebook shows."""
+        """Return the picture that a saved notebook shows."""
 
     def picture(self, step: int | None, answers: bool) -> Plot:
-        raise Unsupported("only a stepper is saved as a picture. Save this view as .html")
+        raise Unsupported(NO_PICTURE)
 
 
 class Canvas(View, anywidget.AnyWidget):
@@ -44,7 +44,7 @@ class Canvas(View, anywidget.AnyWidget):
         self.drawing, self.scene = drawing, drawing.scene()
 
     def close(self) -> None:
-        """A notebook's `Out` keeps this object, so it lets go of its data."""
+        """Close the widget and drop its data, because a notebook's `Out` keeps this object."""
         super().close()
         self.drawing, self.scene = None, {}
 

@@ -21,7 +21,7 @@ from labkit.views.styles import colour, label_points, short_name, styles
 
 
 def roofline(*roofs: Roofline | Results) -> Plot:
-    """What `lk.roofline` measured, or a recording's. Each gets a panel."""
+    """Plot the rooflines that `lk.roofline` measured or that recordings hold, each in a panel."""
     if not roofs:
         raise TypeError("give it something to draw, as in views.roofline(lk.roofline())")
     plot, axes = subplots(1, len(roofs), 4.2, squeeze=False)
@@ -41,7 +41,8 @@ def roofline(*roofs: Roofline | Results) -> Plot:
         plain_ticks(ax.xaxis)
         plain_ticks(ax.yaxis)
         ax.autoscale_view()
-        places = [(ax.transData - ax.transAxes).transform((x[2], x[1])) for x in roof.points]
+        to_axes = ax.transData - ax.transAxes
+        places = [to_axes.transform((x.intensity, x.gflops)) for x in roof.points]
         names = [x.kernel for x in roof.points]
         label_points(ax, places, [*map(as_text, names)], [*map(colour, names)])
     axes[0, 0].set_ylabel("GFLOP/s", size=9)
@@ -51,24 +52,19 @@ def roofline(*roofs: Roofline | Results) -> Plot:
 
 
 def _draw_roofs(ax: Axes, roof: Roofline) -> None:
-    """The limits of the cache, of memory and of arithmetic, each with its label."""
+    """Draw and label the limits of the cache, of memory and of arithmetic."""
     x = np.geomspace(min(0.04, roof.peak / roof.cache / 8), 100, 200)
     ax.set(xscale="log", yscale="log")
     for name, rate, dashes in (("cache", roof.cache, "--"), ("memory", roof.memory, "-")):
         ax.plot(x, np.minimum(roof.peak, rate * x), color="0.3", ls=dashes, lw=1.2)
         ax.text(1.25 * x[0], rate * x[0], f"{name}: {figure(rate)} GB/s", size=9, va="top")
-    ax.text(
-        roof.peak / roof.cache,
-        1.12 * roof.peak,
-        f"arithmetic: {figure(roof.peak)} GFLOP/s",
-        size=9,
-        ha="center",
-    )
+    label = f"arithmetic: {figure(roof.peak)} GFLOP/s"
+    ax.text(roof.peak / roof.cache, 1.12 * roof.peak, label, size=9, ha="center")
     ax.margins(y=0.1)
 
 
 def landscape(found: Landscape) -> Plot:
-    """A search by `lk.tune` as a heat map. The winner, if there is one, has a frame."""
+    """Plot a search by `lk.tune` as a heat map. The winner, if there is one, has a frame."""
     *down, across = found.axes
     rows = [", ".join(map(str, x)) for x in itertools.product(*(found.axes[name] for name in down))]
     cells = np.array(list(found.cells.values()), object).reshape(-1, len(found.axes[across]))
@@ -91,18 +87,14 @@ def landscape(found: Landscape) -> Plot:
     title = as_text(f"{found.kernel}, {found.case.label}, in {found.case.unit}")
     how = "ESTIMATED for" if found.is_estimate else "Measured on"
     ax.set_title(f"{how} {short_name(found.machine)}\n{title}", size=9, loc="left")
-    marks = {str(cell) == NOT_REACHED for cell in cells.flat if isinstance(cell, str)}
-    key_of = {
-        False: "× does not fit, is wrong or is far too slow.",
-        True: "· was not reached in time.",
-    }
-    footnote(
-        plot,
-        "" if found.is_estimate else "The map shows the first timing.",
-        found.verdict,
-        found.caveat,
-        *map(key_of.__getitem__, sorted(marks)),
-    )
+    notes = [] if found.is_estimate else ["The map shows the first timing."]
+    notes += [found.verdict, found.caveat]
+    reasons = {cell for cell in cells.flat if isinstance(cell, str)}
+    if reasons - {NOT_REACHED}:
+        notes.append("× does not fit, is wrong or is far too slow.")
+    if NOT_REACHED in reasons:
+        notes.append("· was not reached in time.")
+    footnote(plot, *notes)
     warn(plot, found.warning)
     return plot
 

@@ -16,13 +16,14 @@ from labkit.views.styles import QUIET, colour, label_lines, short_name, styles, 
 
 #: Bars that differ by more than this factor need a logarithmic scale.
 _LINEAR_RANGE = 40
-_BESIDE: dict = {"va": "center", "size": 9, "in_layout": False}
+_BESIDE_A_BAR: dict = {"va": "center", "size": 9, "in_layout": False}
 
 
 def chart(*results: Results) -> Plot:
-    """Bars for one size, or lines for several. Each further result gets a panel of its own.
+    """Plot bars for one size, or lines for several. Each further result gets a panel of its own.
 
-    Of a recording or a suite it draws the ladder. `.select()` picks other cases.
+    If the results hold a ladder, as a recording or a suite does, only that is drawn. `.select()`
+    picks other cases.
     """
     if not results or not all(each.timings for each in results):
         raise ValueError("there are no timings to draw")
@@ -36,7 +37,7 @@ def bars(
     subject: str = "",
     estimates: Mapping[str, float | str] = {},
 ) -> Plot:
-    """Each result's last case. A kernel left out of that one shows its latest earlier timing.
+    """Plot each result's last case. A kernel that it left out shows its latest earlier timing.
 
     The bar of `subject` stands out. By default that is a learner's kernel, or the highest rung.
     `estimates` join the last panel. Each is a rate, or why there is none.
@@ -51,13 +52,14 @@ def bars(
     for ax, each, labels in zip(axes[0], results, rows, strict=True):
         _draw_bars(ax, each, labels, subject, estimates if labels is rows[-1] else {})
         ax.set_ylim(len(labels) - 0.4, -0.6)
-        for bar in ax.patches if len(labels) < most else ():  # as thick as in the longest panel
-            middle, height = bar.get_center()[1], bar.get_height() * len(labels) / most
-            bar.set(y=middle - height / 2, height=height)
+        if len(labels) < most:  # make its bars as thick as those of the longest panel
+            for bar in ax.patches:
+                middle, height = bar.get_center()[1], bar.get_height() * len(labels) / most
+                bar.set(y=middle - height / 2, height=height)
     refused = [
         f"No estimate, {label}: {why}." for label, why in estimates.items() if isinstance(why, str)
     ]
-    _add_notes(plot, results, _left_out(results) + refused)
+    _add_notes(plot, results, _untimed_notes(results) + refused)
     return plot
 
 
@@ -70,28 +72,32 @@ def _draw_bars(
 ) -> None:
     case, panels = results.cases[-1], len(ax.figure.axes)
     alone = {t.kernel: t for t in results.timings if t.seconds}
-    drawn = {label: t.whole_call() if _is_in_calls(results) else t for label, t in alone.items()}
-    guessed = {label: x for label, x in estimates.items() if not isinstance(x, str)}
-    rates = [*(t.rate for t in drawn.values() if t.rate), *guessed.values()] or [1]
+    drawn = {
+        label: t.whole_call() if _shows_whole_calls(results) else t for label, t in alone.items()
+    }
+    estimated = {label: x for label, x in estimates.items() if not isinstance(x, str)}
+    rates = [*(t.rate for t in drawn.values() if t.rate), *estimated.values()] or [1]
     is_log = max(rates) > _LINEAR_RANGE * min(rates)
     left, right = (min(rates) / 3 if is_log else 0), 1.05 * max(rates)
-    strong = {x for x in drawn if x == subject} or subjects([*drawn, *guessed])
+    strong = {x for x in drawn if x == subject} or subjects([*drawn, *estimated])
     for row, label in enumerate(labels):
-        if label in guessed:  # an outline alone, so that it is never taken for a timing
-            end, text = guessed[label], f"about {figure(rounded(guessed[label]))}, estimated"
+        if label in estimated:  # an outline alone, so that it is never taken for a timing
+            end, text = estimated[label], f"about {figure(rounded(estimated[label]))}, estimated"
             ax.barh(row, end - left, 0.68, left, fill=False, ec=colour(label), ls="--", lw=1.5)
         elif timing := drawn.get(label):
-            end = _bar(ax, row, left, timing, label in strong)
-            text = _figures(timing, results, with_ratio=panels == 1)
+            end = _draw_bar(ax, row, left, timing, label in strong)
+            text = _bar_label(timing, results, with_ratio=panels == 1)
             if (timing.seconds or 0) > 1.25 * (alone[label].seconds or 0):
                 text += f", kernel alone {figure(alone[label].rate)}"
         else:
             missing = " no estimate" if label in estimates else " not timed"
-            ax.text(left, row, missing, color=INK, style="italic", **_BESIDE)
+            ax.text(left, row, missing, color=INK, style="italic", **_BESIDE_A_BAR)
             continue
         weight = "bold" if label in strong else "normal"
-        ax.annotate(text, (end, row), (5, 0), textcoords="offset points", weight=weight, **_BESIDE)
-        share = 1 - min(0.75, (len(text) + 2) / (_letters(ax) - 12))
+        ax.annotate(
+            text, (end, row), (5, 0), textcoords="offset points", weight=weight, **_BESIDE_A_BAR
+        )
+        share = 1 - min(0.75, (len(text) + 2) / (_characters_across(ax) - 12))
         right = max(right, left * (end / left) ** (1 / share) if is_log else end / share)
 
     ax.set(xscale="log" if is_log else "linear", xlim=(left, right))
@@ -99,26 +105,21 @@ def _draw_bars(
     for label, name in zip(labels, ax.get_yticklabels(), strict=True):
         name.set(weight="bold" if label in strong else "normal")
     has_ratios = panels == 1 and any(map(results.fair_ratio, drawn.values()))
-    notes = [" (log scale)" if is_log else "", ", and the ratio to NumPy" if has_ratios else ""]
-    ax.set_xlabel("".join([case.unit, *notes]), size=9)
-    _finish(ax, ax.xaxis, results, replace(case, out=False).label)
-    ax.set_xticks(
-        [
-            x
-            for x in ax.get_xticks()
-            if left <= x <= min(right, (10 if is_log else 1.2) * max(rates))
-        ]
-    )
+    scale = " (log scale)" if is_log else ""
+    ax.set_xlabel(case.unit + scale + (", and the ratio to NumPy" if has_ratios else ""), size=9)
+    _add_title_and_ticks(ax, ax.xaxis, results, replace(case, out=False).label)
+    last_tick = min(right, (10 if is_log else 1.2) * max(rates))
+    ax.set_xticks([x for x in ax.get_xticks() if left <= x <= last_tick])
     ax.tick_params(axis="y", length=0)
 
 
-def _letters(ax: Axes) -> int:
-    """About how many fit across its share of the figure."""
+def _characters_across(ax: Axes) -> int:
+    """Return about how many characters fit across the axes."""
     return int(140 * ax.get_position().width)
 
 
-def _bar(ax: Axes, row: int, left: float, timing: Timing, is_strong: bool) -> float:
-    """With a line over the middle half of its timings. Returns the rate at which they end."""
+def _draw_bar(ax: Axes, row: int, left: float, timing: Timing, is_strong: bool) -> float:
+    """Draw a bar, with a line between its quartiles. Return the highest rate that is drawn."""
     assert timing.rate
     alpha = 1 if is_strong else QUIET
     ax.barh(row, timing.rate - left, 0.68, left, color=colour(timing.kernel), alpha=alpha)
@@ -127,46 +128,51 @@ def _bar(ax: Axes, row: int, left: float, timing: Timing, is_strong: bool) -> fl
     return max([timing.rate, *middle])
 
 
-def _figures(timing: Timing, results: Results, with_ratio: bool) -> str:
+def _bar_label(timing: Timing, results: Results, with_ratio: bool) -> str:
     text = figure(timing.rate)
     if timing.case != results.cases[-1]:
         text += f" at n = {timing.case.n}"
     elif with_ratio and timing.kernel != "numpy" and (ratio := results.fair_ratio(timing)):
-        text += f" ({ratio:.0f}×)" if ratio >= 10 else f" ({ratio:.2g}×)" * (ratio >= 0.001)
-    return text + _unlike_the_rest([timing], results)
+        if ratio >= 10:
+            text += f" ({ratio:.0f}×)"
+        elif ratio >= 0.001:
+            text += f" ({ratio:.2g}×)"
+    return text + _tags([timing], results)
 
 
-def _left_out(results: Sequence[Results]) -> list[str]:
-    """Why each kernel with no timing has none."""
+def _untimed_notes(results: Sequence[Results]) -> list[str]:
+    """Return notes that name the kernels with no timing, and say why they have none."""
     names: dict[str, dict[str, None]] = {}
     for each in results:
         timed = {t.kernel for t in each.timings if t.seconds}
-        for label, note in {
-            t.kernel: t.note for t in each.timings if t.kernel not in timed
-        }.items():
+        last_notes = {t.kernel: t.note for t in each.timings if t.kernel not in timed}
+        for label, note in last_notes.items():
             names.setdefault(note.partition("\n")[0].rstrip(".:"), {})[label] = None
     return [f"Not timed, {', '.join(labels)}: {note}." for note, labels in names.items()]
 
 
 def _usual_threads(results: Results) -> str:
-    """What most of the CPU's contenders ran on. The title says it, and the others have a tag."""
+    """Return the threads that most CPU kernels ran on, in words, for the title."""
     ran_on = {t.kernel: t.runs_on for t in results.timings if t.seconds and t.threads}
     return max(Counter(ran_on.values()).items(), key=lambda x: x[1], default=[""])[0]
 
 
-def _unlike_the_rest(own: list[Timing], results: Results) -> str:
-    """Its type, its threads and what was timed, where those are not what the title says."""
+def _tags(own: list[Timing], results: Results) -> str:
+    """Return a kernel's type, its threads and what was timed, where they differ from the title."""
     most = max(own, key=lambda t: t.threads)
     tags = [most.runs_on] if most.threads and most.runs_on != _usual_threads(results) else []
     if most.own_type:
         tags.insert(0, f"in {most.own_type}")
-    if not (_is_in_calls(results) or most.is_kernel_time):
+    if not (_shows_whole_calls(results) or most.is_kernel_time):
         tags.append("whole call")
     return "".join(f", {tag}" for tag in tags)
 
 
-def _is_in_calls(results: Results) -> bool:
-    """The CPU is timed in whole calls, so a device beside it is too, if that was recorded."""
+def _shows_whole_calls(results: Results) -> bool:
+    """Say whether a chart shows whole calls, and not kernel time.
+
+    The CPU is timed in whole calls, so a device beside it is too, if its calls were recorded.
+    """
     timed = [t for t in results.timings if t.seconds]
     cublas = [t for t in timed if t.kernel.startswith("cublas")]
     lacks_calls = cublas and not any(t.call for t in cublas)
@@ -177,9 +183,9 @@ def _lines(*results: Results) -> Plot:
     style = styles(label for each in results for label in each.kernels)
     height = max(3.7, 1.2 + 0.19 * max(len(each.kernels) for each in results))
     plot, axes = subplots(1, len(results), height, squeeze=False)
-    notes = _left_out(results)
+    notes = _untimed_notes(results)
     for ax, each in zip(axes[0], results, strict=True):
-        cases, in_calls = each.cases, _is_in_calls(each)
+        cases, in_calls = each.cases, _shows_whole_calls(each)
         first = cases[0]
         same = (replace(first, m=c.n, n=c.n, k=c.n, bytes=c.bytes, shape=c.shape) for c in cases)
         squares = cases == list(same)
@@ -189,15 +195,15 @@ def _lines(*results: Results) -> Plot:
             if timed := [t for t in timings if t.seconds]:
                 drawn = (t.whole_call() if in_calls else t for t in timed)
                 x, y = zip(*sorted((places[t.case], t.rate) for t in drawn), strict=True)
-                name = label + _unlike_the_rest(timed, each)
-                if any("too slow" in t.note and places[t.case] > x[-1] for t in timings):
+                name = label + _tags(timed, each)
+                if any(_was_too_slow(t) and places[t.case] > x[-1] for t in timings):
                     name += ": too slow to time further"
                 ax.plot(x, y, markersize=4, label=as_text(name), **style[label])
         ax.set(xscale="log" if squares else "linear", yscale="log")
         ax.xaxis.minorticks_off()
         ax.autoscale_view()
-        shared, names = _described([replace(case, out=False) for case in cases])
-        _finish(ax, ax.yaxis, each, shared)
+        shared, names = _split_labels([replace(case, out=False) for case in cases])
+        _add_title_and_ticks(ax, ax.yaxis, each, shared)
         tilt: dict = {} if squares and len(cases) < 9 else {"rotation": 45, "ha": "right"}
         ticks = [str(case.n) for case in cases] if squares else names
         ax.set_xticks(list(places.values()), ticks, **tilt)
@@ -209,20 +215,28 @@ def _lines(*results: Results) -> Plot:
     return plot
 
 
-def _described(cases: list[Case]) -> tuple[str, list[str]]:
-    """What the cases share, and for each what is left."""
-    with_threads = len({case.threads for case in cases}) > 1
-    words = [[*case.label.split(), *[f"threads={case.threads}"] * with_threads] for case in cases]
+def _was_too_slow(timing: Timing) -> bool:
+    return timing.too_slow or "too slow" in timing.note  # older files hold only the note
+
+
+def _split_labels(cases: list[Case]) -> tuple[str, list[str]]:
+    """Return the words that the cases' labels share, and the rest of each label."""
+    words = [case.label.split() for case in cases]
+    if len({case.threads for case in cases}) > 1:
+        words = [[*case.label.split(), f"threads={case.threads}"] for case in cases]
     shared = [word for word in words[0] if all(word in each for each in words)]
     return " ".join(shared), [" ".join(x for x in each if x not in shared) for each in words]
 
 
-def _finish(ax: Axes, rates: Axis, results: Results, problem: str) -> None:
-    what = [problem, "whole calls" if _is_in_calls(results) else "kernel time"]
-    what += filter(None, [_usual_threads(results)])
-    lines = [f"{'RECORDED' if results.recorded else 'Measured'} on {_where(results)}"]
+def _add_title_and_ticks(ax: Axes, rates: Axis, results: Results, problem: str) -> None:
+    what = [problem, "whole calls" if _shows_whole_calls(results) else "kernel time"]
+    if threads := _usual_threads(results):
+        what.append(threads)
+    lines = [f"{'RECORDED' if results.recorded else 'Measured'} on {_processors(results)}"]
     lines.append(as_text(", ".join(what)))
-    ax.set_title("\n".join(textwrap.fill(x, _letters(ax) - 6) for x in lines), size=9, loc="left")
+    ax.set_title(
+        "\n".join(textwrap.fill(x, _characters_across(ax) - 6) for x in lines), size=9, loc="left"
+    )
     ax.tick_params(labelsize=9)
     ax.set_axisbelow(True)
     low, high = rates.get_view_interval()
@@ -237,8 +251,8 @@ def _finish(ax: Axes, rates: Axis, results: Results, problem: str) -> None:
     plain_ticks(rates)
 
 
-def _where(results: Results) -> str:
-    """Each processor that one of the timings ran on."""
+def _processors(results: Results) -> str:
+    """Return the names of the processors that the timings ran on."""
     cpu, device = (
         str(results.hardware.get(key, "an unknown machine")) for key in ("cpu", "device")
     )

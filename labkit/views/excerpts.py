@@ -17,35 +17,35 @@ from labkit.opencl import source as opencl
 from labkit.opencl.gpu import Launch
 from labkit.planning.planner import dense_layout, plan_for
 
-#: Values are those for a square product and, in files that it does not use, for a vector.
-SIZE = 512
+#: A listing's values are for a square product of this size, or else for a matrix times a vector.
+_SIZE = 512
 
 
 class Snippet(NamedTuple):
-    names: tuple[str, ...]  #: that it defines
+    names: tuple[str, ...]  #: the names that it defines
     text: str
     is_function: bool = False
 
 
 def excerpt(kernel: Kernel, is_c: bool, functions: Sequence[str]) -> str:
-    """These functions, or with none the whole source. Each file comes with its own values."""
+    """Return these functions, or else the whole source, with the definitions that they use."""
     shown: list[str] = []
     known: list[str] = []
     for text, before in _files(kernel):
         if functions:
             parts = list(_c_parts(text) if is_c else _python_parts(text))
-            found = [part for part in parts if part.is_function]  # a name twice, under an #if
+            found = [part for part in parts if part.is_function]  # an #if may repeat a name
             text = "\n\n".join(x.text for name in functions for x in found if name in x.names)
             before += [part for part in parts if not part.is_function]
             known += dict.fromkeys(part.names[0] for part in found)
-        shown.append("\n".join([*_needed(before, text), "", text]).strip("\n"))
+        shown.append("\n".join([*_definitions_used(before, text), "", text]).strip("\n"))
     if missing := set(functions) - set(known):
         raise ValueError(f"there is no function {missing.pop()}. There are: {', '.join(known)}")
     return "\n\n".join(filter(None, shown))
 
 
-def _needed(definitions: list[Snippet], text: str) -> list[str]:
-    """Those that `text` uses, directly or through another."""
+def _definitions_used(definitions: list[Snippet], text: str) -> list[str]:
+    """Return the definitions that `text` uses, directly or through another definition."""
     used: list[Snippet] = []
     while True:
         words = set(re.findall(r"\w+", " ".join([text, *(part.text for part in used)])))
@@ -55,10 +55,10 @@ def _needed(definitions: list[Snippet], text: str) -> list[str]:
 
 
 def _programs(kernel: BuiltIn) -> Iterator[Variant | Launch]:
-    """What a built-in kernel runs on this machine. With no device for it, that is nothing."""
+    """Yield the programs that a built-in kernel runs here, or none if no device suits it."""
     operation, dtype = kernel.operation, np.dtype(kernel.usual_type(kernel.operation.dtype))
-    for n in (SIZE, 1)[: len(kernel.files)]:
-        shapes = operation.shapes(SIZE, n, SIZE, dtype)
+    for n in (_SIZE, 1)[: len(kernel.files)]:
+        shapes = operation.shapes(_SIZE, n, _SIZE, dtype)
         *inputs, out = (dense_layout(x, dtype, kernel.order or "C") for x in shapes)
         with suppress(Unsupported):
             plan = plan_for(kernel, tuple(inputs), out, for_trace=not operation.is_product)
@@ -66,7 +66,7 @@ def _programs(kernel: BuiltIn) -> Iterator[Variant | Launch]:
 
 
 def _files(kernel: Kernel) -> Iterator[tuple[str, list[Snippet]]]:
-    """The text of each, and what is defined before it."""
+    """Yield the text of each of the kernel's files, with the macros that are defined before it."""
     if not (isinstance(kernel, BuiltIn) and kernel.files):
         yield kernel.source, []
         return
@@ -99,7 +99,7 @@ def _python_parts(text: str) -> Iterator[Snippet]:
 
 
 def _c_parts(text: str) -> Iterator[Snippet]:
-    """The functions, each with the comment above it, and the macros outside them."""
+    """Yield the macros outside functions, and then each function with the comment above it."""
     lines, outside = text.split("\n"), text
     for x in reversed(declarations(text)):
         outside = outside[: x.start] + outside[x.end :] if x.body else outside
@@ -109,4 +109,4 @@ def _c_parts(text: str) -> Iterator[Snippet]:
             first, last = (text.count("\n", 0, at) for at in (x.start, x.end))
             while first and lines[first - 1].startswith("//"):
                 first -= 1
-            yield Snippet((x.function,), "\n".join(lines[first : last + 1]), True)
+            yield Snippet((x.function,), "\n".join(lines[first : last + 1]), is_function=True)

@@ -16,7 +16,7 @@ from labkit.views.panel import Panel, compact
 from labkit.views.plot import COLOURS, Plot, grid, subplots
 from labkit.views.stepper import ORDERS
 
-MOST_ELEMENTS = 1024
+_MOST_ELEMENTS = 1024
 _ROW = 16  # elements of memory that are drawn in one row
 _VIEWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "x": lambda x: x,
@@ -28,8 +28,8 @@ _VIEWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-class Map(Drawing):
-    """A matrix, a second grid of `shape`, and links (cell of one, cell of the other)."""
+class LinkedGrids(Drawing):
+    """A matrix and a second grid of `shape`. Each link pairs a cell of one with the other's."""
 
     def __init__(
         self, name: str, values: np.ndarray, shape: tuple[int, ...], links: np.ndarray,
@@ -40,11 +40,10 @@ class Map(Drawing):
         rows, cols = values.shape
         shades = (0.3 + 0.15 * (np.arange(rows) % 4)).repeat(cols)
         moved, moved_shades = np.full(np.prod(shape), np.nan), np.zeros(np.prod(shape))
-        moved[links[:, 1]], moved_shades[links[:, 1]] = (
-            values.flat[links[:, 0]],
-            shades[links[:, 0]],
-        )
-        moved_shades[[] if unused is None else unused] = 0
+        sources, targets = links.T
+        moved[targets], moved_shades[targets] = values.flat[sources], shades[sources]
+        if unused is not None:
+            moved_shades[unused] = 0
         self.name, self.titles, self.link = name, titles, links[len(links) // 2]
         self.sides = [
             (values, shades.reshape(rows, cols)),
@@ -54,7 +53,7 @@ class Map(Drawing):
             {
                 "title": title, "rows": len(x), "cols": x.shape[1],
                 "shades": shade.ravel().tolist(),
-                "labels": [f"{value:.4g}" if value == value else "" for value in x.flat],
+                "labels": ["" if np.isnan(value) else f"{value:.4g}" for value in x.flat],
                 "rowNames": names or list(map(str, range(len(x)))),
             }
             for (x, shade), title, names in zip(self.sides, titles, (None, row_names), strict=True)
@@ -79,25 +78,19 @@ class Map(Drawing):
         for ax, (x, shade), title, cell in zip(
             axes, self.sides, self.titles, self.link, strict=True
         ):
-            grid(
-                ax,
-                x,
-                self.name,
-                shade=shade,
-                lit=np.arange(x.size).reshape(x.shape) == cell,
-                title=title,
-            )
+            lit = np.arange(x.size).reshape(x.shape) == cell
+            grid(ax, x, self.name, shade=shade, lit=lit, title=title)
         figure.supxlabel(self.note, size=9, wrap=True)
         return figure
 
 
 def layout(array: ArrayLike | None = None) -> Canvas | Panel:
-    """Any NumPy array beside its memory. With none given, controls make one."""
+    """Show a NumPy array beside its memory. If no array is given, controls make one."""
     if array is not None:
         return Canvas(_in_memory(on_host("array", array), "x"))
 
-    def draw(rows: int, columns: int, gap: int, order: Order, view: str) -> Map:
-        # A leading dimension longer than the matrix: it is the corner of a larger one.
+    def draw(rows: int, columns: int, gap: int, order: Order, view: str) -> LinkedGrids:
+        # With a gap, the matrix is the corner of a larger one, so its leading dimension is longer.
         shape = (rows, columns + gap) if order == "C" else (rows + gap, columns)
         x = np.zeros(shape, np.float32, order)[:rows, :columns]
         x[:] = np.arange(x.size).reshape(x.shape)
@@ -107,32 +100,31 @@ def layout(array: ArrayLike | None = None) -> Canvas | Panel:
     return compact(draw, **sizes, order=ORDERS, view=list(_VIEWS))
 
 
-def _in_memory(x: np.ndarray, name: str) -> Map:
-    if not x.ndim or not 0 < x.size <= MOST_ELEMENTS:
+def _in_memory(x: np.ndarray, name: str) -> LinkedGrids:
+    if not x.ndim or not 0 < x.size <= _MOST_ELEMENTS:
         raise Unsupported(
-            f"the layout view shows arrays of 1 to {MOST_ELEMENTS:,} elements with at least one "
+            f"the layout view shows arrays of 1 to {_MOST_ELEMENTS:,} elements with at least one "
             f"axis, not shape {x.shape}. Show a slice, which keeps the strides"
         )
     indices = np.indices(x.shape).reshape(x.ndim, -1).T
     offsets = indices @ x.strides
-    start = _start(x)
+    start = _first_byte(x)
     row, place = np.divmod((start + offsets) // x.itemsize, _ROW)
-    shown, row = np.unique(
-        row, return_inverse=True
-    )  # rows of memory that it never uses are left out
+    shown, row = np.unique(row, return_inverse=True)  # unused rows of memory are left out
     notes = [
         f"Element {index} is at "
         + " + ".join(f"{i} × {stride}" for i, stride in zip(index, x.strides, strict=True))
         + f" = {offset} bytes from element {[0] * x.ndim}: each index times its stride."
-        + f" That is byte {start + offset} of the memory." * bool(start)
+        + (f" That is byte {start + offset} of the memory." if start else "")
         for index, offset in zip(indices.tolist(), offsets.tolist(), strict=True)
     ]
     legend = f"Shape {x.shape}, {x.dtype}, strides {x.strides} bytes"
-    legend += f", starting at byte {start}" * bool(start)
+    if start:
+        legend += f", starting at byte {start}"
     if x.ndim == 2 and x.itemsize in x.strides and min(x.strides) > 0 and min(x.shape) > 1:
         order = "row" if x.strides[1] == x.itemsize else "column"
         legend += f": {order}-major with a leading dimension of {max(x.strides) // x.itemsize}"
-    return Map(
+    return LinkedGrids(
         "A", x.reshape(-1, x.shape[-1]).astype(float), (len(shown), _ROW),
         np.column_stack([np.arange(x.size), row * _ROW + place]),
         (name, f"Memory, {_ROW * x.itemsize} bytes to a row"), notes,
@@ -142,8 +134,8 @@ def _in_memory(x: np.ndarray, name: str) -> Map:
     )  # fmt: skip
 
 
-def _start(x: np.ndarray) -> int:
-    """The byte of its first element, in the memory of the array that it is a view of."""
+def _first_byte(x: np.ndarray) -> int:
+    """Return the offset of its first element in the memory of the array that it is a view of."""
     owner = x
     while isinstance(owner.base, np.ndarray):
         owner = owner.base
@@ -153,18 +145,19 @@ def _start(x: np.ndarray) -> int:
 def reshapes(
     kind: str = "interleave_4x4", rows: int = 6, columns: int = 6, dtype: DTypeLike = "float32"
 ) -> Panel:
-    """Where a copy puts each element. `kind` is "interleave_4x4", "transpose_1xw", "A panels",
-    "B panels", or "leftover" for the vectors that cover a row of `columns` elements."""
-    types = (["uint8", "int16", "float32", "float64"], np.dtype(dtype).name)
+    """Show where a copy puts each element.
+
+    `kind` is "interleave_4x4", "transpose_1xw", "A panels" or "B panels". It may also be
+    "leftover", for the vectors that cover a row of `columns` elements.
+    """
+    name = np.dtype(dtype).name
     if kind == "leftover":
-        return compact(
-            _leftover,
-            width=(range(1, 49), columns),
-            dtype=(types[0][:2] + ["int32"], types[1].replace("float", "int")),
-        )
+        integers = ["uint8", "int16", "int32"], name.replace("float", "int")
+        return compact(_leftover, width=(range(1, 49), columns), dtype=integers)
     if kind not in _MOVES:
         raise ValueError(f"kind is one of {', '.join(_MOVES)} or leftover, not {kind!r}")
     sizes = {"rows": (range(1, 14), rows), "columns": (range(1, 19), columns)}
+    types = ["uint8", "int16", "float32", "float64"], name
     return compact(_moved, **sizes, kind=(list(_MOVES), kind), dtype=types)
 
 
@@ -176,7 +169,7 @@ def _packed(block: np.ndarray, lanes: int) -> np.ndarray:
     return panels.reshape(-1, len(block) * lanes)
 
 
-#: The operand, the real kernel, and the rule in words.
+#: For each kind of copy: its operand, the real kernel, and the formula for an element's new place.
 _MOVES: dict[str, tuple[str, Callable[[np.ndarray], np.ndarray], str]] = {
     "interleave_4x4": ("A", interleave_4x4, "[{r} // 4, 4 × {c} + {r} % 4]"),
     "transpose_1xw": ("B", transpose_1xw, "[{c} // {w}, {w} × {r} + {c} % {w}]"),
@@ -185,7 +178,7 @@ _MOVES: dict[str, tuple[str, Callable[[np.ndarray], np.ndarray], str]] = {
 }
 
 
-def _moved(rows: int, columns: int, kind: str, dtype: str) -> Map:
+def _moved(rows: int, columns: int, kind: str, dtype: str) -> LinkedGrids:
     name, move, rule = _MOVES[kind]
     # Moving each element's row number, and then its column number, shows where it went.
     row, col = (move((x + 1).astype(dtype)).astype(int) - 1 for x in np.indices((rows, columns)))
@@ -200,24 +193,16 @@ def _moved(rows: int, columns: int, kind: str, dtype: str) -> Map:
     legend = f"Shades follow {name}'s rows. Grey is padding: {row.size - len(links)} of {row.size}."
     values = np.arange(1.0, rows * columns + 1).reshape(rows, columns)
     titles = (name, f"{kind}, in memory order")
-    return Map(
-        name,
-        values,
-        row.shape,
-        links,
-        titles,
-        notes,
-        f"{legend} Click any cell.",
-        "This is padding, set to zero.",
-    )
+    legend, unlinked = f"{legend} Click any cell.", "This is padding, set to zero."
+    return LinkedGrids(name, values, row.shape, links, titles, notes, legend, unlinked)
 
 
-def _leftover(width: int, dtype: str) -> Map:
+def _leftover(width: int, dtype: str) -> LinkedGrids:
     lanes = vector_lanes(width, np.dtype(dtype).itemsize)
     items, left = pieces(width, lanes), width % lanes
     starts = np.maximum(np.arange(items) * lanes - (lanes - left) % lanes, 0)
     loaded = (starts[:, None] + np.arange(lanes)).ravel()
-    unused = np.arange(left or lanes, lanes)  # lanes of item 0
+    unused = np.arange(left or lanes, lanes)  # the lanes that item 0 does not store
     owners = np.delete(np.arange(items).repeat(lanes), unused).tolist()
     notes = [
         f"Item {item} stores element {at}. It loads a vector of {lanes} from element {starts[item]}"
@@ -225,7 +210,7 @@ def _leftover(width: int, dtype: str) -> Map:
         for at, item in enumerate(owners)
     ]
     legend = f"V = {lanes}, with {left} left over. Grey lanes are loaded but not stored."
-    return Map(
+    return LinkedGrids(
         "C", np.arange(float(width))[None], (items, lanes),
         np.column_stack([loaded, np.arange(loaded.size)]), ("One row", "Each work-item's vector"),
         notes, f"{legend} Click any cell.", "", unused=unused,

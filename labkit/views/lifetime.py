@@ -1,5 +1,7 @@
-"""Jupyter keeps every widget until it is closed, and a trace can be megabytes. So a view is
-closed when the cell that made it runs again."""
+"""Closing each view when the cell that made it runs again.
+
+Jupyter keeps every widget until it is closed, and a trace can be megabytes.
+"""
 
 from collections import defaultdict
 
@@ -12,13 +14,13 @@ _made_by: defaultdict[str, list[widgets.Widget]] = defaultdict(list)
 
 
 def tie_to_cell(view: widgets.Widget) -> None:
-    """A redraw's widgets belong to no cell. Their panel closes them."""
+    """Close `view` when this cell runs again, unless a redraw made it. Then its panel does so."""
     if (cell := _this_cell()) and not jobs.current.get():
         _made_by[cell].append(view)
 
 
 def close(widget: widgets.Widget) -> None:
-    """With all its parts."""
+    """Close a widget with its children, its layout and its style."""
     parts = (getattr(widget, name, None) for name in ("layout", "style"))
     for part in (*getattr(widget, "children", ()), *filter(None, parts)):
         close(part)

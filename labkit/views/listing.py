@@ -25,7 +25,7 @@ class Listing:
         return self.text
 
     def _repr_html_(self) -> str:
-        """Pygments escapes the text, and JupyterLab colours its classes to suit the theme."""
+        """Return the text, escaped and highlighted. JupyterLab colours it to suit the theme."""
         style = "font-size: 12px; line-height: 17px; white-space: pre; overflow-x: auto; margin: 0"
         if self.language == "diff":  # the themes have no colours for these
             tints = {"+": "rgba(0, 158, 115, 0.22)", "-": "rgba(213, 94, 0, 0.22)"}
@@ -40,10 +40,10 @@ class Listing:
 
 
 def source(kernel: KernelLike, *functions: str) -> Listing:
-    """The real source of a rung or a learner's kernel, or only these functions of it.
+    """Return the real source of a rung or a learner's kernel, or only these functions of it.
 
     Its constants and macros have the values that run on this machine, for a large product.
-    The files that are no rung go by name: "reshape", "fixed" or "pixelwise", with .py or .cl.
+    Name a file that is not a rung: "reshape", "fixed" or "pixelwise", with .py or .cl.
     """
     found = next((x for x in OTHERS if kernel in x.files), None) or find_kernel(kernel)
     is_c = not (found.is_python or (isinstance(found, Rung) and found.dispatch))
@@ -51,7 +51,7 @@ def source(kernel: KernelLike, *functions: str) -> Listing:
 
 
 def diff(first: KernelChoice, second: KernelChoice) -> Listing:
-    """What changes from one kernel's source to another's. Each may be (kernel, settings)."""
+    """Return the changes from one kernel's source to another's. Each may be (kernel, settings)."""
     names, texts = [], []
     for kernel, settings in map(with_settings, (first, second)):
         rung = find_kernel(kernel)

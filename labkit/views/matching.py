@@ -27,7 +27,7 @@ class Side(NamedTuple):
 
 
 def matched(side: Side, other: Side, options: Mapping[str, object]) -> Side:
-    """With the other's value for each setting that they share, unless it was given its own."""
+    """Return `side` with the other's value for each shared setting that it was not given itself."""
     kernel, theirs = side.kernel, dict[str, object]()
     if isinstance(kernel, OwnKernel):
         return side
@@ -40,7 +40,7 @@ def matched(side: Side, other: Side, options: Mapping[str, object]) -> Side:
             settings = {**kernel.trace_settings, **theirs, **side.settings, **options}
             theirs["depth"] = settings.get("tile")
     shared = {name: x for name, x in theirs.items() if x in kernel.choices.get(name, ())}
-    # The name shows them. A trace has a smaller tile than a real run, so that is always shown.
+    # The trace's name shows these settings. Its tile is always shown, since a real run's is larger.
     chosen = {
         name: x
         for name, x in {**kernel.trace_settings, **shared}.items()
@@ -55,7 +55,7 @@ def _exceeds(value: object, kernel: Kernel, name: str) -> bool:
 
 
 def _as_settings(side: Side, options: Mapping[str, object]) -> dict[str, object]:
-    """A learner's settings in the rungs' names, with the tile and the group that it really has."""
+    """Return a learner's settings under the rungs' names, with the traced tile and group."""
     found = {x.lower(): y for x, y in {**side.kernel.trace_settings, **side.settings}.items()}
     rows, cols, depth = tile_of(side, options)
     found |= {"tile": max(rows, cols, depth if side.kernel.backend == "cpu" else 1)}
@@ -68,13 +68,12 @@ def _as_settings(side: Side, options: Mapping[str, object]) -> dict[str, object]
 
 
 def tile_of(side: Side, options: Mapping[str, object]) -> Size:
-    """The rows and columns of C in one block of work, and how much of K it takes at a time.
+    """Return the rows and columns of C in one block of work, and how much of K it takes at a time.
 
     An axis along which the kernel has no blocks counts as 1.
     """
-    if side.kernel.backend == "cpu" and not (
-        isinstance(side.kernel, OwnKernel) or side.kernel.tunable
-    ):
+    may_have_tiles = isinstance(side.kernel, OwnKernel) or side.kernel.tunable
+    if side.kernel.backend == "cpu" and not may_have_tiles:
         return 1, 1, 1
     m, n, k = side.kernel.fit((_PROBE, _PROBE, _PROBE))
     while True:
@@ -83,7 +82,7 @@ def tile_of(side: Side, options: Mapping[str, object]) -> Size:
         grows = [x >= whole and whole <= _LARGEST_TILE for x, whole in ((rows, m), (cols, n))]
         if not trace.on_device or not any(grows) or len(trace) > 4 * WATCHED:
             break
-        m, n, k = side.kernel.fit((m * (1 + grows[0]), n * (1 + grows[1]), k))
+        m, n, k = side.kernel.fit((2 * m if grows[0] else m, 2 * n if grows[1] else n, k))
     rows, cols, depth = (x if x < whole else 1 for x, whole in ((rows, m), (cols, n), (depth, k)))
     if trace.on_device and depth == 1 and trace.ids(space="local") and k <= _LARGEST_TILE:
         longer = fitted(side.kernel, {"m": 1, "n": 1, "k": 4 * k})
@@ -93,7 +92,7 @@ def tile_of(side: Side, options: Mapping[str, object]) -> Size:
 
 
 def _first_block(trace: Trace) -> Size:
-    """How many rows and columns of C it writes, and how many columns of A it reads together."""
+    """Count the first block's rows and columns of C, and the columns of A that it reads at once."""
     moments, blocks = trace.events, trace.events["group"] + (trace.events["launch"] << 20)
     if not trace.on_device:
         steps = Steps(trace, Flow())
@@ -103,7 +102,7 @@ def _first_block(trace: Trace) -> Size:
     stages = blocks * (int(moments["phase"].max(initial=0)) + 1) + moments["phase"]
 
     def extent(chosen: np.ndarray, parts: np.ndarray) -> tuple[int, int]:
-        """The rows and columns that the first part has of these accesses."""
+        """Count the rows and columns that the `chosen` accesses touch in their first part."""
         if not chosen.any():
             return 1, 1
         memory = trace.arrays[moments["array"][chosen][0]]
@@ -114,7 +113,7 @@ def _first_block(trace: Trace) -> Size:
                 cells, memory.as_matrix(np.empty(memory.size)).shape, memory.order
             )
             sizes.append((len(np.unique(axes[0])), len(np.unique(axes[1]))))
-        return min(sizes, key=math.prod)  # on a CPU, the very first may only clear the array
+        return min(sizes, key=math.prod)  # on a CPU, the first part may only clear the array
 
     of_a = [at for at, x in enumerate(trace.arrays) if x.name in ("A", "padded A")]
     is_read = np.isin(moments["array"], of_a) & computing & ~moments["outside"]

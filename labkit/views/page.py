@@ -19,7 +19,7 @@ _PAGE = """<!doctype html>
 {}
 </html>
 """
-#: Follows a widget's own script, which defines `render`.
+#: This script starts a view. It follows the widget's own script, which defines `render`.
 _START = """
 const bytes = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
 const scene = JSON.parse(document.getElementById("scene-{0}").textContent, (key, value) =>
@@ -33,7 +33,7 @@ def page(parts: Iterable[widgets.Widget]) -> str:
 
 
 def fragment(parts: Iterable[widgets.Widget]) -> str:
-    """The same, to go inside another page."""
+    """Return the widgets as HTML that can go inside another page."""
     return "\n".join(map(_html, parts))
 
 

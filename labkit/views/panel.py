@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import Literal
 
 import ipywidgets as widgets
 from matplotlib.figure import Figure
@@ -19,13 +20,13 @@ from labkit.views.plot import WIDTH, Bundle, Plot, as_saved_view
 from labkit.views.stopping import on_stop
 from labkit.views.view import View
 
-#: One thread, so one redraw at a time in all the notebook's views.
+#: All the notebook's views share one thread, so only one of them redraws at a time.
 _redraws = ThreadPoolExecutor(1, "labkit redraws")
 _working: set["Panel"] = set()
 
 
 def _cancel_all() -> None:
-    """In a thread of its own, since a signal's handler must not wait for a lock."""
+    """Cancel each redraw from a new thread, since a signal's handler must not wait for a lock."""
     for panel in list(_working):
         threading.Thread(target=panel.cancel.click).start()
 
@@ -38,12 +39,12 @@ def wait_for_redraws() -> None:
 
 
 def _in_colab() -> bool:
-    """It shows a widget's changes only while the kernel is answering some message."""
+    """Say whether this is Colab, which shows a change only while the kernel answers a message."""
     return "google.colab" in sys.modules
 
 
 class Panel(View, widgets.VBox):
-    """`draw(**values)` returns a figure, text, a widget, or a list of those.
+    """Controls above what `draw(**values)` returns: a figure, text, a widget, or a list of those.
 
     A moved control only cancels the last redraw and queues another, so it always answers at once,
     on whichever thread Jupyter calls it.
@@ -51,7 +52,7 @@ class Panel(View, widgets.VBox):
 
     def __init__(self, draw: Callable[..., object], controls: dict[str, widgets.Widget]) -> None:
         self.draw, self.controls, self.error = draw, controls, ""
-        #: Shows each drawing in turn. A widget that is closed while a browser loads it fails there.
+        #: All drawings share one canvas, since closing a widget that a browser is loading fails.
         self._canvas: Canvas | None = None
         self.stage, self.status = widgets.VBox(), widgets.HTML(layout={"flex": "1"})
         self.cancel = widgets.Button(description="Cancel", layout={"width": "90px", "flex": "none"})
@@ -61,10 +62,10 @@ class Panel(View, widgets.VBox):
         self.add_class("labkit-panel")
         tie_to_cell(self)
         with jobs.alone():  # the first picture is drawn by the cell, so that it can be saved
-            self._show(*self._drawn())
-        self.cancel.on_click(self._cancelled)
+            self._show(*self._call_draw())
+        self.cancel.on_click(self._on_cancel)
         for control in controls.values():
-            control.observe(self._moved, "value")
+            control.observe(self._on_move, "value")
 
     def close(self) -> None:
         self._job.is_cancelled = True
@@ -73,66 +74,68 @@ class Panel(View, widgets.VBox):
             close(self._canvas)
         super().close()
 
-    def _moved(self, _: object) -> None:
+    def _on_move(self, _: object) -> None:
         with self._lock:
             self._job.is_cancelled = True
             self._job = jobs.Job(self._show_progress)
-            self._say("working", "Working. A kernel's first run includes compiling it.")
+            self._set_status("working", "Working. A kernel's first run includes compiling it.")
             # The context tells Jupyter that what `draw` prints belongs to no cell.
             redraw = _redraws.submit(contextvars.copy_context().run, self._redraw, self._job)
         if _in_colab():
             redraw.result()
 
-    def _cancelled(self, _: object) -> None:
+    def _on_cancel(self, _: object) -> None:
         with self._lock:
             self._job.is_cancelled = True
             self._show([], "")  # the old picture is not of the present settings
-            self._say("ready", "Cancelled. Move a control to draw again.")
+            self._set_status("ready", "Cancelled. Move a control to draw again.")
 
     def _redraw(self, job: jobs.Job) -> None:
         jobs.current.set(job)
         with suppress(jobs.Cancelled), jobs.alone():
-            parts, error = self._drawn()
+            parts, error = self._call_draw()
             with self._lock:
                 if job.is_cancelled:
                     self._discard(parts)
                 else:
                     self._show(parts, error)
 
-    def _drawn(self) -> tuple[list[widgets.Widget | Drawing], str]:
+    def _call_draw(self) -> tuple[list[widgets.Widget | Drawing], str]:
         try:
             drawn = self.draw(**{name: control.value for name, control in self.controls.items()})
             return list(map(_as_widget, drawn if isinstance(drawn, list | tuple) else [drawn])), ""
-        except (Exception, SystemExit) as error:  # raised here, it would go where no learner looks
+        except (Exception, SystemExit) as error:  # `draw` may be a learner's, and no cell shows it
             return [], f"{type(error).__name__}: {error}"
 
     def _show(self, parts: list[widgets.Widget | Drawing], error: str) -> None:
         shown = [self._on_canvas(x) if isinstance(x, Drawing) else x for x in parts]
         old, self.stage.children, self.error = self.stage.children, shown, error
         self._discard(old)
-        self._say("error" if error else "ready", error)
+        self._set_status("error" if error else "ready", error)
 
     def _on_canvas(self, drawing: Drawing) -> Canvas:
         if self._canvas:
             self._canvas.show(drawing)
-        self._canvas = self._canvas or Canvas(drawing)
+        else:
+            self._canvas = Canvas(drawing)
         return self._canvas
 
     def _discard(self, parts: Iterable[widgets.Widget | Drawing]) -> None:
+        in_use = (*self.stage.children, self._canvas)
         for part in parts:
-            if isinstance(part, widgets.Widget) and part not in (
-                *self.stage.children,
-                self._canvas,
-            ):
+            if isinstance(part, widgets.Widget) and part not in in_use:
                 close(part)
 
     def _show_progress(self, text: str) -> None:
         with self._lock:
             if (job := jobs.current.get()) and not job.is_cancelled:
-                self._say("working", f"Working. {text}")
+                self._set_status("working", f"Working. {text}")
 
-    def _say(self, state: str, text: str) -> None:
-        (_working.add if state == "working" else _working.discard)(self)
+    def _set_status(self, state: Literal["ready", "working", "error"], text: str) -> None:
+        if state == "working":
+            _working.add(self)
+        else:
+            _working.discard(self)
         edge = "border-left: 4px solid #D55E00; padding-left: 8px" if state == "error" else ""
         style = f"line-height: 1.4; min-height: 28px; white-space: pre-wrap; {edge}"
         self.cancel.layout.display = None if state == "working" and not _in_colab() else "none"
@@ -145,7 +148,7 @@ class Panel(View, widgets.VBox):
         return [*self.stage.children, *self.children[self.children.index(self.stage) + 1 :]]
 
     def settings(self) -> str:
-        """The values of its controls, in words."""
+        """Return the values of its visible controls, in words."""
         shown = (x for x in self.controls.values() if x.layout.display != "none")
         named = (x for x in shown if getattr(x, "description", ""))
         return ", ".join(f"{x.description} = {getattr(x, 'label', x.value)}" for x in named)
@@ -157,11 +160,11 @@ class Panel(View, widgets.VBox):
         return super().picture(step, answers)
 
     def saved(self) -> Bundle:
-        """The first picture that it shows."""
+        """Return the first picture that it shows, for a saved notebook."""
         pictures = (
-            part.still().png() if hasattr(part, "still") else bytes(part.value)
+            part.still().png() if isinstance(part, Canvas) else bytes(part.value)
             for part in self.stage.children
-            if isinstance(part, widgets.Image) or hasattr(part, "still")
+            if isinstance(part, widgets.Image | Canvas)
         )
         saved, metadata = as_saved_view(next(pictures, None))
         saved["text/plain"] = self.error or saved["text/plain"]
@@ -174,11 +177,11 @@ def explore(draw: Callable[..., object], **controls: object) -> Panel:
     A control is a range or list of its values, a pair (values, first), a bool, or a widget.
     Numbers get a slider, and anything else a menu.
     """
-    return Panel(draw, {name: control(name, given) for name, given in controls.items()})
+    return Panel(draw, {name: _control(name, given) for name, given in controls.items()})
 
 
 def compact(draw: Callable[..., Drawing], **controls: object) -> Panel:
-    """As `explore`, for a drawing that needs most of the window's height."""
+    """Do as `explore` does, with smaller controls, for a drawing that needs most of the window."""
     panel = explore(draw, **controls)
     panel.add_class("labkit-compact")
     for each in panel.controls.values():
@@ -188,7 +191,7 @@ def compact(draw: Callable[..., Drawing], **controls: object) -> Panel:
     return panel
 
 
-def control(name: str, given: object) -> widgets.Widget:
+def _control(name: str, given: object) -> widgets.Widget:
     if isinstance(given, widgets.Widget):
         return given
     options: dict[str, object] = {"description": name.upper() if name in ("m", "n", "k") else name}

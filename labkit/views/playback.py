@@ -13,9 +13,9 @@ from labkit.views.canvas import Drawing
 from labkit.views.plot import Plot
 from labkit.views.scene import Scene, scene_of
 from labkit.views.sketch import Sketch
-from labkit.views.steps import Steps, followed
+from labkit.views.steps import Steps, flow_of
 
-#: Size, line and ways. So small that a problem one can follow by eye already overflows it.
+#: The default cache's size, line and ways. Even a problem that one can follow by eye overflows it.
 CACHE = (256, 32, 8)
 _MOST_CELLS = 1 << 18
 
@@ -29,7 +29,7 @@ class Playback(Drawing):
         blamed: Place | None = None,
         marked: Sequence[Cell] = (),
     ) -> None:
-        """It opens at `access`. `blamed` and `marked` are the line and the cells of a report."""
+        """Open the trace at `access`. `blamed` and `marked` are the line and cells of a report."""
         check_cache(*cache)
         if not can_play(trace):
             cells = sum(memory.size for memory in trace.arrays)
@@ -39,11 +39,12 @@ class Playback(Drawing):
             )
         self.trace, self.cache, self.blamed, self.marked = trace, cache, blamed, marked
         shown = replace(trace, events=trace.events[:WATCHED])
-        self.steps = Steps(shown, followed(shown))
+        self.steps = Steps(shown, flow_of(shown))
         self.opening = int(self.steps.of_event[min(access, len(shown) - 1)]) if len(shown) else 0
         self._scene = scene_of(self.steps, cache) | {
             "kind": "stepper", "start": self.opening, "remark": self._remark(),
-            "blamed": blamed and list(blamed), "marked": [list(cell) for cell in marked],
+            "blamed": list(blamed) if blamed else None,
+            "marked": [list(cell) for cell in marked],
         }  # fmt: skip
 
     def scene(self) -> Scene:
@@ -56,13 +57,13 @@ class Playback(Drawing):
         return figure
 
     def sketch(self) -> Sketch:
-        """Of the opening step if one was chosen, or else of one a third of the way through."""
+        """Return the opening step if one was chosen, or else one a third of the way through."""
         is_chosen = self.opening or self.blamed
         step = self._step_of(self.opening) if is_chosen else len(self.steps.firsts) // 3
         return Sketch(self.steps, step, self.blamed, self.marked)
 
     def picture(self, step: int | None, answers: bool) -> Plot:
-        """`step` is as the stepper counts, from 1. By default it is the one that it opens at."""
+        """Draw `step`, counted from 1 as in the stepper. By default, draw the opening step."""
         if not len(self.trace):
             raise Unsupported("the kernel touched no memory, so it has no step to draw")
         if step is None:

@@ -18,13 +18,15 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
-#: From Okabe and Ito's palette, which stays distinct under the common colour blindnesses.
+#: These are from Okabe and Ito's palette, which suits the common kinds of colour blindness.
 COLOURS = {"A": "#0072B2", "B": "#E69F00", "C": "#009E73", "other": "#CC79A7", "wrong": "#D55E00"}
-#: Its contrast is over 4 to 1 with a white page, and with a dark one.
+#: The grey of text and lines. Its contrast is over 4 to 1 with a white page, and with a dark one.
 INK = "#767676"
 WIDTH = 8.2  # inches: a notebook's width on a 1280-pixel screen
 #: What Jupyter displays: data and metadata, each by MIME type.
 Bundle = tuple[dict[str, object], dict[str, object]]
+SAVED_TEXT = "<interactive view: run this cell to use it>"
+#: The words that mark an array's name as that of a copy of A, or of B.
 _FROM_A, _FROM_B = ("a", "interleaved"), ("b", "bt", "bs", "transposed")
 
 
@@ -35,29 +37,29 @@ class Plot(Figure):
         super().__init__((WIDTH, height), layout="constrained", facecolor="white")
 
     def png(self, transparent: bool = False) -> bytes:
-        """A transparent one has grey in place of black."""
+        """Return the figure as a PNG file. A transparent one has grey in place of black."""
         if transparent:
             self._suit_both_themes()
         full = io.BytesIO()
         options = {"compress_level": 1}
         self.savefig(full, format="png", dpi=130, transparent=transparent, pil_kwargs=options)
-        return _compressed(Image.open(full), self._in_words())
+        return _compressed(Image.open(full), self._description())
 
     def _suit_both_themes(self) -> None:
-        """What lies on a picture, or in a box of its own, keeps its colour."""
+        """Turn dark text and lines grey, except those on an image or in a box of their own."""
         pictures = [ax for ax in self.axes if ax.images]
         kept = {x for ax in pictures for x in (*ax.texts, *ax.lines, *ax.patches)}
         for ax in self.axes:
             ax.tick_params(which="both", colors=INK, grid_color=INK, grid_alpha=0.18)
             ax.spines[:].set_edgecolor(INK)
         for x in set(self.findobj()) - kept:
-            is_ink = isinstance(x, Line2D) or (isinstance(x, Text) and not x.get_bbox_patch())
-            if is_ink and max(to_rgb(x.get_color())) < 0.45:  # type: ignore[attr-defined]
-                x.set(color=INK)
+            if isinstance(x, Line2D) or (isinstance(x, Text) and not x.get_bbox_patch()):
+                if max(to_rgb(x.get_color())) < 0.45:
+                    x.set(color=INK)
             elif isinstance(x, Rectangle) and x.get_edgecolor() == (0, 0, 0, 1):
                 x.set_edgecolor(INK)
 
-    def _in_words(self) -> str:
+    def _description(self) -> str:
         said = [self.get_suptitle()]
         for ax in self.axes:
             labels = " against ".join(filter(None, (ax.get_ylabel(), ax.get_xlabel())))
@@ -73,12 +75,12 @@ class Plot(Figure):
 
 
 def alt_text(png: bytes) -> str:
-    """A plot's titles and labels, which its file carries."""
+    """Return a plot's titles and labels, which its PNG file carries."""
     return f"A plot. {Image.open(io.BytesIO(png)).info.get('Description', '')}".strip()
 
 
 def _compressed(picture: Image.Image, description: str) -> bytes:
-    """A palette makes the file a third of the size."""
+    """Return a PNG file with a palette, which makes it a third of the size."""
     if picture.mode == "RGBA" and picture.getchannel("A").getextrema() != (255, 255):
         palette = picture.quantize(256, Image.Quantize.FASTOCTREE)  # the one method that has alpha
     else:
@@ -89,7 +91,7 @@ def _compressed(picture: Image.Image, description: str) -> bytes:
 
 
 def captioned(png: bytes, caption: str) -> bytes:
-    """With a line of text above, which stays with the picture wherever it is shown."""
+    """Return the picture with a line of text drawn above it."""
     picture = Image.open(io.BytesIO(png))
     band = picture.width // 36
     whole = Image.new("RGB", (picture.width, picture.height + band), "#E8E8E8")
@@ -105,17 +107,17 @@ def as_bundle(png: bytes) -> Bundle:
 
 
 def as_saved_view(png: bytes | None) -> Bundle:
-    """What stands for a widget once its notebook is saved. labkit.saving looks for the mark."""
+    """Return what stands for a widget in a saved notebook. labkit.saving looks for its metadata."""
     caption = "A saved picture of an interactive view. Run the cell to use it."
     data, metadata = as_bundle(captioned(png, caption)) if png else ({}, {})
-    data["text/plain"] = "<interactive view: run this cell to use it>"
+    data["text/plain"] = SAVED_TEXT
     return data, metadata | {"labkit": {"view": True}}
 
 
 def subplots(
     rows: int = 1, cols: int = 1, height: float = 3.2, **options: object
 ) -> tuple[Plot, Any]:
-    """As pyplot.subplots, at a notebook's width. End a cell with the figure to show it."""
+    """Return a figure of a notebook's width and its axes. End a cell with the figure to show it."""
     figure = Plot(height)
     axes = figure.subplots(rows, cols, **options)  # type: ignore[call-overload]
     for ax in figure.axes:
@@ -124,7 +126,7 @@ def subplots(
 
 
 def warn(plot: Figure, *warnings: str) -> None:
-    """Put these above the picture, unless they are empty. `results.warning` is one."""
+    """Put the warnings that are not empty, such as `results.warning`, above the picture."""
     if text := " ".join(dict.fromkeys(filter(None, warnings))):
         ground = {"facecolor": "#FDE9DC", "edgecolor": COLOURS["wrong"], "pad": 2}
         lines = textwrap.wrap(text, 115)
@@ -133,14 +135,14 @@ def warn(plot: Figure, *warnings: str) -> None:
 
 
 def footnote(plot: Figure, *notes: str) -> None:
-    """Put these below the picture, which grows to hold them."""
+    """Put the notes below the picture, which grows to hold them."""
     if lines := textwrap.wrap(" ".join(filter(None, notes)), 125):
         plot.set_figheight(plot.get_figheight() + 0.1 + 0.14 * len(lines))
         plot.supxlabel(as_text("\n".join(lines)), x=0.01, ha="left", size=8.5, color=INK)
 
 
 def colour_of(name: str) -> str:
-    """A copy of an operand, such as a_tile or "B panels", keeps that operand's colour."""
+    """Return an array's colour. A copy of an operand, such as a_tile, has that operand's colour."""
     words = set(name.lower().replace("_", " ").split())
     if name == "As" or words & set(_FROM_A):
         return COLOURS["A"]
@@ -148,7 +150,7 @@ def colour_of(name: str) -> str:
 
 
 def as_text(label: str) -> str:
-    """Keeps matplotlib from reading a user's text as mathematics."""
+    """Escape a user's text, so that matplotlib does not read it as mathematics."""
     return label.replace("$", r"\$")
 
 
@@ -175,35 +177,20 @@ def grid(
     (rows, cols), box = values.shape, ax.get_position(original=True)
     inches = np.array([box.width, box.height]) * ax.figure.bbox.size / ax.figure.dpi
     cell = 72 * min(inches[0] / cols, inches[1] / rows)
-    labels = {at: f"{value:.4g}" for at, value in np.ndenumerate(values) if value == value}
+    labels = {at: f"{value:.4g}" for at, value in np.ndenumerate(values) if not np.isnan(value)}
     size = min(10, 0.8 * cell, 1.45 * cell / max(map(len, labels.values()), default=1))
-    for (row, col), label in labels.items() if size >= 4 else ():
-        ink = "white" if (1 - strength[row, col] * (1 - tint)).mean() < 0.5 else "black"
-        ax.text(
-            col,
-            row,
-            label,
-            ha="center",
-            va="center_baseline",
-            size=size,
-            color=ink,
-            in_layout=False,
-        )
+    if size >= 4:
+        style: dict = {"ha": "center", "va": "center_baseline", "size": size, "in_layout": False}
+        for (row, col), label in labels.items():
+            ink = "white" if (1 - strength[row, col] * (1 - tint)).mean() < 0.5 else "black"
+            ax.text(col, row, label, color=ink, **style)
     if cell >= 4:
         ax.hlines(np.arange(rows + 1) - 0.5, -0.5, cols - 0.5, "0.75", lw=0.5, clip_on=False)
         ax.vlines(np.arange(cols + 1) - 0.5, -0.5, rows - 0.5, "0.75", lw=0.5, clip_on=False)
-    for row, col in np.argwhere(lit) if lit is not None else ():
-        ax.add_patch(
-            Rectangle(
-                (col - 0.5, row - 0.5),
-                1,
-                1,
-                fill=False,
-                lw=min(2, cell / 6),
-                zorder=3,
-                clip_on=False,
-            )
-        )
+    if lit is not None:
+        for row, col in np.argwhere(lit):
+            corner, width = (col - 0.5, row - 0.5), min(2, cell / 6)
+            ax.add_patch(Rectangle(corner, 1, 1, fill=False, lw=width, zorder=3, clip_on=False))
     ax.set_title(as_text(name if title is None else title), size=10)
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0, labelsize=7, labelcolor="0.4")

@@ -24,7 +24,7 @@ _CODE = (
     "line-height: 17px; background: none"
 )
 _FAULT = "color: #D55E00; font-weight: bold"
-#: Lines that are shown before the first one with a cost, and after the last.
+#: How many lines are shown before the first one with a cost, and after the last.
 _CONTEXT = 3
 
 
@@ -48,7 +48,7 @@ class Profile:
         return f"<p><b>{first}</b><br>{limit}{line}<br>{cause}</p>{self._limits_table()}{tables}"
 
     def _files(self) -> Iterator[tuple[str, dict[int, list[LineCost]]]]:
-        """The text of each, and the costs of its lines."""
+        """Yield the text of each source file, with the costs of its lines."""
         found: dict[str, dict[int, list[LineCost]]] = defaultdict(lambda: defaultdict(list))
         for cost in self.estimate.lines():
             source, file, line = cost.place
@@ -56,7 +56,7 @@ class Profile:
         yield from ((text, costs) for text, costs in found.items() if text)
 
     def _limits_table(self) -> str:
-        """The longest bar is the limit that takes the most time."""
+        """Return a table of the limits. The one that takes the most time has the longest bar."""
         found, rows = self.estimate, []
         words = found.parts[0].work.places[0].source.words._asdict()
         for name, rate in found.limits.items():
@@ -75,8 +75,11 @@ def profile(
     spec: str | Spec | None = None,
     **settings: object,
 ) -> Profile:
-    """`lk.estimate`, with its limits side by side, and the source with each line's share of the
-    time, its sectors for each request to global memory, and its bank conflicts."""
+    """Show `lk.estimate` with its limits side by side, and the source with each line's costs.
+
+    The costs are a line's share of the time, its sectors for each request to global memory, and its
+    bank conflicts.
+    """
     return Profile(estimate(kernel, size, spec=spec, **settings))
 
 
@@ -96,9 +99,8 @@ def _source_table(text: str, costs: dict[int, list[LineCost]]) -> str:
         return ""
     head = "share", "", "sectors /<br>request", "conflicts /<br>request", "", ""
     rows = [_row(head, "lrrrrl", tag="th")]
-    for number in range(
-        max(1, min(costly) - _CONTEXT), min(len(indents), max(costly) + _CONTEXT + 1)
-    ):
+    first, end = max(1, min(costly) - _CONTEXT), min(len(indents), max(costly) + _CONTEXT + 1)
+    for number in range(first, end):
         share = _share(costs.get(number, []))
         style = f"{_CODE}; padding: 0 0 0 {indents[number - 1] + 2}ch"
         code = f'<div class="highlight"><pre style="{style}">{lines[number - 1]}</pre></div>'
@@ -108,7 +110,7 @@ def _source_table(text: str, costs: dict[int, list[LineCost]]) -> str:
 
 
 def _traffic(costs: list[LineCost]) -> tuple[str, str]:
-    """Sectors for each request to global memory, and conflicts for each to local memory."""
+    """Return the sectors for each global request, and the conflicts for each local one, as HTML."""
 
     def total(name: str) -> float:
         return float(np.sum([cost.counts[name] for cost in costs]))
@@ -124,15 +126,15 @@ def _traffic(costs: list[LineCost]) -> tuple[str, str]:
 
 
 def _bar(share: float, width: int) -> str:
-    """It has a dashed edge, as an estimate has in a chart."""
+    """Return a bar as HTML. Its edge is dashed, like that of an estimate in a chart."""
     style = f"width: {share * width:.0f}px; height: 10px; background-color: {GPU}66"
     return f'<div style="{style}; border: 1px dashed {GPU}"></div>'
 
 
-def _row(cells: tuple[str, ...], sides: str, style: str = "", tag: str = "td") -> str:
+def _row(cells: tuple[str, ...], alignments: str, style: str = "", tag: str = "td") -> str:
     aligned = (
         f'<{tag} style="{_CELL}; text-align: {"left" if side == "l" else "right"}">{cell}</{tag}>'
-        for cell, side in zip(cells, sides, strict=True)
+        for cell, side in zip(cells, alignments, strict=True)
     )
     return f'<tr style="background: none; {style}">{"".join(aligned)}</tr>'
 

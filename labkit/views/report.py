@@ -37,12 +37,7 @@ def show_report(report: Report) -> None:
 def _wrong_cells(name: str, got: np.ndarray, expected: np.ndarray, wrong: np.ndarray) -> Plot:
     got, expected, wrong = (x.reshape(-1, *x.shape[-1:] or (1,)) for x in (got, expected, wrong))
     figure, (left, right) = subplots(1, 2, min(3, 1 + 0.35 * len(got)))
-    grid(
-        left,
-        got.round(1),
-        "wrong",
-        shade=0.55 * wrong,
-        title=f"Your {name}. Shaded is wrong, blank is NaN",
-    )
+    title = f"Your {name}. Shaded is wrong, blank is NaN"
+    grid(left, got.round(1), "wrong", shade=0.55 * wrong, title=title)
     grid(right, expected.round(1), "C", shade=0.12 + 0.3 * wrong, title="What it should be")
     return figure

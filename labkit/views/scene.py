@@ -1,4 +1,4 @@
-"""One trace, packed up for the browser to play."""
+"""One trace as the data that the browser plays."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from labkit.tracing.flow import Flow
 from labkit.tracing.record import Memory, Trace
 from labkit.tracing.scope import Scope, VariableValue
 from labkit.views.plot import colour_of
-from labkit.views.statements import Code, Mention, Template
+from labkit.views.statements import Mention, ParsedSource, Template
 from labkit.views.steps import Steps
 
 Scene = dict[str, object]
@@ -19,7 +19,7 @@ _FIELDS = "write outside array index value source line launch group worker phase
 
 def scene_of(steps: Steps, cache: tuple[int, int, int]) -> Scene:
     trace, flow = steps.trace, steps.flow
-    codes = [Code(source.text, trace.language) for source in trace.sources]
+    codes = [ParsedSource(source.text, trace.language) for source in trace.sources]
     moments = {name: steps.moments[name] for name in _FIELDS.split()}
     moments |= _costs(steps, cache) | _nodes_of_moments(steps)
     moments["scope"], scopes = _scopes(steps.scopes)
@@ -60,7 +60,7 @@ def scene_of(steps: Steps, cache: tuple[int, int, int]) -> Scene:
 
 
 def result_of(trace: Trace) -> int:
-    """Its position in the trace's arrays."""
+    """Return the position of the result among the trace's arrays."""
     names = [memory.name for memory in trace.arrays]
     return names.index("C") if "C" in names else len(names) - 1
 
@@ -70,7 +70,7 @@ def initial_values(memory: Memory) -> np.ndarray:
 
 
 def as_written(value: VariableValue) -> str:
-    """A variable's value as text. A part that has no value yet is a question mark."""
+    """Return a variable's value as text. A part that has no value yet is a question mark."""
     if isinstance(value, list):
         return f"[{', '.join(map(as_written, value))}]"
     if isinstance(value, dict):
@@ -79,12 +79,15 @@ def as_written(value: VariableValue) -> str:
 
 
 def _costs(steps: Steps, cache: tuple[int, int, int]) -> dict[str, np.ndarray]:
-    """Whether each access hits the cache and, at a request's first, its sectors or conflicts."""
+    """Return whether each access hits the cache, and each request's sectors or conflicts.
+
+    A request's cost is stored with its first access.
+    """
     trace, requests = steps.trace, steps.moments["request"]
     hit, costs = np.zeros(len(requests), bool), np.zeros(requests.max(initial=0) + 1, int)
     if trace.on_device:
-        far = trace.accesses(space="global")
-        sectors = analysis.sectors(far["request"], trace.addresses(far))
+        in_global = trace.accesses(space="global")
+        sectors = analysis.sectors(in_global["request"], trace.addresses(in_global))
         for which, cost in (sectors, trace.conflicts_by_request()):
             costs[which] = cost
     else:
@@ -94,7 +97,7 @@ def _costs(steps: Steps, cache: tuple[int, int, int]) -> dict[str, np.ndarray]:
 
 
 def _nodes_of_moments(steps: Steps) -> dict[str, np.ndarray]:
-    """The node that each moment moves, and the one that is computed with it."""
+    """Return the node that each moment moves, and the node that is computed from it."""
     node, user = steps.computed.copy(), steps.computed.copy()
     known = steps.of_event[: steps.flow.accesses.shape[1]]
     _, node[known], user[known] = steps.flow.accesses
@@ -102,8 +105,11 @@ def _nodes_of_moments(steps: Steps) -> dict[str, np.ndarray]:
 
 
 def _scopes(scopes: Sequence[Scope]) -> tuple[np.ndarray, Scene]:
-    """Each distinct pair of a name and a value is sent once. A scope is a run of positions in
-    that list, which begins with its counters."""
+    """Return the number of each moment's scope, and the distinct scopes.
+
+    Each distinct pair of a name and a value is sent once. A scope is a run of positions in that
+    list of pairs, and begins with its counters.
+    """
     pairs: dict[tuple[str, str], int] = {}
     seen: dict[tuple[str, int], int] = {}  # most values are the same object in many scopes
     numbers, starts, counts, entries = [], [0], [], []
@@ -124,8 +130,8 @@ def _scopes(scopes: Sequence[Scope]) -> tuple[np.ndarray, Scene]:
     return np.array(numbers, int), found
 
 
-def _templates(trace: Trace, flow: Flow, codes: Sequence[Code]) -> list[Template | None]:
-    """One for each of the flow's statements."""
+def _templates(trace: Trace, flow: Flow, codes: Sequence[ParsedSource]) -> list[Template | None]:
+    """Return a template for each of the flow's statements."""
     uses: list[dict[int, Mention]] = [{} for _ in flow.statements]
     statements = flow.nodes["statement"][flow.operands["user"]].astype(np.int64)
     for key in np.unique(statements * len(flow.uses) + flow.operands["use"]).tolist():
@@ -140,7 +146,7 @@ def _templates(trace: Trace, flow: Flow, codes: Sequence[Code]) -> list[Template
 
 
 def _column(values: np.ndarray) -> Scene:
-    """In the smallest of JavaScript's arrays that holds them exactly."""
+    """Pack the values into the smallest of JavaScript's typed arrays that holds them exactly."""
     kinds = {"Int8Array": "i1", "Int16Array": "<i2", "Int32Array": "<i4", "Float32Array": "<f4"}
     with np.errstate(all="ignore"):
         for name, kind in kinds.items():

@@ -9,29 +9,29 @@ from matplotlib.axes import Axes
 from matplotlib.gridspec import SubplotSpec
 
 from labkit.tracing import analysis
-from labkit.tracing.record import Cell, Memory, Place
+from labkit.tracing.record import Cell, Place
 from labkit.views.plot import Plot, as_text, grid
 from labkit.views.scene import as_written, initial_values
 from labkit.views.steps import Steps
 
-_BANKS = 128  # bytes in one word of each
-_LETTERS = 56  # in a row of the source
-_ROW = 0.165  # inches
+_BANK_ROW_BYTES = 128  # one word of each of the 32 banks
+_ROW_LENGTH = 56  # characters in a row of the source
+_ROW_HEIGHT = 0.165  # the height of a row of the source, in inches
 
 
 class Sketch(NamedTuple):
     steps: Steps
-    step: int  #: from 0
+    step: int  #: counted from 0
     blamed: Place | None = None
     marked: Sequence[Cell] = ()
-    #: Without them, it shows neither what the kernel touches nor what it has written.
+    #: If false, the picture shows neither what the kernel touches nor what it has written.
     answers: bool = True
 
     def draw(self, figure: Plot, area: SubplotSpec, line: int = 0) -> None:
-        """The source beside the arrays. Given a cache's `line`, it draws their memory below."""
-        whole = area.subgridspec(2 if line else 1, 1, height_ratios=[2.4, 1][: 2 if line else 1])
+        """Draw the source beside the arrays. Given a cache's `line`, draw their memory below."""
+        whole = area.subgridspec(2, 1, height_ratios=[2.4, 1]) if line else area.subgridspec(1, 1)
         halves = whole[0].subgridspec(1, 2)
-        self.draw_source(figure, halves[0], int(3.3 / _ROW))
+        self.draw_source(figure, halves[0], int(3.3 / _ROW_HEIGHT))
         self.draw_arrays(figure, halves[1])
         if line:
             below = whole[1].subgridspec(1, len(numbers := self._arrays()))
@@ -39,7 +39,7 @@ class Sketch(NamedTuple):
                 self._draw_memory(figure.add_subplot(below[column]), number, line)
 
     def draw_source(self, figure: Plot, area: SubplotSpec, rows: int) -> None:
-        """The counters, the lines round the present one, and the variables."""
+        """Draw the counters, the lines round the present one, and the variables."""
         steps, first = self.steps, self.steps.firsts[self.step]
         now, scope = steps.moments[first], steps.scopes[first]
         source, line = self.blamed or (now["source"], now["line"])
@@ -52,8 +52,8 @@ class Sketch(NamedTuple):
         counters = " › ".join(f"{name} = {as_written(value)}" for name, value in scope.counters)
         launch = steps.trace.launches[now["launch"]]
         head = [launch.who(now["group"], now["worker"])] if launch.grid else []
-        head += textwrap.wrap(counters, _LETTERS)
-        foot = textwrap.wrap(variables, _LETTERS, max_lines=rows // 3, placeholder=" …")
+        head += textwrap.wrap(counters, _ROW_LENGTH)
+        foot = textwrap.wrap(variables, _ROW_LENGTH, max_lines=rows // 3, placeholder=" …")
 
         lines = [
             (number, row)
@@ -75,15 +75,17 @@ class Sketch(NamedTuple):
             ax.axhspan(row - 0.5, row + 0.5, color="#F0E442", alpha=0.4, lw=0)
 
     def draw_arrays(self, figure: Plot, area: SubplotSpec) -> None:
-        """B above C and A to its left, with up to two other arrays in the free corner."""
+        """Draw B above C and A to its left, with up to two other arrays in the free corner."""
         arrays, numbers = self.steps.trace.arrays, self._arrays()
         names = [arrays[number].name for number in numbers]
         if names[:3] == ["A", "B", "C"]:
             cells = area.subgridspec(2, 2)
             corner = cells[0, 0].subgridspec(max(1, len(names) - 3), 1)
-            places = [cells[1, 0], cells[0, 1], cells[1, 1], *corner]  # type: ignore[misc]
+            places = [cells[1, 0], cells[0, 1], cells[1, 1]]
+            places += [corner[row] for row in range(corner.nrows)]
         else:
-            places = list(area.subgridspec(len(names), 1))  # type: ignore[call-overload]
+            cells = area.subgridspec(len(names), 1)
+            places = [cells[row] for row in range(cells.nrows)]
         for number, place in zip(numbers, places, strict=False):
             memory, ax = arrays[number], figure.add_subplot(place)
             values, shade, lit = map(memory.as_matrix, self._state(number))
@@ -91,7 +93,7 @@ class Sketch(NamedTuple):
             ax.set(xticks=[], yticks=[], anchor="SW" if memory.name == "B" else "NW")
 
     def _arrays(self) -> list[int]:
-        """The operands, and then the arrays that the present launch used last."""
+        """Return up to five arrays: the operands, then those in use nearest to this step."""
         moments, arrays = self.steps.moments, self.steps.trace.arrays
         first = self.steps.firsts[self.step]
         own = np.flatnonzero((moments["launch"] == moments["launch"][first]) & self.steps.is_access)
@@ -103,7 +105,7 @@ class Sketch(NamedTuple):
         return sorted([x for x in by_name.values() if arrays[x].size][:5])
 
     def _state(self, number: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """An array's values, shades and lit cells, in the order of memory."""
+        """Return an array's values, shades and lit cells, in the order of memory."""
         memory, moments = self.steps.trace.arrays[number], self.steps.moments
         now, every = moments[self.steps.firsts[self.step]], np.arange(memory.size)
         is_now = moments["request"] == now["request"]
@@ -117,11 +119,11 @@ class Sketch(NamedTuple):
         return values, np.where(lit, 0.7, np.where(np.isin(every, past["index"]), 0.3, 0.08)), lit
 
     def _draw_memory(self, ax: Axes, number: int, line: int) -> None:
-        memory: Memory = self.steps.trace.arrays[number]
+        memory = self.steps.trace.arrays[number]
         unit, size = ("sector", analysis.SECTOR) if self.steps.trace.on_device else ("line", line)
         row = f"one {size}-byte {unit}"
         if memory.space == "local":
-            size, row = _BANKS, "the 32 banks"
+            size, row = _BANK_ROW_BYTES, "the 32 banks"
         run = max(1, size // memory.dtype.itemsize)
         values, shade, lit = (
             np.pad(x, (0, -len(x) % run), constant_values=blank).reshape(-1, run)
@@ -133,9 +135,8 @@ class Sketch(NamedTuple):
 
 
 def _wrapped(number: int, text: str) -> list[str]:
-    """A line of source with its number, at half its indentation."""
+    """Return the rows of a line of source, with its number and half its indentation."""
     indent = " " * min(12, (len(text) - len(text.lstrip())) // 2)
     start, rest = f"{number:3} {indent}", f"      {indent}"
-    return textwrap.wrap(text.strip(), _LETTERS, initial_indent=start, subsequent_indent=rest) or [
-        start
-    ]
+    rows = textwrap.wrap(text.strip(), _ROW_LENGTH, initial_indent=start, subsequent_indent=rest)
+    return rows or [start]

@@ -32,32 +32,29 @@ def climb(
     n: int = 512,
     budget: float = 4.0,
 ) -> Plot:
-    """The running chart: every rung as far as `upto` and any others `also`, timed now.
+    """Time every rung as far as `upto`, and the kernels in `also`, and plot the running chart.
 
-    Once OpenCL rungs are among them, a GPU's recording stands beside. If `upto` is a kernel of
+    Once OpenCL rungs are among them, a GPU's recording is drawn too. If `upto` is a kernel of
     your own, it joins all the rungs of its kind, and its estimate joins the recording.
     """
     if not isinstance(top := find_kernel(upto), Rung):
         also = [top, *also]
         top = [x for x in LADDER if x.backend == top.backend and not x.tensor_cores][-1]
-    last = LADDER.index(top)
-    names = [rung.name for rung in LADDER[: last + 1] if rung.name in _FOR_ANY_SHAPE]
+    names = [rung.name for rung in LADDER[: LADDER.index(top) + 1] if rung.name in _FOR_ANY_SHAPE]
     # What is too slow for the budget at n is shown at the largest size that it managed.
     contenders = contenders_for([*names, *also])
     results = [benchmark([*names, *also], n, budget=0.7 * budget)]
     for size in (n // 4, 32):
         slow = [x for x in contenders if x.label != "numpy" and _was_too_slow(results[0], x.label)]
         if slow and 0 < size < n:
-            smaller = run(
-                slow, [replace(results[0].cases[-1], m=size, n=size, k=size)], None, 0.15 * budget
-            )
-            results[0].timings[:0] = smaller.timings
+            smaller = replace(results[0].cases[-1], m=size, n=size, k=size)
+            results[0].timings[:0] = run(slow, [smaller], None, 0.15 * budget).timings
     estimates = {}
-    if LADDER[last].backend == "opencl":
+    if top.backend == "opencl":
         for label, kernel, settings, _ in contenders:
             if isinstance(kernel, OwnKernel) and kernel.backend != "cpu":
                 estimates[label] = rate_or_reason(kernel, USUAL_SIZE, settings)
-        peers = ("clblast", "cublas", "cublas.tf32") if LADDER[last].tensor_cores else ("cublas",)
+        peers = ("clblast", "cublas", "cublas.tf32") if top.tensor_cores else ("cublas",)
         results.append(recording("h100").select(*names, *peers, group="ladder"))
     return bars(*results, order=names, subject="" if also else top.name, estimates=estimates)
 
@@ -88,10 +85,10 @@ def ladder(
         chosen = [offered[name] for name in rungs]
         return bars(benchmark(chosen, (m, n, k), dtype=dtype, device=device, budget=1.5))
 
-    return explore(draw, **controls, rungs=_Ticks(list(offered), ticked))
+    return explore(draw, **controls, rungs=_Checkboxes(list(offered), ticked))
 
 
-class _Ticks(widgets.Box):
+class _Checkboxes(widgets.Box):
     value = traitlets.Tuple()
 
     def __init__(self, names: list[str], ticked: Sequence[str]) -> None:

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import cast
 
-from labkit.core.integers import round_up
+from labkit.core.integers import round_up, whole_number
 from labkit.core.kernel import PRODUCT, Kernel, Size
 from labkit.core.spec import Spec, find_spec
 from labkit.ladder import LADDER
@@ -32,27 +31,28 @@ def stepper(
     order: str = "C",
     cache: tuple[int, int, int] = CACHE,
     step: int = 0,
+    spec: str | Spec | None = None,
     **options: object,
 ) -> Canvas | Panel:
     """Step through a kernel's real source, or through a trace that you already have.
 
     `kernels` fills the menu, by default with every rung. `cache` is (size, line, ways) in bytes.
-    It opens at the access `step`, a position in the trace's events. `options` go to `lk.trace`:
-    for a kernel that is no product, give its `spec`.
+    It opens at the access `step`, a position in the trace's events. A kernel that is not a product
+    needs its `spec`. That and the `options` go to `lk.trace`.
     """
     if isinstance(kernel, Trace):
         return Canvas(Playback(kernel, step, cache))
     first = catalogue.find(kernel, dict(options))
-    if not first.operation.is_product or "spec" in options:
+    if not first.operation.is_product or spec is not None:
         sizes = size_controls([first], (m, n, k))
-        for name in () if first.square else _idle_sizes(first, options.get("spec")):
-            del sizes[name]
+        if not first.square:
+            for name in _unused_sizes(first, spec):
+                del sizes[name]
 
         def draw_other(**size: int) -> Playback:
             chosen = size if first.square else {"m": 1, "n": 1, "k": 1} | size
-            return Playback(
-                labelled_trace(kernel, {}, **fitted(first, chosen), **options), step, cache
-            )
+            found = labelled_trace(kernel, {}, **fitted(first, chosen), spec=spec, **options)
+            return Playback(found, step, cache)
 
         return compact(draw_other, **sizes)
 
@@ -80,7 +80,7 @@ def stepper(
         return Playback(labelled_trace(kernel, {}, **fitted(kernel, given)), step, cache)
 
     def suit_kernel(_: object = None) -> None:
-        """Only the kernel's own settings have controls, and its tile starts at its own value."""
+        """Show only the controls of the chosen kernel's settings, and go back to its own tile."""
         chosen = panel.controls["kernel"].value
         for name in settings & set(controls):
             panel.controls[name].layout.display = None if name in chosen.choices else "none"
@@ -97,7 +97,7 @@ def stepper(
 def labelled_trace(
     kernel: KernelLike, settings: Mapping[str, object], /, *sizes: int, **options: object
 ) -> Trace:
-    """A trace whose name includes these settings."""
+    """Return a trace whose name includes the `settings`."""
     keywords: dict = {**options, **settings}
     found = trace(kernel, *sizes, **keywords)
     found.kernel = " ".join([found.kernel, *(f"{name}={x}" for name, x in settings.items())])
@@ -107,7 +107,7 @@ def labelled_trace(
 def size_controls(
     kernels: Sequence[Kernel], size: Size, tile: Size = (1, 1, 1), largest: int = _LARGEST
 ) -> dict[str, tuple[Sequence[int], int]]:
-    """Sliders over the sizes that all these kernels take. For square sizes, there is only N.
+    """Return sliders over the sizes that all these kernels take. Square sizes have only N.
 
     Beyond the small sizes, they stop only at whole tiles.
     """
@@ -115,7 +115,7 @@ def size_controls(
     axes = dict(zip("mnk", zip(size, multiples, tile, strict=True), strict=True))
     if any(x.square for x in kernels):
         axes = {"n": (max(size), math.lcm(*multiples), math.lcm(*tile))}
-    controls = {}
+    controls: dict[str, tuple[Sequence[int], int]] = {}
     for name, (length, multiple, side) in axes.items():
         whole = math.lcm(multiple, side)
         large = range(whole, max(largest, 3 * multiple, 2 * whole) + 1, whole)
@@ -124,19 +124,19 @@ def size_controls(
             *(x for x in large if whole > 4 or x % 8 == 0),
         }
         controls[name] = sorted(stops), round_up(length, multiple)
-    return controls  # type: ignore[return-value]
+    return controls
 
 
 def fitted(kernel: Kernel, chosen: Mapping[str, object]) -> dict[str, object]:
-    """With all three sizes, where there is only N or the menu has a kernel with limits."""
-    size = cast(Size, tuple(chosen.get(name, chosen["n"]) for name in "mnk"))
-    return {**chosen, **dict(zip("mnk", kernel.fit(size), strict=True))}
+    """Return `chosen` with an M, N and K that the kernel takes. A missing size is taken from N."""
+    m, n, k = (whole_number(name, chosen.get(name, chosen["n"]), 1) for name in "mnk")
+    return {**chosen, **dict(zip("mnk", kernel.fit((m, n, k)), strict=True))}
 
 
-def _idle_sizes(kernel: Kernel, spec: object) -> list[str]:
-    """Those of "m", "n" and "k" on which no shape depends."""
+def _unused_sizes(kernel: Kernel, spec: str | Spec | None) -> list[str]:
+    """Return the sizes, among "m", "n" and "k", on which no shape depends."""
     if spec is None:
         return [] if kernel.operation.flops is PRODUCT.flops else ["k"]
-    shapes = find_spec(cast(Spec, spec)).shapes
+    shapes = find_spec(spec).shapes
     larger = {"m": (5, 3, 4), "n": (2, 5, 4), "k": (2, 3, 5)}
     return [name for name, size in larger.items() if list(shapes(*size)) == list(shapes(2, 3, 4))]

@@ -14,10 +14,11 @@ from labkit.tracing.scope import Scope, VariableValue
 
 
 class Steps:
-    """A *moment* is one access, or one computation that a worker makes in its registers.
+    """A trace's moments in order, and the steps that they form.
 
-    A *step* is the accesses of one request, or one computation. Of a warp's computations, only
-    those of its leading work-item are steps, unless the stepper follows another.
+    A *moment* is one access, or one computation that a worker makes in its registers. A *step* is
+    the accesses of one request, or one computation. In a warp, only the computations of the
+    leading work-item are steps, unless the stepper follows another.
     """
 
     def __init__(self, trace: Trace, flow: Flow) -> None:
@@ -54,7 +55,7 @@ class Steps:
         if not self.trace.on_device:
             return np.ones(len(self.moments), bool)
         own, found = self.moments[~self.is_access], self.is_access.copy()
-        warps = np.unique(_threads(own, own["worker"] // WARP), return_inverse=True)[1]
+        warps = np.unique(_worker_ids(own, own["worker"] // WARP), return_inverse=True)[1]
         lowest = np.full(len(own), 1 << 30)
         np.minimum.at(lowest, warps, own["worker"])
         found[~self.is_access] = own["worker"] == lowest[warps]
@@ -85,28 +86,28 @@ class Steps:
         if self.trace.on_device:
             return np.cumsum(run_starts(moments["launch"], moments["group"])) - 1
         counters = [scope.counters for scope in self.scopes]
-        striding = _striding(counters)
+        strided = _strided_loops(counters)
         depth = 0 if moments["worker"].any() else max(map(len, counters), default=0) - 1
         keys: dict[tuple, int] = {}
 
         def key(loops: Sequence[tuple[str, VariableValue]]) -> int:
             names = tuple(name for name, _ in loops)
-            ends = (end for end in range(len(names) + 1) if names[:end] in striding)
+            ends = (end for end in range(len(names) + 1) if names[:end] in strided)
             return keys.setdefault(
-                (*loops[: max(ends, default=0) if striding else depth],), len(keys)
+                (*loops[: max(ends, default=0) if strided else depth],), len(keys)
             )
 
         known = {loops: key(loops) for loops in set(counters)}
         return np.cumsum(run_starts(moments["worker"], np.array([*map(known.get, counters)]))) - 1
 
     def _accesses_before(self, nodes: np.ndarray) -> np.ndarray:
-        """For each node, the last access that its own worker had made."""
+        """Return, for each node, the last access that its own worker had made."""
         events = self.trace.events
         if not len(nodes):
             return np.empty(0, int)
         both = [
-            _threads(events, events["worker"]),
-            _threads(events[nodes["event"]], nodes["worker"]),
+            _worker_ids(events, events["worker"]),
+            _worker_ids(events[nodes["event"]], nodes["worker"]),
         ]
         threads = np.unique(np.concatenate(both), return_inverse=True)[1] * len(events)
         keys = np.sort(threads[: len(events)] + np.arange(len(events)))
@@ -115,8 +116,8 @@ class Steps:
         return np.where(found // len(events) == wanted // len(events), found, wanted) % len(events)
 
 
-def followed(trace: Trace) -> Flow:
-    """The flow of its values. It is empty if the kernel does something else when run again."""
+def flow_of(trace: Trace) -> Flow:
+    """Return the flow of a trace's values. It is empty if a second run of the kernel differs."""
     with suppress(Stopped):
         flow = trace.follow()
         indices, nodes, _ = flow.accesses[:, : len(trace)]
@@ -127,17 +128,14 @@ def followed(trace: Trace) -> Flow:
     return Flow()
 
 
-def _threads(events: np.ndarray, workers: np.ndarray) -> np.ndarray:
-    """A number for each worker of each group of each launch."""
-    return (
-        (events["launch"].astype(np.int64) << 52)
-        + (events["group"].astype(np.int64) << 31)
-        + workers
-    )
+def _worker_ids(events: np.ndarray, workers: np.ndarray) -> np.ndarray:
+    """Return a distinct number for each worker of each group of each launch."""
+    launches, groups = events["launch"].astype(np.int64), events["group"].astype(np.int64)
+    return (launches << 52) + (groups << 31) + workers
 
 
-def _striding(counters: Sequence[Sequence[tuple[str, VariableValue]]]) -> set[tuple[str, ...]]:
-    """The loops that advance by more than 1, each as the names of its counter and those outside."""
+def _strided_loops(counters: Sequence[Sequence[tuple[str, VariableValue]]]) -> set[tuple[str, ...]]:
+    """Return the loops that advance by more than 1, each as its outer counters and its own."""
     found = set[tuple[str, ...]]()
     for old, new in set(zip(counters, counters[1:], strict=False)):
         changes = (at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1])

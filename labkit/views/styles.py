@@ -9,16 +9,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 
+from labkit.bench.contenders import PEERS
 from labkit.ladder import LADDER, RUNGS
 from labkit.views.plot import as_text
 
-#: Each is about as far from a white page as from a dark one.
+#: Each colour has about the same contrast with a white page as with a dark one.
 CPU, GPU, LIBRARY, YOURS = "#3D85C6", "#2A9D78", "#8C8C8C", "#E0457B"
-_LIBRARIES = ("numpy", "mkl", "clblast", "cublas")
-#: How strong the colour is of a kernel that a chart is not about.
+#: The opacity of a kernel that a chart is not about.
 QUIET = 0.45
-_MARKERS = dict(zip("osv^DXP*<>", "●■▼▲◆✖✚★◀▶", strict=True))  # each with its sign in a text
-_LINE = 0.15  # inches that one label needs
+_MARKERS = dict(zip("osv^DXP*<>", "●■▼▲◆✖✚★◀▶", strict=True))  # each with its sign for a label
+_LABEL_HEIGHT = 0.15  # inches
 
 
 class Style(TypedDict):
@@ -28,16 +28,18 @@ class Style(TypedDict):
 
 
 def colour(kernel: str) -> str:
-    """By a kernel's name or label: blue for a CPU rung, green for a GPU rung, grey for a library,
-    and pink for your own."""
+    """Return the colour for a kernel's name or label.
+
+    It is blue for a CPU rung, green for a GPU rung, grey for a library, and pink for your own.
+    """
     name = _name(kernel)
-    if name in RUNGS or name == "auto":
-        return GPU if name.startswith("cl.") else CPU
-    return LIBRARY if name.partition(".")[0] in _LIBRARIES else YOURS
+    if name in RUNGS:
+        return CPU if RUNGS[name].backend == "cpu" else GPU
+    return CPU if name == "auto" else LIBRARY if name in PEERS else YOURS
 
 
 def subjects(labels: Iterable[str]) -> set[str]:
-    """Those that a chart is about: the learner's own kernels, or else the highest rung."""
+    """Return the labels that a chart is about: a learner's kernels, or else the highest rung."""
     labels = list(labels)
     ranks = {name: rank for rank, name in enumerate([*(rung.name for rung in LADDER), "auto"])}
     top = max((ranks.get(_name(label), -1) for label in labels), default=-1)
@@ -46,7 +48,7 @@ def subjects(labels: Iterable[str]) -> set[str]:
 
 
 def styles(labels: Iterable[str]) -> dict[str, Style]:
-    """For the lines of one chart. Markers differ, so that none is known by its colour alone."""
+    """Return a style for each line of a chart. Markers differ, so colour is not the only sign."""
     labels = list(dict.fromkeys(labels))
     strong = subjects(labels)
     return {
@@ -71,7 +73,7 @@ def label_lines(ax: Axes) -> None:
 def label_points(
     ax: Axes, points: Sequence[np.ndarray], labels: Sequence[str], colours: Sequence[ColorType]
 ) -> None:
-    """To the right of points in the axes' coordinates, moved up so that none overlap."""
+    """Write labels to the right of points in the axes' coordinates, moved up so none overlap."""
     width, height = np.array(ax.bbox.size) / ax.figure.dpi
     placed: list[tuple[float, float, float]] = []  # each label's left end, right end and level
     order = sorted(range(len(points)), key=lambda at: points[at][1])
@@ -79,18 +81,18 @@ def label_points(
         (x, y), length = points[at], 0.075 * len(labels[at]) / width
         left = x + 0.09 / width
         below = [level for start, end, level in placed if left < end and start < left + length]
-        level = max([y, *(other + _LINE / height for other in below)])
+        level = max([y, *(other + _LABEL_HEIGHT / height for other in below)])
         placed.append((left, left + length, level))
         link = {"arrowstyle": "-", "color": colours[at], "lw": 0.5, "relpos": (0, 0.5)}
         ax.annotate(
             labels[at], (x, y), (left, level), "axes fraction", color=colours[at], va="center",
-            size=9, arrowprops=link if (level - y) * height > _LINE / 2 else None,
+            size=9, arrowprops=link if (level - y) * height > _LABEL_HEIGHT / 2 else None,
             annotation_clip=False,
         )  # fmt: skip
 
 
 def short_name(processor: str) -> str:
-    """For a title: "NVIDIA H100", or "AMD EPYC 9R14, with PoCL"."""
+    """Shorten a processor's name for a title, as in "NVIDIA H100" or "AMD EPYC 9R14, with PoCL"."""
     own = re.sub(r"^(cpu|pthread)-[\w-]*?-(?=[A-Z])", "", processor)
     name = re.sub(r"\((R|TM)\)| (Processor|CPU|\d+-Core)|(,| \(| @| \d+GB).*", "", own)
     with_pocl = ", with PoCL" if own != processor or "Portable Computing" in processor else ""

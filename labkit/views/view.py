@@ -9,15 +9,20 @@ from anywidget._util import repr_mimebundle
 from labkit.core import storage
 from labkit.core.errors import Unsupported
 from labkit.views.page import page
-from labkit.views.plot import Bundle, Plot, as_saved_view
+from labkit.views.plot import SAVED_TEXT, Bundle, Plot
+
+NO_PICTURE = "only a stepper is saved as a picture. Save this view as .html"
 
 
 class View(widgets.DOMWidget):
     _ipython_display_ = None  # in ipywidgets 7, it would take the place of the bundle below
 
     def save(self, path: str | Path, *, step: int | None = None, answers: bool = True) -> None:
-        """Write an .html page that works offline. Of a stepper, also a .svg, .pdf or .png picture
-        of one `step`, as its counter shows it. `answers=False` makes that a question."""
+        """Write the view as an .html page that works offline, or a stepper's step as a picture.
+
+        A picture is a .svg, .pdf or .png file, and `step` is the number that the stepper's counter
+        shows. `answers=False` makes the picture a question.
+        """
         path, kind = Path(path).expanduser(), Path(path).suffix.lower()[1:]
         if kind in ("svg", "pdf", "png"):
             self.picture(step, answers).savefig(file := io.BytesIO(), format=kind)
@@ -30,15 +35,15 @@ class View(widgets.DOMWidget):
             storage.write_atomically(path, page(self.contents()))
 
     def contents(self) -> list[widgets.Widget]:
-        """What it shows, without the controls that need Python."""
+        """Return the widgets that it shows, without the controls that need Python."""
         return [self]
 
     def picture(self, step: int | None = None, answers: bool = True) -> Plot:
-        raise Unsupported("only a stepper is saved as a picture. Save this view as .html")
+        raise Unsupported(NO_PICTURE)
 
     def saved(self) -> Bundle:
-        """What stands for it in a saved notebook."""
-        return as_saved_view(None)
+        """Return the output that stands for the view in a saved notebook."""
+        raise NotImplementedError
 
     def _repr_mimebundle_(self, **_: object) -> Bundle:
         live, needed = repr_mimebundle(self.model_id, "")  # Colab needs this metadata
@@ -46,4 +51,4 @@ class View(widgets.DOMWidget):
         return live | picture, needed | metadata
 
     def __repr__(self) -> str:
-        return "<interactive view: run this cell to use it>"
+        return SAVED_TEXT

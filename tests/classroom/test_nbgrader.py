@@ -260,7 +260,7 @@ def test_without_root_the_marker_must_accept_the_risk(tmp_path):
     course.hand_in("one")
     with open(course.folder / "nbgrader_config.py", "a") as config:
         config.write("import os\nos.geteuid = lambda: 1000\n")
-    assert "only root" in course.nbgrader("autograde", "own", fails=True)
+    assert "same_user" in course.nbgrader("autograde", "own", fails=True)
     assert course.mark("--RunChecks.same_user=True") == {"one": {"check": 1}}
 
 

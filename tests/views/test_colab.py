@@ -70,4 +70,4 @@ def test_setting_up_opencl(has_gpu, tmp_path, monkeypatch):
     colab.set_up()
     colab.set_up()
     assert [words[-1] for words in calls] == ["update", "pocl-opencl-icd"]
-    assert sorted(os.listdir(tmp_path)) == ["nvidia.icd"] * has_gpu + ["pocl.icd"]
+    assert sorted(os.listdir(tmp_path)) == (["nvidia.icd", "pocl.icd"] if has_gpu else ["pocl.icd"])

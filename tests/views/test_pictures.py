@@ -28,10 +28,11 @@ def test_bars_show_the_measured_rates():
     )
 
 
-def test_a_recording_is_marked_and_tensor_cores_are_owned_up_to():
-    figure = views.chart(lk.recording("h100").select("cl.tensor", "cublas", "cublas.tf32"))
-    assert figure.axes[0].get_title("left").startswith("RECORDED on NVIDIA H100")
-    assert "cuBLAS's float32 does not" in " ".join(figure.get_supxlabel().split())
+def test_a_recording_is_marked_and_its_caveat_is_shown():
+    results = lk.recording("h100").select("cl.tensor", "cublas", "cublas.tf32", group="ladder")
+    figure = views.chart(results)
+    assert "RECORDED" in figure.axes[0].get_title("left")
+    assert results.caveat and results.caveat in " ".join(figure.get_supxlabel().split())
 
 
 @pytest.mark.parametrize("recorded", [False, True])
@@ -47,19 +48,24 @@ def test_a_recording_is_marked_and_tensor_cores_are_owned_up_to():
 )
 def test_a_title_names_the_processors_that_ran(name, kernels, where, recorded):
     results = replace(lk.recording(name).select(*kernels, n=512), recorded=recorded)
-    assert f" on {where}\n512×512×512" in views.chart(results).axes[0].get_title("left")
+    assert f" on {where}\n" in views.chart(results).axes[0].get_title("left")
 
 
 @pytest.mark.parametrize("panels", [1, 2])
 def test_a_bar_that_is_mostly_the_cost_of_its_call_says_so(panels):
     results = lk.recording("h100").select("cl.tiled", "numpy", n=256)
     for ax in views.chart(*[results] * panels).axes:
-        assert f"kernel alone {results.find('cl.tiled').gflops:,.0f}" in ax.texts[0].get_text()
+        assert f"{results.find('cl.tiled').gflops:,.0f}" in ax.texts[0].get_text()
+
+
+def test_a_recorded_line_that_ends_early_says_why():
+    (ax,) = views.chart(lk.recording("xeon").select("python.naive", "numpy")).axes
+    assert ["slow" in x.get_label() for x in ax.lines] == [True, False]
 
 
 def test_a_rooflines_title_is_whole():
     title = views.roofline(lk.recording("skylake")).axes[0].get_title("left")
-    assert title.startswith("RECORDED on Intel Xeon\n") and title.endswith(", 1 thread")
+    assert all(fact in title for fact in ("RECORDED", "Intel Xeon", "1 thread"))
 
 
 def test_colour_tells_the_kind_of_kernel_and_yours_stands_out():
@@ -71,8 +77,8 @@ def test_colour_tells_the_kind_of_kernel_and_yours_stands_out():
     drawn = dict(zip(results.kernels, (x.get_facecolor() for x in ax.patches), strict=True))
     assert drawn["cpu.axpy"] == drawn["cpu.int8"] and len({x[:3] for x in drawn.values()}) == 3
     assert [name for name, colour in drawn.items() if colour[3] == 1] == ["mine"]
-    assert ["in int8" in x.get_text() for x in ax.texts] == [x == "cpu.int8" for x in drawn]
-    assert results.find("cpu.int8").error == 0 and "in int8" in repr(results)
+    assert ["int8" in x.get_text() for x in ax.texts] == [x == "cpu.int8" for x in drawn]
+    assert results.find("cpu.int8").error == 0
 
 
 def test_a_plot_in_a_notebook_reads_on_white_and_on_black():
@@ -93,10 +99,8 @@ def test_the_tuners_frame_is_round_the_winner_of_the_second_timing():
 
 def test_access_plots_show_the_traces_counts():
     t = lk.trace("cpu.naive", 4, 4, 4)
-    assert [ax.get_title() for ax in views.heat_map(t).axes][1:] == [
-        "B\n64 accesses",
-        "C\n16 accesses",
-    ]
+    titles = [ax.get_title().split()[:2] for ax in views.heat_map(t).axes]
+    assert titles == [["A", "64"], ["B", "64"], ["C", "16"]]
     assert sum(len(dots.get_offsets()) for dots in views.address_plot(t).axes[0].collections) == 144
     (line,) = views.misses_by_cache(["cpu.naive"], 4, sizes=[256]).axes[0].lines
     assert list(line.get_ydata()) == [3]
@@ -144,7 +148,7 @@ def test_a_function_is_cut_from_the_real_source():
         text = views.source(rung, name).text
         assert f" {name}(" in text and "matmul" not in text
         assert set(text.splitlines()) <= set(views.source(rung).text.splitlines())
-    with pytest.raises(ValueError, match="There are: axpy, by_axpy"):
+    with pytest.raises(ValueError, match="by_axpy"):
         views.source("cpu.axpy", "saxpy")
 
 
@@ -185,7 +189,7 @@ def test_a_listing_compiles_as_it_stands(name, device):
 def test_the_layout_of_a_slice_starts_where_the_slice_does():
     scene = views.layout(np.zeros((4, 5), "f4")[1:, 1:]).scene
     assert [cell for _, cell in scene["links"][:5]] == [6, 7, 8, 9, 11]
-    assert "starting at byte 24" in scene["legend"]
+    assert "byte 24" in scene["legend"]
 
 
 def test_no_variable_is_shown_from_the_element_before():

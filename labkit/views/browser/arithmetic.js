@@ -1,6 +1,6 @@
 // The present statement with its values put in. statements.py makes the templates.
 
-// A value, above the lines that say where it is from.
+// Adds a value, above the captions that say where it is from.
 function addValue(parent, tag, values, captions, colour) {
   const node = add(parent, tag, "value"), texts = values.map((value) => short(value) || "?");
   const shown = texts.length > 8 ? [...texts.slice(0, 6), "…", texts.at(-1)] : texts;
@@ -9,7 +9,7 @@ function addValue(parent, tag, values, captions, colour) {
   return node;
 }
 
-// Returns the line after which it belongs.
+// Fills `box` with a step's arithmetic. Returns the source line after which the box belongs.
 function showArithmetic(box, replay, [first, last]) {
   const { m, values } = replay, user = m.user[first], line = m.line[first];
   const template = user < 0 ? null : replay.templates[values.statement[user]];

@@ -23,7 +23,7 @@ function addMenu(parent, title, options, onchange) {
   return select;
 }
 
-// A box that never shrinks, so that what lies below it does not jump from step to step.
+// Keeps a box from shrinking, so that what lies below it does not jump from step to step.
 function keepHeight(node) {
   node.style.minHeight = `${node.offsetHeight}px`;
 }

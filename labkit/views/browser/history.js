@@ -6,10 +6,10 @@ class CellHistory {
     Object.assign(this, { replay, actions, cell: [id, index], array: replay.arrays[id] });
     const { m, values } = replay;
     this.accesses = range(0, replay.length).filter((at) => m.array[at] === id && m.index[at] === index && !m.outside[at]);
-    // An element of the result has a future too: the value that it ends with.
+    // For an element of the result, `final` is its last write, even if that is still to come.
     this.final = id === replay.result ? this.accesses.findLast((at) => m.write[at]) : undefined;
     const node = this.final === undefined ? -1 : m.node[this.final];
-    // Its owner computes it. Another launch may only copy it into place.
+    // The element's owner is the worker that computes it. Another launch may only copy it into place.
     const isComputed = node >= 0 && !values.source(node) && values.inputs[node];
     this.owner = isComputed ? values.moment[values.origin[node]] : this.final;
     this.termsOf = new Map();
@@ -49,7 +49,7 @@ class CellHistory {
     if (hadFocus >= 0) (box.querySelectorAll("button")[hadFocus] ?? head.lastChild).focus({ preventScroll: true });
   }
 
-  // It says "×" and "+" only where the numbers show that the kernel did just that.
+  // Adds one term of the sum. "×" and "+" appear only where the numbers show that the kernel used them.
   addTerm(list, { node, factors, rest }) {
     const { values } = this.replay, numbers = factors.map((x) => values.value[x]);
     const sum = rest.reduce((total, x) => total + values.value[x], numbers.reduce((p, q) => p * q));

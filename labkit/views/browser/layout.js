@@ -19,7 +19,7 @@ function showLayout(el, scene, signal) {
   const keys = { ArrowLeft: move(-1, 0), ArrowRight: move(1, 0), ArrowUp: move(0, -1), ArrowDown: move(0, 1) };
   takeKeys(root, () => keys, signal);
 
-  // The corner and the cell size of each grid: side by side if they fit, and else one above the other.
+  // Finds each grid's corner and cell size. They are side by side if they fit, or else one is above the other.
   function arrange(width) {
     const tallest = Math.max(300, window.innerHeight - 270);
     for (let size = 30; ; size--) {

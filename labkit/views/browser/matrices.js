@@ -1,7 +1,7 @@
 // Draws the arrays at one step.
 
-const MARK = "#E0182D"; // of what a check's report is about
-const MARGIN = 3; // round the picture, for the outlines
+const MARK = "#E0182D"; // the colour of the cells that a check's report names
+const MARGIN = 3; // pixels round the picture, which leave room for the outlines
 
 function threadColour(worker) {
   return ["#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#B8A900", "#7B5EA7", "#888888", "#8C510A"][worker % 8];
@@ -90,7 +90,7 @@ class Matrices {
     surface.canvas.dataset.grids = JSON.stringify(Object.fromEntries(boxes.map(({ label, x, y, w, h, rows, cols, font }) => [label, { x: x + MARGIN, y: y + MARGIN + TITLE, w, h, rows, cols, font }])));
   }
 
-  // By array, the elements of which the tiles and panels hold copies now.
+  // Returns, for each array, the elements that have a copy in a tile or a panel at this step.
   inTiles(state) {
     const { m, values } = this.replay, found = new Map();
     for (const { array } of this.shown.filter((grid) => grid.array.local || !this.replay.onDevice)) {
@@ -102,7 +102,7 @@ class Matrices {
     return found;
   }
 
-  // It enlarges the cell that the learner picked, or else the one that the step moves.
+  // Enlarges the cell that the learner picked, or else the one that the step moves.
   drawLens(lens, boxes, scene) {
     const wanted = [scene.chosen, ...scene.cells.moved, ...scene.cells.related].filter(Boolean);
     const gridOfCell = ([id]) => this.shown.findIndex((grid, i) => grid.array.id === id && !boxes[i].font);
@@ -115,7 +115,7 @@ class Matrices {
     this.drawGrid({ ...grid, plane: Infinity }, lens, [top, left, Math.min(grid.rows, top + lens.rows), Math.min(grid.cols, left + lens.cols)], scene);
   }
 
-  // The cells from (top, left) up to (bottom, right), in `box`.
+  // Draws the cells from (top, left) up to (bottom, right), in `box`.
   drawGrid(grid, box, [top, left, bottom, right], { step: [first, last], state, cells, pointed, chosen, inTiles }) {
     const { replay, surface } = this, { array } = grid, { w, h, font } = box, { touched, written } = state.contents(array.id);
     const xOf = (col) => box.x + MARGIN + (col - left) * w;

@@ -1,6 +1,6 @@
 // The strip below the arrays: memory as the hardware sees it, in cache lines, sectors or banks.
 
-const STRIP = 42; // its height, in pixels
+const STRIP = 42; // the strip's height, in pixels
 
 function drawMemory(surface, width, replay, [first, last], state, pointed) {
   const m = replay.m;
@@ -14,7 +14,7 @@ function drawMemory(surface, width, replay, [first, last], state, pointed) {
   surface.end();
 }
 
-// Each bank has a block for each different word that the request wants from it.
+// Draws the banks. Each has a block for each different word that the request wants from it.
 function drawBanks(surface, width, array, lit) {
   const words = range(0, 32).map(() => new Set()), pitch = Math.min(22, Math.floor(width / 32));
   for (const index of lit) {
@@ -28,7 +28,7 @@ function drawBanks(surface, width, array, lit) {
   });
 }
 
-// All the arrays' lines if they fit. Otherwise those of this array, or only those that are in use.
+// Draws the lines of all the arrays if they fit, or else this array's lines, or only those in use.
 function drawLines(surface, width, replay, array, lit, { cached }, pointed) {
   const linesOf = (x) => range(0, Math.ceil(x.size / x.perLine)).map((line) => [x, line]);
   const needed = new Set([...lit].map((index) => Math.floor(index / array.perLine)));
@@ -36,7 +36,7 @@ function drawLines(surface, width, replay, array, lit, { cached }, pointed) {
   const global = replay.arrays.filter((x) => !x.local && x.size), all = global.flatMap(linesOf);
   const choices = [all, linesOf(array), all.filter(isHeld)];
 
-  // Each line's corner, on two rows. A label begins each array, and dots stand for lines left out.
+  // Finds each line's corner, on two rows. A label begins each array, and dots stand for lines left out.
   const spread = (lines, pitch) => {
     let [x, row] = [1, 0];
     const corners = lines.map(([owner, line], i) => {

@@ -3,7 +3,7 @@
 const TITLE = 16, GAP = 12; // pixels
 const LENS = { rows: 4, cols: 5, w: 28, h: 16 }; // enlarges part of an array that is too small for numbers
 
-// An array as planes of rows and columns. `cellOf` and `indexOf` convert between a cell and an index.
+// Describes an array as planes of rows and columns. `cellOf` and `indexOf` convert between a cell and an index.
 function gridOf(replay, array) {
   const shape = array.shape.length > 1 ? array.shape : [Math.ceil(array.size / rowLength(replay, array)), rowLength(replay, array)];
   const cols = shape.at(-1), rows = Math.ceil(array.size / cols), plane = shape.length > 2 && !array.columnMajor ? shape.at(-2) : rows;
@@ -15,8 +15,8 @@ function gridOf(replay, array) {
   };
 }
 
-// Many kernels keep a tile in an array of one dimension. Its rows end where its copies stop being
-// evenly spaced in the matrix that they come from.
+// Returns the length of a row of a tile that is kept in an array of one dimension. A row ends where
+// its copies stop being evenly spaced in the matrix that they come from.
 function rowLength(replay, array) {
   const { m, values } = replay, sources = [];
   for (let at = 0; at < replay.length; at++) {

@@ -37,13 +37,13 @@ class Replay {
     return found;
   }
 
-  // Whether the access `at` is to the same memory as one to that element at `now` would be.
+  // Says whether the access `at` touches memory that the moment `now` sees. Local memory is one group's own.
   reaches(at, now) {
     const { array, outside, group, launch } = this.m;
     return array[at] >= 0 && !outside[at] && (!this.arrays[array[at]].local || (group[at] === group[now] && launch[at] === launch[now]));
   }
 
-  // Playing from the start is quick, so going back needs no undo.
+  // Returns the state after the moment `last`. Playing from the start is quick, so going back needs no undo.
   stateAt(last) {
     const m = this.m, totals = { reads: 0, writes: 0, hits: 0, misses: 0, sectors: 0, conflicts: 0 };
     const lastUse = new Int32Array(this.lines).fill(-1), memory = [];
@@ -79,7 +79,7 @@ class Replay {
     return { contents, valueOf, totals, cached: this.onDevice ? new Set() : this.resident(lastUse) };
   }
 
-  // Under LRU, each set holds the lines that it saw most recently.
+  // Returns the lines in the cache. Under LRU, each set holds the lines that it saw most recently.
   resident(lastUse) {
     const [size, line, ways] = this.cache, sets = size / line / ways, filled = new Map();
     const used = [...lastUse.keys()].filter((n) => lastUse[n] >= 0).sort((p, q) => lastUse[q] - lastUse[p]);
@@ -93,7 +93,7 @@ class Replay {
     return { counters: all.slice(0, counters[scope]), variables: all.slice(counters[scope]) };
   }
 
-  // The moment of the same worker's step before, or -1.
+  // Returns the last moment of the same worker's previous step, or -1.
   before(at) {
     const { request, group } = this.m;
     for (let other = at - 1; other >= 0 && group[other] === group[at]; other--) {

@@ -69,7 +69,7 @@ class SourceView {
     described(this.box, { "aria-activedescendant": `${this.prefix}-${number}` });
   }
 
-  // It scrolls only if it must, and then puts them in the middle.
+  // Scrolls the elements from `first` to `last` to the middle, unless they are in view already.
   reveal(first, last) {
     const box = this.box, [top, bottom] = [first.offsetTop, last.offsetTop + last.offsetHeight];
     const spare = Math.max(0, box.clientHeight - (bottom - top)), margin = Math.min(16, spare / 2);

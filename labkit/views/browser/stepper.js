@@ -106,7 +106,7 @@ class Stepper {
     this.draw();
   }
 
-  // To the next step on this line, or on the first line below it that has any. It starts again
+  // Goes to the next step on this line, or on the first line below it that has any. It starts again
   // from the beginning if none is left.
   runTo(file, wanted) {
     const { source, line } = this.replay.m, inFile = range(0, this.steps.length).filter((i) => source[this.steps[i][0]] === file);
@@ -125,7 +125,7 @@ class Stepper {
     if (on && this.at === this.steps.length - 1) this.go(0);
   }
 
-  // The worker of this moment, or with null whole warps. It stays as near to the present as it can.
+  // Follows the worker of the moment `worker`, or whole warps if that is null, from the step nearest to `moment`.
   follow(worker, moment = this.steps[this.at][1]) {
     const { replay, menu } = this, isListed = (option) => option.value && replay.sameWorker(+option.value, worker);
     if (worker !== null && ![...menu.options].some(isListed)) add(menu, "option", "", capital(workerName(replay, worker))).value = worker;

@@ -37,7 +37,7 @@ class Surface {
     this.areas.push({ x, y, w, h, keyAt });
   }
 
-  // Returns its width.
+  // Draws text. Returns its width if it is aligned to the left, or else 0.
   text(words, x, y, { size = 12, bold = false, align = "left", faint = false, room } = {}) {
     const pen = this.pen, font = `${bold ? "bold " : ""}${size}px sans-serif`;
     if (this.font !== font) pen.font = this.font = font;
@@ -47,7 +47,7 @@ class Surface {
     return align === "left" ? pen.measureText(words).width : 0;
   }
 
-  // A null colour is grey. Setting one costs more than painting with it, so that is kept rare.
+  // Paints a box. A null colour is grey. Setting a colour is slow, so it is set only when it changes.
   paint(x, y, w, h, colour, strength) {
     if (this.colour !== (colour ?? "#888")) this.pen.fillStyle = this.colour = colour ?? "#888";
     this.pen.globalAlpha = !colour ? 0.14 : this.isDark ? 0.1 + 0.8 * strength : strength;

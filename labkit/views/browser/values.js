@@ -49,7 +49,7 @@ class Values {
     return range(first, end);
   }
 
-  // The [array, index] of the input's element that it is a copy of, or null.
+  // Returns the [array, index] of the input's element that `node` is a copy of, or null.
   source(node) {
     const origin = node < 0 ? -1 : this.origin[node];
     return origin >= 0 && this.statement[origin] < 0 && this.holder[origin] >= 0 ? [this.holder[origin], this.index[origin]] : null;

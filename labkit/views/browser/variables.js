@@ -1,6 +1,6 @@
 // The line of loop counters, and the other variables. Those that have just changed are marked.
 
-// Of an array or a struct, only the parts that differ from `old` are marked.
+// Adds a variable. In an array or a struct, only the parts that differ from `old` are marked.
 function addVariable(parent, [name, value], old) {
   const node = add(parent, "span", "variable");
   add(node, "span", "name", `${name} = `);

@@ -19,7 +19,7 @@ function capital(text) {
   return text[0].toUpperCase() + text.slice(1);
 }
 
-// `alone`: one work-item is followed, so the step is only its part of a request.
+// Describes a step. With `alone`, one work-item is followed, so the step is only its part of a request.
 function stepSentence(replay, [first, last], isPastBarrier, alone) {
   const m = replay.m, array = replay.arrays[m.array[first]], moments = range(first, last + 1);
   const who = capital(replay.onDevice && !alone && array ? `warp ${m.worker[first] >> 5} of ${groupName(replay, first)}` : workerName(replay, first));
