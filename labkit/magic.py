@@ -1,5 +1,4 @@
-"""What importing labkit adds to a notebook: %%opencl, %%cuda, %%c, the display of a verdict,
-and a short message for a stop."""
+"""What labkit adds to a notebook: %%opencl, %%cuda, %%c, shown reports and short interrupts."""
 
 from __future__ import annotations
 
@@ -38,15 +37,16 @@ def _show_stop(
     shell: InteractiveShell, kind: type[BaseException], stop: BaseException, trace: TracebackType,
     tb_offset: int | None = None,
 ) -> None:  # fmt: skip
-    """Its traceback ends where labkit was called, since the rest is no fault of anyone's."""
+    """Show an interrupt's traceback only down to the call of labkit, since nothing is wrong."""
     last = trace
-    while (
-        last.tb_next
-        and last.tb_next.tb_frame.f_globals.get("__name__", "").partition(".")[0] != "labkit"
-    ):
+    while last.tb_next and not _is_in_labkit(last.tb_next):
         last = last.tb_next
     last.tb_next = None
     shell.showtraceback((kind, stop, trace), tb_offset=tb_offset)
+
+
+def _is_in_labkit(trace: TracebackType) -> bool:
+    return str(trace.tb_frame.f_globals.get("__name__")).partition(".")[0] == "labkit"
 
 
 def _show(report: Report) -> None:

@@ -17,13 +17,13 @@ from labkit.core.limits import Limits
 
 FORMAT = 1
 COLUMNS = ("file", "ok", "problem", "line", "message", "function")
-#: A check has close limits of its own. This one only ends what those do not cover.
+#: A check has tight limits of its own. This limit ends whatever those do not cover.
 _LAST_LIMIT = Limits(3600)
 Mark = dict[str, object]
 
 
 def mark(paths: Sequence[Path], checker: FileChecker, is_apart: bool) -> Iterator[tuple[Mark, str]]:
-    """In order, each file's mark and what it printed. With `is_apart`, each runs as a new user."""
+    """Yield each file's mark and what it printed. With `is_apart`, each runs as a new user."""
     job, hand_ins = jobs.Job(print), {path.resolve() for path in paths}
     if is_apart and len(hand_ins) > 1:
         accounts.keep_from_others(path for path in hand_ins if path.is_file())
@@ -39,7 +39,7 @@ def mark(paths: Sequence[Path], checker: FileChecker, is_apart: bool) -> Iterato
                 row, printed = isolation.call(
                     _check, copy, str(path), checker, limits=_LAST_LIMIT, account=account
                 )
-        except Exception as error:  # the rest of the class still counts
+        except Exception as error:  # whatever one file does, the others must get their marks
             row, printed = _unchecked(str(path), str(error)), ""
         return {"file": str(path)} | row, printed
 
@@ -51,7 +51,7 @@ def mark(paths: Sequence[Path], checker: FileChecker, is_apart: bool) -> Iterato
 
 
 def _copy_with_helpers(path: Path, folder: Path, hand_ins: Collection[Path]) -> None:
-    """Copy a file, and the files and packages beside it that it names. No other hand-in goes."""
+    """Copy a file, and the files and packages beside it that it names, but no other hand-in."""
     shutil.copyfile(path, folder / path.name)
     text = path.read_text("utf-8", "replace")
     words = {*re.findall(r"\w+", text), *re.findall(r"[\w.-]+", text)}
@@ -68,11 +68,11 @@ def _copy_with_helpers(path: Path, folder: Path, hand_ins: Collection[Path]) -> 
 
 
 def _check(copy: Path, name: str, checker: FileChecker) -> tuple[Mark, str]:
-    """The mark for the copy of a file, under the file's own name, and what it printed."""
+    """Check the copy of a file. Return its mark, under the file's own name, and what it printed."""
     with redirect_stdout(io.StringIO()) as printed:
         try:
             report, function = checker(copy)
-        except Exception as error:
+        except Exception as error:  # the reason goes into the mark, for the marker to read
             return _unchecked(name, str(error).replace(str(copy), name)), ""
     title = f"{name} ({function})" if function else name
     message = report.message.replace(str(copy), title)
@@ -87,7 +87,7 @@ def _unchecked(name: str, reason: str) -> Mark:
 
 
 def describe(row: Mark, printed: str) -> str:
-    """The verdict for a terminal. What the file printed stands apart, and cannot imitate one."""
+    """Return the verdict for a terminal. What the file printed is set apart from it."""
     lines = [str(row["message"]), *(f"    printed: {line}" for line in printed.splitlines())]
     return re.sub(r"[\0-\b\v-\x1f\x7f-\x9f]", "?", "\n".join(lines)) + "\n"
 
@@ -104,7 +104,6 @@ def save_csv(path: Path, marks: Sequence[Mark]) -> None:
 
 
 def _as_text(value: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula."""
-    return (
-        f"'{value}" if isinstance(value, str) and value.lstrip().startswith((*"=+-@",)) else value
-    )
+    """Quote text that starts like a formula, so that a spreadsheet does not run it."""
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value

@@ -23,7 +23,7 @@ class Budget:
 
     size: Size = (16, 16, 16)
     reads_per_output: float | None = None
-    misses: int | None = None  #: in `cache`
+    misses: int | None = None  #: the misses in the cache that `cache` describes
     sectors: int | None = None
     bank_conflicts: int | None = None
     cache: tuple[int, int, int] = (1024, 64, 4)  #: size, line and ways
@@ -41,25 +41,26 @@ class Budget:
         return {name: counters[name]() for name in _WORDS if getattr(self, name) is not None}
 
     def uncounted(self, trace: Trace) -> Fault | None:
-        """Work that the tracer did not see."""
-        for fault in trace.unseen[:1]:
-            said = f"{fault.message} Those accesses cannot be counted, so they meet no budget."
-            return fault._replace(problem="budget", message=said)
-        return None
+        """Return a fault if the kernel does work that the tracer cannot see, and so not count."""
+        if not trace.unseen:
+            return None
+        fault = trace.unseen[0]
+        said = f"{fault.message} Those accesses cannot be counted, so they meet no budget."
+        return fault._replace(problem="budget", message=said)
 
     def excess(self, trace: Trace, counts: dict[str, float]) -> Fault | None:
-        """For the first count that is over the budget: the arrays and the lines that spent it."""
-        for name in (x for x, count in counts.items() if count > getattr(self, x)):
-            shares = sorted(self._shares(trace, name), reverse=True)
-            parts = [
-                f"{count:,.6g} for `{trace.arrays[trace.events['array'][step]].label}` on line "
-                f"{trace.events['line'][step]}"
-                for count, step in shares[:4]
-                if count
-            ]
-            said = f"{self.describe(counts)}\nOf the {_WORDS[name]}, it spends {', '.join(parts)}."
-            return trace.fault_at(shares[0][1], "budget", said)
-        return None
+        """Return a fault for the first count over the budget, with the lines that spent it."""
+        if not (over := [name for name, count in counts.items() if count > getattr(self, name)]):
+            return None
+        shares, events = sorted(self._shares(trace, over[0]), reverse=True), trace.events
+        parts = [
+            f"{count:,.6g} for `{trace.arrays[events['array'][step]].label}` on line "
+            f"{events['line'][step]}"
+            for count, step in shares[:4]
+            if count
+        ]
+        said = f"{self.describe(counts)}\nOf the {_WORDS[over[0]]}, it spends {', '.join(parts)}."
+        return trace.fault_at(shares[0][1], "budget", said)
 
     def shortfall(self, found: Estimate) -> Fault | None:
         if found.rate >= (self.estimated_rate or 0):
@@ -68,22 +69,18 @@ class Budget:
         return Fault("budget", said)
 
     def _shares(self, trace: Trace, name: str) -> Iterator[tuple[float, int]]:
-        """The count of each array on each line, and the first access there."""
+        """Yield the count for each array on each line, and the step of its first access there."""
         events, is_miss = trace.events, np.zeros(len(trace), bool)
         if name == "misses":
-            is_miss[np.isin(events["array"], trace.ids(space="global"))] = ~trace.cache(
-                *self.cache
-            ).hit
+            is_global = np.isin(events["array"], trace.ids(space="global"))
+            is_miss[is_global] = ~trace.cache(*self.cache).hit
         labels = np.unique([x.label for x in trace.arrays], return_inverse=True)[1]
-        keys = (
-            (labels[events["array"]] << 40) + (events["source"].astype(int) << 24) + events["line"]
-        )
+        places = (events["source"].astype(int) << 24) + events["line"]
+        keys = (labels[events["array"]] << 40) + places
         for key, first in zip(*np.unique(keys, return_index=True), strict=True):
             own = replace(trace, events=events[keys == key])
-            yield (
-                is_miss[keys == key].sum() if name == "misses" else self.count(own)[name],
-                int(first),
-            )
+            count = is_miss[keys == key].sum() if name == "misses" else self.count(own)[name]
+            yield count, int(first)
 
     def describe(self, counts: dict[str, float]) -> str:
         said = (

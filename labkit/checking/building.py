@@ -1,4 +1,4 @@
-"""Whether a learner's kernel builds and can be called, and its place in an error's stack."""
+"""Building a learner's kernel before it is run, and finding its line in an error's stack."""
 
 import inspect
 import linecache
@@ -9,17 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from labkit.checking.report import Report
+from labkit.checking.report import Report, fault_of
 from labkit.checking.trial import CheckCase, Trial
 from labkit.core.errors import CompileError, Unsupported
 from labkit.core.spec import operand_names
-from labkit.learner.adoption import function_of
 from labkit.learner.functions import compile_for, plain_function, source_of, taken
 
 
 def build(trial: Trial, case: CheckCase) -> Report | None:
-    """Build it as it stands, without running it."""
-    name, function = trial.kernel.name, function_of(trial.kernel)
+    """Compile the kernel without running it. Return a report if it cannot be built or called."""
+    name, function = trial.kernel.name, trial.function
     arrays: Sequence[np.ndarray] = [*case.inputs, case.expected.copy()]
     arrays = taken(function, arrays) if function else arrays
     if function and (python := getattr(function, "py_func", function)) and plain_function(python):
@@ -42,23 +41,21 @@ def build(trial: Trial, case: CheckCase) -> Report | None:
     except Unsupported as error:
         why = str(error).removeprefix(f"{name}: ")
         return Report(name, "compile", f"{name} cannot be launched: {why}")
-    except Exception as error:
-        if not trial.kernel.is_python:  # of their launch or their grid function
-            return Report(name, "exception", f"{type(error).__name__}: {error}")
+    except Exception as error:  # from Numba, or from the learner's launch or `grid`
+        if not trial.kernel.is_python:
+            return Report(name).showing(fault_of(error))
         return _numba_error(name, function, error)
     return None
 
 
 def placed(report: Report, function: object, stack: list[tuple[str, int]]) -> Report:
-    """The report, pointing at the first of these places that is inside `function`."""
+    """Return the report with the first line of `stack` that is inside `function`, if one is."""
     if function and (plain := plain_function(function)):
         code = plain.__code__
+        own_file = Path(code.co_filename).name
         last = max(line or 0 for *_, line in code.co_lines())
         for file, line in stack:
-            if (
-                Path(file).name == Path(code.co_filename).name
-                and code.co_firstlineno <= line <= last
-            ):
+            if Path(file).name == own_file and code.co_firstlineno <= line <= last:
                 text = linecache.getline(code.co_filename, line).strip()
                 return replace(report, line=line - source_of(plain)[1], code=text)
     return report
@@ -68,9 +65,8 @@ def _numba_error(name: str, function: object, error: Exception) -> Report:
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
     # The cause is in the first lines, or else in an error that some overload raised.
     said = re.findall(r"raised a specific error:\s+(?:\w+Error: )?(?!Failed in)(.*)", text)[-1:]
-    said = (
-        said or [line for line in text.splitlines() if line.strip() and "Failed in" not in line][:4]
-    )
+    if not said:
+        said = [line for line in text.splitlines() if line.strip() and "Failed in" not in line][:4]
     said = [line for line in said if not line.startswith(("File ", "During"))]
     stack = [(file, int(n)) for file, n in re.findall(r'File "(.*)", line (\d+)', text)]
     report = placed(Report(name, "compile"), function, stack)

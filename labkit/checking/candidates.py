@@ -11,7 +11,7 @@ _MAKERS = re.compile(r"\b(n?jit|partial|from_(opencl|cuda|c|launch))\b")
 
 
 def candidates(pieces: Sequence[Piece], inputs: int) -> tuple[list[str], list[str]]:
-    """The names that could be a kernel with this many inputs, and their helpers that could too.
+    """Return the names that could be the kernel, and those of their helpers that could be too.
 
     A `matmul` that the hand-in defines itself is the only candidate.
     """
@@ -41,6 +41,6 @@ def _is_kernel(name: str, piece: Piece, inputs: int) -> bool:
 
 
 def _takes(parameters: ast.arguments, inputs: int) -> bool:
-    """Whether it can be called with the inputs, or with the inputs and the result."""
+    """Say whether a function can be called with the inputs, or with the inputs and the result."""
     count = len(parameters.posonlyargs) + len(parameters.args)
     return count >= inputs and count - len(parameters.defaults) <= inputs + 1

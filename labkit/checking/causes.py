@@ -1,4 +1,4 @@
-"""From the access at which a fault shows, back to the line that is its cause."""
+"""Moving a fault from the access at which it shows to the line that causes it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -15,14 +15,14 @@ from labkit.tracing.record import Cell, Detail, Fault, Trace
 
 
 def with_history(trial: Trial, case: CheckCase) -> Trace | None:
-    """None if it is too long, or if the kernel does not run to its end."""
+    """Trace a case with its history. Return None if that is too long, or the run does not end."""
     trial.begin(case.size)
     trace = trial.trace(case, Detail.HISTORY)
     return trace if trace.history and len(trace.history.steps) and trace.result.size else None
 
 
 def trace_back(trial: Trial, case: CheckCase, fault: Fault) -> Fault:
-    """A fault of one access, moved to the variable or the test that is its cause."""
+    """Return the fault of one access, moved to the variable or the test that causes it."""
     is_of_access = fault.problem in ("out_of_bounds", "unwritten", "uninitialized", "race")
     if not (is_of_access and fault.line and (trace := with_history(trial, case)) and trace.history):
         return fault
@@ -53,7 +53,7 @@ def at_cause(
 
 
 def at_idle_loop(trial: Trial, case: CheckCase, fault: Fault, trace: Trace) -> Fault:
-    """If an operand is never touched, and just one loop does not run, that loop is the cause."""
+    """Blame the only loop that never runs, if there is one and an operand is never touched."""
     idle = [place for place, rounds in trace.coverage.rounds.items() if rounds == 0]
     operands = trace.arrays[: len(case.inputs) + 1]
     unused = [x.label for n, x in enumerate(operands) if n not in trace.events["array"]]
@@ -65,17 +65,15 @@ def at_idle_loop(trial: Trial, case: CheckCase, fault: Fault, trace: Trace) -> F
     if (followed := with_history(trial, case)) and followed.history:
         steps = followed.history.steps
         own = np.flatnonzero((steps["source"] == fault.source) & (steps["line"] == fault.line))
-        for bound in IndexVariables(followed).bounds(own[:4].tolist())[:1]:
-            name = followed.history.name(bound)
-            said = (
-                f"Its range comes from {f'`{name}`' if name else 'a slice'}, which this line sets."
-            )
-            return _moved(fault, followed, Slip(bound, said))
+        if bounds := IndexVariables(followed).bounds(own[:4].tolist()):
+            what = f"`{name}`" if (name := followed.history.name(bounds[0])) else "a slice"
+            said = f"Its range comes from {what}, which this line sets."
+            return _moved(fault, followed, Slip(bounds[0], said))
     return fault
 
 
 def _left_unset(history: History, fault: Fault) -> list[Slip]:
-    """The line that writes the neighbours of an element which nothing writes."""
+    """Blame the write that comes nearest to an element which nothing writes."""
     steps = history.steps
     writes, reads = steps["kind"] == WRITE, steps["kind"] == READ
     holder, element = fault.cells[0] if fault.cells else (UNNAMED, 0)
@@ -97,8 +95,7 @@ def _left_unset(history: History, fault: Fault) -> list[Slip]:
 
 
 def _gaps(trial: Trial, case: CheckCase, trace: Trace) -> Iterator[int]:
-    """Each input of which a needed element is never read, and the result if an element of it is
-    wrong and is computed from nothing."""
+    """Yield each input with a needed element unread, and the result if one is never computed."""
     assert trace.history
     steps, result = trace.history.steps, len(case.inputs)
 
@@ -117,7 +114,7 @@ def _gaps(trial: Trial, case: CheckCase, trace: Trace) -> Iterator[int]:
 
 
 def _moved(fault: Fault, trace: Trace, cause: Slip) -> Fault:
-    """The same fault, on the line of its cause. The stepper still opens where it shows."""
+    """Return the fault on the line of its cause. The stepper still opens where it shows."""
     assert trace.history
     source, line = trace.history.steps[["source", "line"]][cause.step].tolist()
     if (source, line) == (fault.source, fault.line):
@@ -133,7 +130,7 @@ def _moved(fault: Fault, trace: Trace, cause: Slip) -> Fault:
 
 
 def numbered(message: str, line: str) -> str:
-    """A report that is about two lines cannot say "this line"."""
+    """Replace "this line" by its number, for a report that is about two lines."""
     return message.replace("this line", f"line {line}").replace("This line", f"Line {line}")
 
 

@@ -11,7 +11,7 @@ MAKERS: dict[str, Callable[..., Kernel]] = {"opencl": from_opencl, "cuda": from_
 def with_settings(
     language: str, source: str, name: str, settings: str, names: dict[str, object], **more: object
 ) -> Kernel:
-    """`settings` is from_opencl's keyword arguments, as Python that may use `names`."""
+    """Make a kernel. `settings` is the text of its keyword arguments, and may use `names`."""
     try:
         options = eval(f"dict({settings.strip()})", names)
     except (SyntaxError, NameError, TypeError) as error:

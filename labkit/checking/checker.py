@@ -1,4 +1,4 @@
-"""`check`: the arguments, the process that a learner's kernel runs in, and its accidents."""
+"""`check`: its arguments, and the separate process in which a learner's kernel runs."""
 
 import math
 import re
@@ -23,7 +23,7 @@ from labkit.core.kernel import Kernel, Size
 from labkit.core.limits import TIMEOUT, Limits
 from labkit.core.spec import Spec, find_spec
 from labkit.core.transfer import CannotCopy
-from labkit.learner.adoption import KernelLike, find_kernel, function_of
+from labkit.learner.adoption import KernelLike, find_kernel
 from labkit.learner.functions import for_a_gpu, gpu_library, launches_on_a_gpu
 from labkit.learner.own import OwnKernel
 from labkit.machines.choice import SIMULATOR
@@ -31,8 +31,9 @@ from labkit.opencl.discovery import DeviceName, devices, find_device, portable
 from labkit.opencl.driver import is_gpu
 from labkit.tracing.record import LIMIT
 
-LARGEST_SIZE = LIMIT // 5  # of m·n·k
+LARGEST_SIZE = LIMIT // 5  #: the most that m·n·k may be
 MEMORY = 2e9
+#: The problem for each limit that a process can exceed. None stands for a crash.
 _PROBLEMS = {None: "exception", "compiling": "compile", "memory": "memory"}
 
 
@@ -70,8 +71,8 @@ def check(
         rung.check_size(each)
     if not isinstance(rules, Sequence) or not all(isinstance(rule, Rule) for rule in rules):
         raise TypeError(f"rules is a list such as [lk.rules.no_library], not {rules!r}")
-    budget = budget and replace(budget, size=_size(budget.size, wanted))
-    rules = [replace(rule, size=rule.size and _size(rule.size, wanted)) for rule in rules]
+    budget = replace(budget, size=_size(budget.size, wanted)) if budget else None
+    rules = [replace(x, size=_size(x.size, wanted)) if x.size else x for x in rules]
     limits = limits_of(timeout, memory)
     trial = Trial(rung, wanted, first, rung.check_params(params))
     verdict = Verdict(trial, chosen, rules, budget, isinstance(spec, str), device is None)
@@ -85,18 +86,18 @@ def check(
     for other in others if report.problem == "compile" else ():
         there = _in_another_process(replace(verdict, trial=replace(trial, device=other)), limits)
         report = report if there.problem == "compile" else there
-    if report.problem == "exception" and (kind := launches_on_a_gpu(function_of(rung))):
+    if report.problem == "exception" and (kind := launches_on_a_gpu(trial.function)):
         report.message += f"\nWhat it launches cannot be checked: {for_a_gpu(kind)}."
     is_idle = report.problem == "unwritten" and report.trace is not None and not len(report.trace)
     if rung.caveat:
         report.message += f"\nIt {rung.caveat}"
-    if is_idle and (todo := re.search(r"// *TODO: *(.*)", rung.source)):
+    if is_idle and (todo := re.search(r"// *TODO: *(\S.*)", rung.source)):
         report.todo = todo[1]
     return report
 
 
 def _in_own_type(spec: Spec, rung: Kernel) -> Spec:
-    """A rung for a narrow type has wide sums."""
+    """Return the spec in the rung's usual type. Sums of a narrow type get a wider one."""
     if spec.semiring != "plus_times" or (dtype := rung.usual_type(spec.dtype)) == spec.dtype:
         return spec
     return replace(
@@ -105,7 +106,7 @@ def _in_own_type(spec: Spec, rung: Kernel) -> Spec:
 
 
 def _devices_for(rung: Kernel, device: DeviceName) -> list[int | str | None]:
-    """Where to check it. A later one is for a kernel that uses what only some GPUs have.
+    """Return the devices to try, in order. The next is used only if the kernel does not compile.
 
     A CPU comes first. A GPU cannot be stopped, and may be drawing the screen.
     """
@@ -119,31 +120,29 @@ def _devices_for(rung: Kernel, device: DeviceName) -> list[int | str | None]:
 
 
 def _in_another_process(verdict: Verdict, limits: Limits) -> Report:
-    kernel, reports = verdict.trial.kernel, list[Report]()
+    trial, kernel, reports = verdict.trial, verdict.trial.kernel, list[Report]()
+
+    def if_it_finds_a_line(again: Verdict) -> isolation.Work[Report]:
+        return lambda: (report for report in [again.reach()] if report.line)
 
     def recover(stop: isolation.Stopped) -> isolation.Work[Report] | None:
-        if reports:  # only the search for more was stopped
+        if reports:  # there is a verdict, and only the search for advice was stopped
             return None
         report = stopped(stop, kernel.name)
-        reports.append(report if report.line else placed(report, function_of(kernel), stop.stack))
-        if (
-            stop.excess is None and not kernel.is_python
-        ):  # an overrun may crash only at a later size
-            guarded = replace(verdict, trial=replace(verdict.trial, guarded=True))
-            return lambda: (x for x in [guarded.reach()] if x.line)
+        reports.append(report if report.line else placed(report, trial.function, stop.stack))
+        if stop.excess is None and not kernel.is_python:  # the crash may follow an earlier overrun
+            return if_it_finds_a_line(replace(verdict, trial=replace(trial, guarded=True)))
         # At a size that was only run, an overrun can crash, and a device shows no stack. A trace
         # of that size finds the line.
         is_placed = verdict.chosen or (reports[0].line and stop.excess)
         size = report.size if stop.excess in (None, "running") and not is_placed else None
-        if size is None or verdict.trial.spec.volume(size) > LARGEST_SIZE:
+        if size is None or trial.spec.volume(size) > LARGEST_SIZE:
             return None
-        again = replace(verdict, chosen=[size], rules=[], budget=None)
-        return lambda: (x for x in [again.reach()] if x.line)
+        return if_it_finds_a_line(replace(verdict, chosen=[size], rules=[], budget=None))
 
+    work = partial(further.reports, verdict)
     try:
-        for report in isolation.stream(
-            partial(further.reports, verdict), limits=limits, recover=recover
-        ):
+        for report in isolation.stream(work, limits=limits, recover=recover):
             reports.append(report)
     except CannotCopy as error:
         return Report(kernel.name, "exception", _sentence(error))
@@ -162,7 +161,8 @@ def stopped(stop: isolation.Stopped, name: str) -> Report:
     message = _sentence(stop)
     if stop.excess == "running":
         message += " Is there a loop that never ends?"
-    return replace(report, problem=_PROBLEMS.get(stop.excess, "timeout"), message=message)
+    problem = _PROBLEMS.get(stop.excess, "timeout")
+    return replace(report, problem=problem, message=message, todo=None)
 
 
 def _sentence(error: Exception) -> str:

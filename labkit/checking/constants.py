@@ -1,4 +1,4 @@
-"""What a kernel's source says of itself: its whole numbers, and the type of its elements."""
+"""What can be read from a kernel's source: its whole numbers, and the type of its elements."""
 
 import dis
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ _LARGEST = 1 << 24
 
 
 def constants(plan: Plan) -> set[int]:
-    """The numbers that may be the size of a tile or a work-group, or a limit on a size."""
+    """Return the numbers that may be the size of a tile or a work-group, or a limit on a size."""
     found = [*plan.settings.values(), *referred_to(function_of(plan.kernel))]
     for launch in launches(plan):
         found += [*launch.groups[0], *_in_source(launch)]
@@ -34,7 +34,7 @@ def launches(plan: Plan) -> list[Launch]:
 
 
 def element_types(kernel: Kernel) -> Sequence[str]:
-    """The only types that a learner's kernel takes. Empty if it does not say."""
+    """Return the only types that a learner's kernel takes, or none if it does not say."""
     function = function_of(kernel)
     if not getattr(function, "_can_compile", True):  # Numba, with explicit signatures
         return [str(getattr(x[0], "dtype", "")) for x in getattr(function, "signatures", ())]
@@ -51,7 +51,7 @@ def _in_source(launch: Launch) -> Iterator[int]:
 
 
 def referred_to(value: object, seen: set[int] | None = None) -> Iterator[object]:
-    """All that a function refers to, through its closure, its globals and its own helpers."""
+    """Yield all that a function refers to, through its closure, its globals and its helpers."""
     seen = set() if seen is None else seen
     if id(value) in seen:
         return

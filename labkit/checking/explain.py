@@ -8,12 +8,12 @@ from labkit.checking.terms import Terms
 from labkit.checking.trial import CheckCase, Trial
 from labkit.tracing.record import Fault, Trace
 
-#: A short sum that is right to this share of the largest result has all its terms.
+#: A short sum has all its terms if its error is below this share of the largest result.
 _NEARLY = 0.01
 
 
 def explain(trial: Trial, case: CheckCase, got: np.ndarray, trace: Trace | None) -> Fault:
-    """`trace` shows the same wrong result. Without one, no line is blamed."""
+    """Return the fault for a wrong result. A line is blamed only if `trace` shows that result."""
     wrong, names = np.flatnonzero(case.wrong(got)), trial.names(case, trace)
     index = int(wrong[0])
 
@@ -29,10 +29,8 @@ def explain(trial: Trial, case: CheckCase, got: np.ndarray, trace: Trace | None)
         said += [overflows[0].message, "Widen a number before you compute with it."]
         return overflows[0]._replace(problem="wrong_value", message=" ".join(said))
 
-    terms, followed = (
-        Terms(trial, case, index),
-        None if trace is None else with_history(trial, case),
-    )
+    terms = Terms(trial, case, index)
+    followed = None if trace is None else with_history(trial, case)
     inquiry = None if followed is None else Inquiry(followed, terms)
     if swapped := _swapped_with(case, got, index):
         belongs, went = map(element, swapped)
@@ -50,20 +48,19 @@ def explain(trial: Trial, case: CheckCase, got: np.ndarray, trace: Trace | None)
         return Fault("wrong_value", message, step=step, cells=(inquiry.target,))
     place = inquiry.steps[["source", "line", "event"]][slips[0].step].tolist()
     fault = Fault("wrong_value", f"{message}\n{slips[0].message}", *place)
-    return at_cause(
-        fault._replace(cells=(inquiry.target, *slips[0].cells)), trial, case, inquiry.trace, slips
-    )
+    fault = fault._replace(cells=(inquiry.target, *slips[0].cells))
+    return at_cause(fault, trial, case, inquiry.trace, slips)
 
 
 def _told_apart(got: np.generic, right: np.generic) -> str:
-    """With enough digits to show that they differ."""
+    """Describe the two values, with enough digits to show that they differ."""
     styles = [f".{digits}g" for digits in (6, 9, 12, 17)] if got.dtype.kind == "f" else ["d"]
     style = next((x for x in styles if f"{got:{x}}"[:-1] != f"{right:{x}}"[:-1]), styles[-1])
     return f"{got:{style}} but should be {right:{style}}"
 
 
 def _precision(case: CheckCase, got: np.ndarray, terms: Terms) -> str:
-    """Empty unless every element is nearly right."""
+    """Describe a loss of precision, if every element is nearly right. Otherwise return ""."""
     with np.errstate(invalid="ignore"):
         error = float(np.abs(got.astype(float) - case.expected).max())
     largest, is_real = float(np.abs(case.expected.astype(float)).max()), got.dtype.kind == "f"
@@ -80,8 +77,10 @@ def _precision(case: CheckCase, got: np.ndarray, terms: Terms) -> str:
 
 
 def _swapped_with(case: CheckCase, got: np.ndarray, index: int) -> tuple[int, int] | None:
-    """If the result has the right values in the wrong places: where this one belongs, and where
-    its own went. Equal values would prove nothing."""
+    """Return where the value at `index` belongs, and where the right value for it went.
+
+    Return None unless the result has all the right values, and these two occur only once.
+    """
     belongs = np.flatnonzero(np.isclose(case.expected, got.flat[index], 0, case.allowed))
     went = np.flatnonzero(np.isclose(got, case.expected.flat[index], 0, case.allowed))
     arranged = np.empty_like(got)  # in the order of size that the right result has

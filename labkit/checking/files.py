@@ -17,7 +17,7 @@ from labkit.checking import notebooks
 from labkit.checking.candidates import candidates
 from labkit.checking.cells import MAKERS, with_settings
 from labkit.checking.checker import stopped
-from labkit.checking.report import Report
+from labkit.checking.report import Report, fault_of
 from labkit.compiler.unit import LONGEST_SOURCE
 from labkit.core import isolation
 from labkit.core.errors import CompileError, SeveralKernels
@@ -33,53 +33,48 @@ from labkit.learner.launch import OneLaunch
 _SETTINGS = re.compile(r"^\s*//\s*labkit:(.*)$", re.MULTILINE)
 _LONGEST_NOTEBOOK = 100 << 20  # bytes, most of which are pictures
 _LANGUAGES = {
-    ".py": "python",
-    ".ipynb": "notebook",
-    ".cl": "opencl",
-    ".cu": "cuda",
-    ".cuh": "cuda",
-    ".c": "c",
-}
+    ".py": "python", ".ipynb": "notebook", ".cl": "opencl", ".cu": "cuda", ".cuh": "cuda", ".c": "c"
+}  # fmt: skip
 _GPU_DECORATORS = {"cuda.jit": "Numba CUDA", "triton.jit": "Triton"}
 
 
-class Checked(NamedTuple):
+class FileReport(NamedTuple):
     report: Report
-    function: str | None = None  #: the one that was checked, if one was found
+    function: str | None = None  #: the name of the function that was checked, if one was found
 
 
 class FileChecker(NamedTuple):
-    """The same check for each of many files."""
+    """Finds the kernel in a file and checks it, in the same way for each of many files."""
 
     check: Callable[[KernelLike], Report]
     inputs: int  #: how many arrays the kernel reads
     function: str | None  #: the kernel's name, if the marker gave it
     limits: Limits  #: for loading a file, whose top level is a learner's code too
 
-    def __call__(self, path: Path) -> Checked:
-        """It adds the file's folder to `sys.path`, so call it in a process of its own.
+    def __call__(self, path: Path) -> FileReport:
+        """Check a file. Call this in a process of its own, since it changes `sys.path`.
 
         Lines count from the top of the file. In a notebook, they are as `check` gives them there.
         """
         language = language_of(path)
         if b"\0" in path.read_bytes():
             said = "is not UTF-8 text. It may be UTF-16, or no text at all. Save it as UTF-8."
-            return Checked(Report(str(path), "compile", f"{path} {said}"))
+            return FileReport(Report(str(path), "compile", f"{path} {said}"))
         if language in MAKERS:
             return self._check_c(path, language)
         sys.path.append(str(path.parent))  # last, so that a numpy.py there hides nothing
         return self._check_python(path, language == "notebook")
 
-    def _check_c(self, path: Path, language: str) -> Checked:
+    def _check_c(self, path: Path, language: str) -> FileReport:
         source = path.read_text(encoding="utf-8-sig", errors="replace")
         settings = ",".join(_SETTINGS.findall(source))
-        chosen = {"folder": str(path.parent)} | (
-            {"function": self.function} if self.function else {}
-        )
+        chosen = {"folder": str(path.parent)}
+        if self.function:
+            chosen["function"] = self.function
         known: dict[str, object] = {"math": math, "lk": SimpleNamespace(Local=Local)}
         load = partial(with_settings, language, source, str(path), settings, known, **chosen)
         if isinstance(kernel := self._loaded(path, load), Report):
-            return Checked(kernel)
+            return FileReport(kernel)
         assert isinstance(kernel, Kernel) and isinstance(launch := kernel.launch, OneLaunch)
         try:
             function = launch.entry().function
@@ -87,16 +82,16 @@ class FileChecker(NamedTuple):
             raise
         except CompileError:  # the check reports it
             function = None
-        return Checked(self.check(kernel), function)
+        return FileReport(self.check(kernel), function)
 
-    def _check_python(self, path: Path, is_notebook: bool) -> Checked:
+    def _check_python(self, path: Path, is_notebook: bool) -> FileReport:
         if is_notebook:
             pieces = notebooks.pieces_of(notebooks.read_cells(path))
         else:
             try:
                 tree = ast.parse(path.read_bytes(), str(path))
             except SyntaxError as error:
-                return Checked(_syntax_report(path, error))
+                return FileReport(_syntax_report(path, error))
             statements = (ast.unparse(x) for x in tree.body if not _is_main_block(x))
             pieces = notebooks.pieces_of({str(path): "\n".join(statements)})
 
@@ -117,17 +112,16 @@ class FileChecker(NamedTuple):
         names, helpers = ([self.function], []) if self.function else candidates(pieces, self.inputs)
         if not names:
             said = f"{path} defines no function that could be the kernel. Call yours matmul."
-            return Checked(Report(str(path), "compile", said))
-        if len(names) == 1:
-            report = check(names[0])
+            return FileReport(Report(str(path), "compile", said))
+        if len(names) == 1 and not (report := check(names[0])).ok:
             # A function that only tests or times the kernel looks like a kernel with a helper.
-            names += [] if report.ok else [name for name in helpers if check(name).ok]
+            names += [name for name in helpers if check(name).ok]
         if len(names) > 1:
             raise SeveralKernels(
                 f"its kernel could be {' or '.join(names)}. Choose one with --function, or call "
                 "it matmul"
             )
-        return Checked(report, names[0])
+        return FileReport(report, names[0])
 
     def _loaded(
         self, path: Path, load: Callable[[], KernelLike], uses_numba: bool = False
@@ -141,7 +135,7 @@ class FileChecker(NamedTuple):
 
 
 def language_of(path: Path) -> str:
-    """Raises ValueError for a file of another kind, or one that is too large."""
+    """Return a file's language. Raise ValueError if that is unknown, or the file is too large."""
     language = _LANGUAGES.get(path.suffix.lower())
     if language is None:
         raise ValueError("only .py, .ipynb, .cl, .cu and .c files can be checked")
@@ -162,13 +156,12 @@ def _is_main_block(statement: ast.stmt) -> bool:
 
 
 def _gpu_decorator(pieces: list[notebooks.Piece]) -> str:
-    """Its library need not be installed, so the text has to tell."""
+    """Name the GPU library whose decorator is in the text, since it may not be installed."""
     nodes = (node for x in pieces if isinstance(x.code, ast.stmt) for node in ast.walk(x.code))
     decorators = (x for node in nodes for x in getattr(node, "decorator_list", ()))
     names = [ast.unparse(getattr(x, "func", x)) for x in decorators]
-    return next(
-        (kind for end, kind in _GPU_DECORATORS.items() if any(x.endswith(end) for x in names)), ""
-    )
+    kinds = (kind for end, kind in _GPU_DECORATORS.items() if any(x.endswith(end) for x in names))
+    return next(kinds, "")
 
 
 def _run_file(path: Path) -> dict[str, object]:
@@ -187,7 +180,7 @@ def _run_cells(pieces: list[notebooks.Piece]) -> dict[str, object]:
 def _kernel_named(name: str, names: dict[str, object]) -> KernelLike:
     if name not in names:
         raise NameError(f"it does not define {name}")
-    find_kernel(kernel := cast(KernelLike, names[name]))  # says so, if it is none
+    find_kernel(kernel := cast(KernelLike, names[name]))  # raises an error if it is no kernel
     return kernel
 
 
@@ -199,11 +192,13 @@ def _load(path: Path, load: Callable[[], KernelLike], uses_numba: bool) -> Kerne
         kernel = load()
     except CompileError as error:
         return Report(str(path), "compile", str(error), error.line)
-    except (Exception, SystemExit) as error:
-        said = f"{type(error).__name__}: {error}"
+    except (Exception, SystemExit) as error:  # the file's top level is a learner's code
+        report = Report(str(path)).showing(fault_of(error))
         if isinstance(error, ModuleNotFoundError):
-            said += ". A file can import those beside it, but none that is marked with it."
-        return Report(str(path), "exception", said)
+            report.message += (
+                ". A file can import those beside it, but none that is marked with it."
+            )
+        return report
     for module in list(sys.modules.values()):  # so that their top levels do not run again
         if Path(getattr(module, "__file__", None) or "/").parent == path.parent:
             cloudpickle.register_pickle_by_value(module)

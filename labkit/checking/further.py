@@ -1,4 +1,4 @@
-"""What more a failure can tell: a grid that is too small, a missing keyword, or a second fault."""
+"""Advice that follows a failure: a grid that is too small, a missing keyword, or a second fault."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ _LARGEST_TILE = 128
 
 
 def reports(verdict: Verdict) -> Iterator[Report]:
-    """The verdict, and then each fuller one. If the process is stopped, the last so far stands."""
+    """Yield the verdict, and then each fuller one. If the process is stopped, the last is used."""
     report = first = verdict.reach()
     yield report
     if report.problem not in CURABLE or not report.size:
@@ -32,11 +32,9 @@ def reports(verdict: Verdict) -> Iterator[Report]:
     elif variant.has_other_launch:
         yield replace(report, doubt=f"{report.doubt} {variant.advice}".strip())
     else:
-        if (
-            report is first  # it does not tell of the grid yet
-            and report.problem == "unwritten"
-            and variant.kernel.multiple != verdict.trial.kernel.multiple
-        ):
+        needs_multiple = variant.kernel.multiple != verdict.trial.kernel.multiple
+        blames_grid = report is not first
+        if report.problem == "unwritten" and needs_multiple and not blames_grid:
             report = _about_grid(verdict.trial, report, ["launch"])
         yield replace(report, doubt="", message=f"{report.message}\n{variant.advice}")
 
@@ -46,7 +44,7 @@ def _check(verdict: Verdict, kernel: Kernel) -> Report:
 
 
 def _at_short_grid(trial: Trial, report: Report) -> Report:
-    """The report about the grid, if a few more groups along each axis would make it right."""
+    """Blame the grid, if a few more groups along each axis would make the kernel right."""
     kernel, launch = trial.kernel, trial.kernel.launch
     if not (isinstance(launch, OneLaunch) and report.size) or kernel.backend == "cpu":
         return report
@@ -56,10 +54,10 @@ def _at_short_grid(trial: Trial, report: Report) -> Report:
 
 
 def _about_grid(trial: Trial, report: Report, origins: Sequence[Origin]) -> Report:
-    """The report that its grid is too small, if the grid has one of these origins."""
+    """Return a report that the grid is too small, if the grid has one of these origins."""
     if not (isinstance(launch := trial.kernel.launch, OneLaunch) and report.size):
         return report
-    if (call := trial.call(report.size)).grid_from not in origins:
+    if (call := trial.launch_at(report.size)).grid_from not in origins:
         return report
     source, counts = call.entry.source, map(pieces, call.grid, (*call.local, 1, 1))
     said = (
@@ -71,7 +69,7 @@ def _about_grid(trial: Trial, report: Report, origins: Sequence[Origin]) -> Repo
 
 
 def _on_whole_tiles(verdict: Verdict, report: Report) -> Report:
-    """If the kernel assumes whole tiles, and is wrong on those too, a report of both."""
+    """Report both faults, if the kernel assumes whole tiles and is wrong on those too."""
     whole, is_short = whole_tile(verdict.sizes), report.problem == "unwritten"
     if not (is_short or len(_overruns(report)) > 1) or whole > _LARGEST_TILE or not report.size:
         return report
@@ -89,7 +87,7 @@ def _on_whole_tiles(verdict: Verdict, report: Report) -> Report:
 
 
 def _overruns(report: Report) -> set[int]:
-    """The arrays that it leaves."""
+    """Return the arrays that the kernel accesses out of bounds."""
     if report.trace is None:
         return set()
     return set(report.trace.events["array"][report.trace.events["outside"]].tolist())

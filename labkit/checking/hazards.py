@@ -8,17 +8,15 @@ from labkit.tracing.record import Cell, Fault, Trace
 
 def modified_input(trace: Trace) -> Fault | None:
     result = trace.ids("C")[0]  # the inputs come before it
-    for step in np.flatnonzero(trace.events["write"] & (trace.events["array"] < result))[:1]:
-        what = (
-            f"It writes {_element(trace, step)}. The inputs are the caller's: write only to "
-            f"{trace.arrays[result].label}."
-        )
-        return trace.fault_at(step, "modified_input", what)
-    return None
+    steps = np.flatnonzero(trace.events["write"] & (trace.events["array"] < result))
+    if not steps.size:
+        return None
+    what = f"It writes {_element(trace, steps[0])}. The inputs are the caller's: write only to"
+    return trace.fault_at(steps[0], "modified_input", f"{what} {trace.arrays[result].label}.")
 
 
 def race(trace: Trace) -> Fault | None:
-    """Two workers touch one element, one of them writes, and no barrier lies between."""
+    """Find two workers that touch one element with no barrier between, where one writes."""
     events = trace.events
     steps = np.flatnonzero(np.isin(events["array"], events["array"][events["write"]]))
     events = events.take(steps)  # much faster than indexing, for records
@@ -43,7 +41,7 @@ def race(trace: Trace) -> Fault | None:
             elif trace.events["phase"][first] != trace.events["phase"][second]:
                 cure = "and the barrier between them does not fence this kind of memory"
             what = (
-                f"{_who(trace, first, True)} {verbs[0]} {_element(trace, first)} on line "
+                f"{_who(trace, first, capital=True)} {verbs[0]} {_element(trace, first)} on line "
                 f"{trace.events['line'][first]}, {_who(trace, second)} {verbs[1]} it on line "
                 f"{trace.events['line'][second]}, {cure}. The result depends on which is first."
             )
@@ -52,20 +50,21 @@ def race(trace: Trace) -> Fault | None:
 
 
 def uninitialized(trace: Trace) -> Fault | None:
-    """The first read of an element that nothing has written."""
+    """Find the first read of an element that nothing has written."""
     blank = [i for i, memory in enumerate(trace.arrays) if memory.initial is None]
     steps = np.flatnonzero(np.isin(trace.events["array"], blank) & ~trace.events["outside"])
     firsts = steps[np.unique(_cells(trace, trace.events.take(steps)), return_index=True)[1]]
-    for step in np.sort(firsts[~trace.events["write"][firsts]])[:1]:
-        what = f"It reads {_element(trace, step)} before anything has written it."
-        if (memory := trace.arrays[trace.events["array"][step]]).name == "C":
-            what += f" {memory.label} does not start at zero: it holds whatever was in that memory."
-        return trace.fault_at(step, "uninitialized", what)
-    return None
+    if not (reads := firsts[~trace.events["write"][firsts]]).size:
+        return None
+    step = reads.min()
+    what = f"It reads {_element(trace, step)} before anything has written it."
+    if (memory := trace.arrays[trace.events["array"][step]]).name == "C":
+        what += f" {memory.label} does not start at zero: it holds whatever was in that memory."
+    return trace.fault_at(step, "uninitialized", what)
 
 
 def written_cells(trace: Trace) -> np.ndarray:
-    """The places in the result that were written."""
+    """Return the indices in the result that were written."""
     events = trace.accesses("C")
     return np.unique(events["index"][events["write"]])
 
@@ -99,7 +98,7 @@ def unwritten(trace: Trace) -> Fault | None:
 def _clash(
     events: np.ndarray, stretch: list[np.ndarray], who: np.ndarray
 ) -> tuple[int, int] | None:
-    """The earliest write and other access, by different `who`, with equal `stretch` keys.
+    """Return the earliest write and other access with equal `stretch` keys but different `who`.
 
     Two writes of the same value do no harm, and do not count. Nor do two atomic operations.
     """
@@ -127,7 +126,7 @@ def _clash(
 
 
 def _without_safe_atomics(events: np.ndarray, starts: np.ndarray, who: np.ndarray) -> np.ndarray:
-    """Keeps the plain accesses. Beside them, one atomic write by someone else shows a race."""
+    """Select the plain accesses, and beside them one atomic write that may race with them."""
     run, plain = np.cumsum(starts) - 1, np.flatnonzero(~events["atomic"])[::-1]
     first_plain = np.full(len(run), -1)
     first_plain[run[plain]] = who[plain]
@@ -140,7 +139,7 @@ def _without_safe_atomics(events: np.ndarray, starts: np.ndarray, who: np.ndarra
 
 
 def _cells(trace: Trace, events: np.ndarray) -> np.ndarray:
-    """A number for each element of memory. Each work-group has its own local arrays."""
+    """Give each element of memory a number. Each work-group has its own local arrays."""
     local = np.isin(events["array"], trace.ids(space="local"))
     everything = sum(memory.size * memory.dtype.itemsize + 128 for memory in trace.arrays)
     return trace.addresses(events) + local * events["group"].astype(np.int64) * everything

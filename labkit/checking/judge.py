@@ -8,62 +8,58 @@ import numpy as np
 
 from labkit.checking import hazards
 from labkit.checking.building import placed
-from labkit.checking.report import Report
+from labkit.checking.report import Report, fault_of
 from labkit.checking.trial import CheckCase, Trial
 from labkit.core import isolation
 from labkit.core.errors import Overrun, Unsupported
 from labkit.core.kernel import Size
-from labkit.learner.adoption import function_of
-from labkit.learner.own import OwnKernel
 from labkit.tracing.record import Detail, Fault, Trace
 
-#: What the tracer itself may find. Each can be the reason for those after it.
+#: The faults that the tracer itself may find. Each can be the reason for those after it.
 _CAUSES = (
-    "compile",
-    "untraceable",
-    "out_of_bounds",
-    "misaligned",
-    "exception",
-    "timeout",
-    "too_long",
+    "compile", "untraceable", "out_of_bounds", "misaligned", "exception", "timeout", "too_long",
     "barrier",
-)
-
+)  # fmt: skip
+#: Faults in a trace of Python that count only if a real run fails too.
 _DOUBTFUL = ("exception", "unwritten", "wrong_value")
 
 
 class Outcome(NamedTuple):
+    """What happened when the kernel ran on one case. It was right if `fault` is None."""
+
     case: CheckCase
     fault: Fault | None = None
     got: np.ndarray | None = None
-    trace: Trace | None = None  #: None if it was judged by its values alone
+    trace: Trace | None = None  #: None if the case was judged by its values alone
 
 
 @dataclass
 class Judge:
+    """Runs the kernel on one case at a time, and records what those cases have covered."""
+
     trial: Trial
-    traced: list[Size] = field(default_factory=list)  #: where the trace was clean
-    tried: set[Size] = field(default_factory=set)
+    traced: list[Size] = field(default_factory=list)  #: the sizes whose traces had no fault
+    tried: set[Size] = field(default_factory=set)  #: the sizes at which the real kernel ran
     corners: bool = False  #: whether some inputs were extreme
     untraced: str = ""  #: why a size was judged by its values alone
     can_trace: bool = True
     #: For each way in which data left the tracer's sight, the first trace where it did.
     unseen: dict[str, Outcome] = field(default_factory=dict)
-    lines_run: set[tuple[str, int]] = field(default_factory=set)  #: in traces of Python, by file
+    lines_run: set[tuple[str, int]] = field(default_factory=set)  #: Python's files and lines
 
     def __post_init__(self) -> None:
         if self.trial.kernel.untraceable:
             self.untraced, self.can_trace = self.trial.kernel.untraceable, False
 
     def by_trace(self, case: CheckCase, detail: Detail = Detail.COVERAGE) -> Outcome:
-        """Or by values, where there can be no trace."""
+        """Judge a case by its trace. If it cannot be traced, judge it by its values."""
         if not self.can_trace:
             return self.by_values(case)
         self.trial.begin(case.size)
         try:
             trace = self.trial.trace(case, detail)
-        except Exception as error:  # a limit of the tracer's, or an error in their `grid`
-            if not (isinstance(self.trial.kernel, OwnKernel) or isinstance(error, Unsupported)):
+        except Exception as error:  # a limit of the tracer, or an error in a learner's `grid`
+            if not (self.trial.is_own or isinstance(error, Unsupported)):
                 raise
             self.untraced = str(error)
             return self.by_values(case)
@@ -82,21 +78,21 @@ class Judge:
         if not fault:
             self.traced.append(case.size)
             return outcome
-        # Recording arrays and Numba's types differ from Python's in details, so the real kernel
-        # has the last word on what those details can change.
+        # Recording arrays and Numba's types differ from Python's in details, so a real run
+        # must confirm a fault that those details could cause.
         in_doubt = self.trial.kernel.is_python and fault.problem in _DOUBTFUL
         real = self.by_values(case, outcome) if in_doubt else outcome
         if not real.fault:
             self.untraced = "under the tracer it does not behave as it really does"
             return real
         if fault.problem == real.fault.problem == "exception":
-            return outcome._replace(fault=fault._replace(message=real.fault.message))
+            fault = fault._replace(message=real.fault.message, todo=real.fault.todo)
+            return outcome._replace(fault=fault)
         return outcome
 
     def by_values(self, case: CheckCase, suspected: Outcome | None = None) -> Outcome:
-        """`suspected` gives the line to report if the process has to be stopped."""
-        kernel = self.trial.kernel
-        report = Report(kernel.name, size=case.size, checked=self.trial.checked)
+        """Judge a case by a real run. If that is stopped, blame the line of `suspected`."""
+        report = Report(self.trial.kernel.name, size=case.size, checked=self.trial.checked)
         if suspected and suspected.fault:
             report = replace(report.showing(suspected.fault, suspected.trace), trace=None)
         isolation.begin_step(report)
@@ -104,13 +100,15 @@ class Judge:
             got = self.trial.run(case)
         except Overrun as error:  # the simulator checks each access
             return Outcome(case, Fault(error.problem, error.cause, 0, error.line))
-        except BaseException as error:
-            if not isinstance(kernel, OwnKernel):
+        except BaseException as error:  # a learner's code may raise anything
+            if not self.trial.is_own:
                 raise
             stack = [(x.filename, x.lineno or 0) for x in traceback.extract_tb(error.__traceback__)]
-            said = f"With {case.corner}: " * bool(case.corner) + f"{type(error).__name__}: {error}"
-            line = placed(report, function_of(kernel), stack[::-1]).line
-            return Outcome(case, Fault("exception", said, 0, line))
+            line = placed(report, self.trial.function, stack[::-1]).line
+            fault = fault_of(error)._replace(line=line)
+            if case.corner:  # it ran on ordinary inputs, so it is no stub
+                fault = fault._replace(message=f"With {case.corner}: {fault.message}", todo=None)
+            return Outcome(case, fault)
         self.tried.add(case.size)
         self.corners |= bool(case.corner)
         return Outcome(case, Fault("wrong_value", "") if case.wrong(got).any() else None, got)
@@ -124,9 +122,8 @@ class Judge:
             if cause.problem == "out_of_bounds":
                 said = f"{cause.message} That is on line {cause.line}.\nThis loop never ends."
                 return cause._replace(message=said, source=loop.source, line=loop.line)
-            cause = (
-                cause._replace(source=loop.source, line=loop.line) if cause is endless else cause
-            )
+            if cause is endless:
+                cause = cause._replace(source=loop.source, line=loop.line)
         if cause:  # an index that nothing has set leads out of bounds
             is_first = unset and cause.problem == "out_of_bounds" and unset.step <= cause.step
             return unset if is_first else cause
@@ -137,9 +134,9 @@ class Judge:
         if (unset := hazards.uninitialized(trace)) and self._depends_on_unset_memory(case, trace):
             return unset
         has_start = self.trial.spec.start(case.expected.shape) is not None
-        return (None if has_start else hazards.unwritten(trace)) or (
-            Fault("wrong_value", "") if is_wrong else None
-        )
+        if not has_start and (unwritten := hazards.unwritten(trace)):
+            return unwritten
+        return Fault("wrong_value", "") if is_wrong else None
 
     def _depends_on_unset_memory(self, case: CheckCase, trace: Trace) -> bool:
         written, order = hazards.written_cells(trace), trace.arrays[trace.ids("C")[0]].order
@@ -152,15 +149,11 @@ class Judge:
         )
 
     def _too_long(self, case: CheckCase, fault: Fault, trace: Trace) -> Outcome:
-        """Either a loop has no end, or tiles are large and mostly padding."""
+        """Judge a case that filled its trace: a loop has no end, or tiles are mostly padding."""
         self.untraced, self.can_trace = "it makes too many accesses", bool(self.traced)
         said = f"{fault.message} Is this a loop that never ends?"
-        endless = Outcome(
-            case,
-            Fault("timeout", said, *trace.coverage.endless_loop(max(case.size)) or ()),
-            None,
-            trace,
-        )
+        place = trace.coverage.endless_loop(max(case.size)) or ()
+        endless = Outcome(case, Fault("timeout", said, *place), None, trace)
         is_small = case.many_accesses < 1_000_000
         if not self.trial.kernel.is_python and is_small and not self.traced:
             return endless  # it has never been seen to end, and a device cannot be stopped

@@ -1,5 +1,7 @@
-"""Which keywords a failing kernel in OpenCL, CUDA or C may only lack: `local`, `grid`, `order`,
-`square`, `multiple` or `accumulate`. A few guarded runs suggest them."""
+"""Finding the keywords that would make a failing kernel in OpenCL, CUDA or C right.
+
+A few guarded runs try `local`, `grid`, `order`, `square`, `multiple` and `accumulate`.
+"""
 
 import math
 from collections.abc import Iterator
@@ -17,26 +19,25 @@ _LARGEST_TILE = 256
 
 
 class Suggestion(NamedTuple):
+    """A kernel with further keywords, and the words in which to suggest them."""
+
     kernel: Kernel
-    keywords: tuple[str, ...] = ()  #: as they are typed
-    conditions: tuple[str, ...] = ()  #: the same, in words
+    keywords: tuple[str, ...] = ()  #: as the learner would type them
+    conditions: tuple[str, ...] = ()  #: what those keywords mean, in words
+    has_other_launch: bool = False  #: a keyword gives another `local` or `grid`
 
     def changed(self, kernel: Kernel, keyword: str, condition: str = "") -> "Suggestion":
         conditions = (*self.conditions, condition) if condition else self.conditions
-        return Suggestion(kernel, (*self.keywords, keyword), conditions)
+        return Suggestion(kernel, (*self.keywords, keyword), conditions, self.has_other_launch)
 
-    def launched(self, keyword: str, condition: str, **changes: object) -> "Suggestion":
-        launch = replace(self.kernel.launch, **changes)  # type: ignore[type-var]
-        return self.changed(replace(self.kernel, launch=launch), keyword, condition)
-
-    @property
-    def has_other_launch(self) -> bool:
-        return any(x.startswith(("local=", "grid=")) for x in self.keywords)
+    def launched(self, launch: OneLaunch, keyword: str, condition: str) -> "Suggestion":
+        kernel = replace(self.kernel, launch=launch)
+        return self.changed(kernel, keyword, condition)._replace(has_other_launch=True)
 
     @property
     def advice(self) -> str:
-        sizes = f"on {self.kernel.restriction}" * bool(self.kernel.restriction)
-        conditions = f"if {' and '.join(self.conditions)}" * bool(self.conditions)
+        sizes = f"on {self.kernel.restriction}" if self.kernel.restriction else ""
+        conditions = f"if {' and '.join(self.conditions)}" if self.conditions else ""
         return (
             f"But it is right {', '.join(filter(None, (sizes, conditions)))}. "
             f"If that is what you mean, give {', '.join(self.keywords)}."
@@ -44,7 +45,7 @@ class Suggestion(NamedTuple):
 
 
 def suggest(trial: Trial, sizes: SizeSearch) -> Suggestion | None:
-    """The kernel, declared so that it is right on some sizes. A whole check has to confirm it."""
+    """Find keywords that make the kernel right on a few sizes. A whole check must confirm them."""
     whole = whole_tile(sizes)
     divisors = [x for x in range(1, whole + 1) if whole % x == 0]
     case_at = cache(trial.case)
@@ -87,12 +88,12 @@ def is_right_on(trial: Trial, *cases: CheckCase) -> bool:
     run = replace(trial, guarded=True)
     try:
         return not any(case.wrong(run.run(case)).any() for case in cases)
-    except Exception:  # an overrun, or an error in their launch
+    except Exception:  # an overrun, or an error in the learner's launch
         return False
 
 
 def whole_tile(sizes: SizeSearch) -> int:
-    """A length that all its tiles are likely to divide."""
+    """Return a length that all the kernel's tiles are likely to divide."""
     whole, numbers = 1, sorted(sizes.constants, reverse=True)
     tiles = [x for x in numbers if x & (x - 1) == 0]  # another number is less likely a tile's
     for x in (*sizes.trial.kernel.multiple, sizes.period(0), sizes.period(1), *tiles, *numbers):
@@ -101,7 +102,7 @@ def whole_tile(sizes: SizeSearch) -> int:
 
 
 def _starts(kernel: Kernel) -> Iterator[Suggestion]:
-    """As it is, and then with a result that starts as zeros."""
+    """Yield the kernel as it is, and then with a result that starts as zeros."""
     yield Suggestion(kernel)
     if not kernel.accumulates:
         adding = replace(kernel, accumulates=True)
@@ -109,21 +110,25 @@ def _starts(kernel: Kernel) -> Iterator[Suggestion]:
 
 
 def _launches(variant: Suggestion, trial: Trial, sizes: SizeSearch) -> Iterator[Suggestion]:
-    """As it is, then as if its grid counted groups, and then with its constants as the group."""
+    """Yield the variant, then with a grid that counts groups, then with other sizes of group."""
     yield variant
-    if not isinstance(variant.kernel.launch, OneLaunch) or variant.kernel.backend == "cpu":
+    if (
+        not isinstance(launch := variant.kernel.launch, OneLaunch)
+        or variant.kernel.backend == "cpu"
+    ):
         return
-    call = trial.call(sizes.small()[0])
+    call = trial.launch_at(sizes.small()[0])
     words = call.program.source.words
     if call.grid_from == "keyword":
         keyword = f"a `grid` that is multiplied by `local`, since it counts {words.item}s"
-        yield variant.launched(keyword, f"its grid counts {words.group}s", counts_groups=True)
+        kernel = replace(variant.kernel, launch=replace(launch, counts_groups=True))
+        yield variant.changed(kernel, keyword, f"its grid counts {words.group}s")
     if call.local_from == "default":
         sides = (x for x in sizes.constants if x ** len(call.local) <= 1024)
         for side in sorted(sides, reverse=True)[:4]:
             local = (side,) * len(call.local)
             condition = f"a {words.group} is {' × '.join(map(str, local))}"
-            yield variant.launched(f"local={local}", condition, local=local)
+            yield variant.launched(replace(launch, local=local), f"local={local}", condition)
 
 
 def _orders(variant: Suggestion) -> Iterator[Suggestion]:
@@ -136,8 +141,8 @@ def _orders(variant: Suggestion) -> Iterator[Suggestion]:
 
 
 def _grids(variant: Suggestion) -> Iterator[Suggestion]:
-    """As it is, and then with labkit's default grid the other way round."""
+    """Yield the variant, and then the same with the axes of labkit's default grid swapped."""
     yield variant
     if isinstance(launch := variant.kernel.launch, OneLaunch) and launch.grid is None:
-        condition = "its first index counts rows"
-        yield variant.launched("grid=lambda m, n: (m, n)", condition, grid=lambda m, n: (m, n))
+        swapped = replace(launch, grid=lambda m, n: (m, n))
+        yield variant.launched(swapped, "grid=lambda m, n: (m, n)", "its first index counts rows")

@@ -1,4 +1,4 @@
-"""The rules that a kernel does its own arithmetic, at every size."""
+"""The rule that a kernel does its own arithmetic, and leaves none of it to a library."""
 
 import dis
 import linecache
@@ -11,13 +11,11 @@ from labkit.checking.judge import Judge, Outcome
 from labkit.checking.rule import Rule
 from labkit.checking.trial import CheckCase
 from labkit.core.kernel import Kernel
-from labkit.learner.adoption import function_of
 from labkit.learner.functions import codes, plain_function
-from labkit.learner.own import OwnKernel
 from labkit.tracing.arrays import LIBRARY, PRODUCTS
 from labkit.tracing.record import Fault
 
-_NAMES = {*LIBRARY, *PRODUCTS, "gemm", "sgemm", "dgemm"}
+_LIBRARY_NAMES = {*LIBRARY, *PRODUCTS, "gemm", "sgemm", "dgemm"}
 
 
 @dataclass(frozen=True)
@@ -39,13 +37,13 @@ class NoLibrary(Rule):
 
 
 def _unseen_products(judge: Judge) -> Iterator[str]:
-    """A sentence for each library product that no trace could show."""
-    kernel = judge.trial.kernel
-    if isinstance(kernel, OwnKernel) and not kernel.is_python:
+    """Yield a sentence for each library product that no trace could show."""
+    trial = judge.trial
+    if trial.is_own and not trial.kernel.is_python:
         return
-    if not _is_own(plain_function(function_of(kernel))):
+    if not _is_own(plain_function(trial.function)):
         yield "It is a kernel of labkit's or of another library."
-    for function in (plain_function(x) for x in referred_to(function_of(kernel)) if callable(x)):
+    for function in (plain_function(x) for x in referred_to(trial.function) if callable(x)):
         if function and _is_own(function):
             file = function.__code__.co_filename
             for line in _product_lines(function):
@@ -60,22 +58,23 @@ def _product_lines(function: FunctionType) -> Iterator[int]:
             kind, name = instruction.opname, instruction.argval
             if kind == "LOAD_GLOBAL":
                 value = function.__globals__.get(name)
-                is_product = getattr(value, "__name__", None) in _NAMES
+                is_product = getattr(value, "__name__", None) in _LIBRARY_NAMES
                 is_product &= not _is_own(plain_function(value))
             elif kind == "BINARY_OP":
                 is_product = instruction.argrepr in ("@", "@=")
             else:
-                is_product = kind in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM") and name in _NAMES
+                is_lookup = kind in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+                is_product = is_lookup and name in _LIBRARY_NAMES
             if is_product and instruction.positions and instruction.positions.lineno:
                 yield instruction.positions.lineno
 
 
 def _is_own(function: FunctionType | None) -> bool:
-    package = function and str(function.__module__).partition(".")[0]
+    package = str(function.__module__).partition(".")[0] if function else None
     return package not in (None, "labkit", "numpy", "scipy", "torch")
 
 
-#: What marking asks by default.
+#: The rule that marking adds by default.
 OWN_PRODUCT = NoLibrary(
     "For marks, your own code must do that work.", lambda _: True, allows_lists=True
 )

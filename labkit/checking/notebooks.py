@@ -1,4 +1,4 @@
-"""Finding and running what a notebook's answer needs, and none of the experiments round it."""
+"""Finding and running the statements that a notebook's answer needs, without its experiments."""
 
 import ast
 import codeop
@@ -30,12 +30,12 @@ class KernelCell(NamedTuple):
 class Piece:
     """A statement, a whole %%opencl, %%cuda or %%c cell, or a cell that is not valid Python."""
 
-    cell: str  #: as a message names it
-    text: str  #: of the whole cell
+    cell: str  #: the cell's name in messages
+    text: str  #: the text of the whole cell
     code: ast.stmt | KernelCell | SyntaxError
     binds: set[str]  #: the names that it sets, or whose value it changes. "*" may be any name
-    uses: set[str] = field(default_factory=set)  #: as it runs
-    uses_later: set[str] = field(default_factory=set)  #: when what it defines is called
+    uses: set[str] = field(default_factory=set)  #: the names that it reads as it runs
+    uses_later: set[str] = field(default_factory=set)  #: the names that its functions read
 
     @property
     def is_import(self) -> bool:
@@ -43,7 +43,7 @@ class Piece:
 
 
 def read_cells(path: Path) -> dict[str, str]:
-    """The text of each code cell, by its name."""
+    """Return the text of each code cell, by the cell's name."""
     import nbformat  # here, since it is slow to import
 
     try:
@@ -54,7 +54,7 @@ def read_cells(path: Path) -> dict[str, str]:
 
 
 def pieces_of(cells: Mapping[str, str]) -> list[Piece]:
-    """The statements of these cells, in the order of Run All."""
+    """Return the statements of these cells, in the order of Run All."""
     pieces = [piece for cell, text in cells.items() for piece in _split(cell, text)]
     functions: dict[str, ast.FunctionDef] = {}
     modules: set[str] = set()
@@ -74,7 +74,7 @@ def pieces_of(cells: Mapping[str, str]) -> list[Piece]:
 def needed(
     pieces: Sequence[Piece], names: Iterable[str] = (), start: Iterable[Piece] = ()
 ) -> list[Piece]:
-    """The pieces that make the last value of each name, and those that `start` needs, in order."""
+    """Return, in order, the pieces that `start` and the last value of each name need."""
     found: set[Piece] = set()
     wanted, seen = [(name, len(pieces)) for name in names], set()
 
@@ -108,7 +108,7 @@ def run(pieces: Iterable[Piece], names: dict[str, object]) -> None:
 
 
 def publish(piece: Piece) -> str:
-    """Let `inspect` and tracebacks find the text of its cell. Returns the cell's file name."""
+    """Let `inspect` and tracebacks find the text of a piece's cell, and return its file name."""
     file = f"<ipython-{piece.cell}>"  # for Numba's cache=True, it must start like this
     linecache.cache[file] = (len(piece.text), None, piece.text.splitlines(keepends=True), file)
     return file
@@ -156,7 +156,7 @@ def _globals_in(table: symtable.SymbolTable) -> Iterator[str]:
 
 
 def _changed(code: ast.stmt, functions: Mapping[str, ast.FunctionDef]) -> set[str]:
-    """The names whose value `code` may change in place, or through one of `functions`."""
+    """Return the names whose value `code` may change in place, or through one of `functions`."""
     targets: list[ast.expr] = []
     for node in ast.walk(code):
         match node:
@@ -179,7 +179,7 @@ def _changed(code: ast.stmt, functions: Mapping[str, ast.FunctionDef]) -> set[st
 def _changed_by_call(
     call: ast.Call, function: ast.FunctionDef, others: Mapping[str, ast.FunctionDef]
 ) -> list[ast.expr]:
-    """The arguments and the global variables that the function may change."""
+    """Return the arguments and the global variables that the function may change."""
     nodes, changed = list(ast.walk(function)), _changed(function, others)
     parameters = [x.arg for x in function.args.args]
     arguments = dict(zip(parameters, call.args, strict=False))
@@ -191,7 +191,7 @@ def _changed_by_call(
 
 
 def _variable(node: ast.expr) -> str | None:
-    """`table` in table[key].field."""
+    """Return the variable that an expression starts with: `table` in `table[key].field`."""
     if isinstance(node, ast.Subscript | ast.Attribute):
         return _variable(node.value)
     return node.id if isinstance(node, ast.Name) else None

@@ -10,7 +10,7 @@ from labkit.tracing.record import Cell, Trace
 
 
 class InputUse(NamedTuple):
-    """An element of an input that is computed with, or is stored as it is."""
+    """A use of an element of an input: the kernel computes with it, or stores it unchanged."""
 
     cell: Cell
     copy: int  #: the last step that only copied it
@@ -18,7 +18,11 @@ class InputUse(NamedTuple):
 
 
 class Past:
-    """`target` is in the result, and the arrays before that are the inputs."""
+    """The steps of a history that one element of the result, `target`, was computed from.
+
+    A step is one read, write or test. `ancestors` lists these steps in order, and `store` is the
+    last write to `target`, or -1. In a trace, the arrays before the result are the inputs.
+    """
 
     def __init__(self, trace: Trace, target: Cell) -> None:
         assert trace.history
@@ -27,7 +31,7 @@ class Past:
         self.target, self.store = target, max(stores, default=-1)
         self.ancestors: list[int] = self.history.sources.reach(stores).tolist()
         self.uses: list[InputUse] = []
-        self.copied: dict[int, Cell] = {}  #: for each step that is a copy of an input's element
+        self.copied: dict[int, Cell] = {}  #: the input's element that each copying step holds
         for step in self.ancestors:
             sources = [x for x in self.history.sources[step] if x in self.copied]
             if self.is_input(step):
@@ -37,26 +41,26 @@ class Past:
             else:
                 self.uses += [InputUse(self.copied[x], x, step) for x in sources]
 
-    # Along the way of one element
+    # Following one element through the history
 
     def reads(self, copy: int) -> list[int]:
-        """Those by which an element came to this copy, from the last back to that of the input."""
+        """Return the reads that brought an element to `copy`. The read of the input comes last."""
         chain = [copy]
         while not self.is_input(chain[-1]):
             chain.append(self.history.sources[chain[-1]][0])
-        return [x for x in chain if self.steps["kind"][x] == READ and self.what(x)]
+        return [x for x in chain if self.steps["kind"][x] == READ and self.label(x)]
 
-    def onward(self, steps: Sequence[int]) -> list[int]:
-        """The ancestors that are computed from these steps."""
+    def ancestors_from(self, steps: Sequence[int]) -> list[int]:
+        """Return the ancestors that are computed from these steps."""
         return np.intersect1d(self.history.users.reach(steps), self.ancestors).tolist()
 
     def reached(self, cells: Sequence[Cell]) -> np.ndarray:
-        """All the steps that are computed from any of these elements."""
+        """Return all the steps that are computed from any of these elements."""
         reads = np.concatenate([self.at(cell, READ) for cell in cells])
         return self.history.users.reach(reads.tolist())
 
     def copies(self, cell: Cell) -> np.ndarray:
-        """All the steps that only copy this element."""
+        """Return all the steps that only copy this element."""
         found = self.at(cell, READ).tolist()
         for step in found:
             found += [x for x in self.history.users[step] if not self.computes(x)]
@@ -65,8 +69,8 @@ class Past:
     def inputs_of(self, step: int) -> list[Cell]:
         return [self.cell(x) for x in self.history.sources.reach([step]) if self.is_input(x)]
 
-    def beside(self, steps: np.ndarray, read: int) -> list[int]:
-        """Of these steps, the writes to the array of `read` that its worker could have read."""
+    def visible_writes(self, steps: np.ndarray, read: int) -> list[int]:
+        """Return those of `steps` that write to the array of `read`, where its worker can see."""
         holder, own = self.steps["holder"][read], self.steps[steps]
         is_there = (own["holder"] == holder) & (own["kind"] == WRITE)
         if holder < 0 or self.trace.arrays[holder].space == "local":
@@ -74,8 +78,8 @@ class Past:
             is_there &= own[sharers] == self.steps[sharers][read]
         return steps[is_there].tolist()
 
-    def stands(self, write: int, at: int) -> bool:
-        """Whether what it wrote is in its cell at this step."""
+    def is_still_held(self, write: int, at: int) -> bool:
+        """Say whether the value that `write` stored is still in its place at the step `at`."""
         later = slice(write + 1, at)
         replaced = self.history.previous[later][self.steps["kind"][later] == WRITE]
         return write < at and write not in replaced
@@ -86,12 +90,12 @@ class Past:
         return bool(0 <= self.steps["holder"][step] < self.target.array)
 
     def computes(self, step: int) -> bool:
-        """Whether it does more than copy."""
+        """Say whether a step does more than copy a value."""
         sources, values = self.history.sources[step], self.steps["value"]
         return len(sources) > 1 or any(values[x] != values[step] for x in sources)
 
     def is_sum(self, write: int) -> bool:
-        """Whether it computes, or is stored, or its variable began as a constant."""
+        """Say whether a write may be a sum: it computes, is stored, or began as a constant."""
         if self.computes(write) or self.store in (write, *self.history.users[write]):
             return True
         while self.history.previous[write] >= 0:
@@ -108,8 +112,8 @@ class Past:
     def line(self, step: int) -> int:
         return int(self.steps["line"][step])
 
-    def what(self, step: int) -> str:
-        """The element or the variable that it accesses. Empty for a value with no name."""
+    def label(self, step: int) -> str:
+        """Name the element or the variable that a step accesses. Return "" if it has no name."""
         if self.steps["holder"][step] >= 0:
             return self.trace.element(self.cell(step))
-        return (name := self.history.name(step)) and f"`{name}`"
+        return f"`{name}`" if (name := self.history.name(step)) else ""

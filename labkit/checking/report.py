@@ -1,4 +1,4 @@
-"""The verdict on a kernel."""
+"""What `check` returns: whether a kernel passed, and if not, what is wrong and where."""
 
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -32,10 +32,10 @@ class Report:
     kernel: str
     problem: str | None = None  #: a key of HEADLINES
     message: str = ""
-    line: int | None = None  #: 1 is the source's first
+    line: int | None = None  #: the line that is blamed. The source starts at line 1
     code: str = ""  #: the text of that line
     size: Size | None = None  #: a small (m, n, k) that shows the problem
-    step: int = 0  #: of `trace`, where it happens
+    step: int = 0  #: the access in `trace` at which the problem shows
     trace: Trace | None = None
     got: np.ndarray | None = None
     expected: np.ndarray | None = None
@@ -44,17 +44,17 @@ class Report:
     #: What is left to do in a stub, from its NotImplementedError or its `// TODO:` comment.
     todo: str | None = None
     source: int = 0  #: which of the trace's sources `line` is in
-    cells: tuple[Cell, ...] = ()  #: of the trace's arrays, which the message is about
+    cells: tuple[Cell, ...] = ()  #: the elements that the message is about
     doubt: str = ""  #: how labkit's own choices may have led to this verdict. It is said first
     checked: str = ""  #: the function, its arguments and its launch
 
-    def showing(self, fault: Fault, trace: Trace | None) -> Self:
-        """The same report, about this fault."""
+    def showing(self, fault: Fault, trace: Trace | None = None) -> Self:
+        """Return a copy of the report that describes `fault`."""
         code = trace.code(fault.source, fault.line) if trace is not None else ""
         return replace(self, **fault._asdict(), code=code, trace=trace)
 
     def require(self) -> Self:
-        """For a test or a marking script: raises AssertionError unless the kernel passed."""
+        """Raise AssertionError unless the kernel passed. Use it in a test or a marking script."""
         if not self.ok:
             raise AssertionError(str(self))
         return self
@@ -68,16 +68,15 @@ class Report:
 
     @property
     def unfinished(self) -> bool:
-        """Whether this is an exercise's stub, as yet untouched."""
-        return bool(self.todo) or self.message.startswith("NotImplementedError")
+        """Whether the kernel is still the stub that an exercise starts with."""
+        return self.todo is not None
 
     def __str__(self) -> str:
         if self.problem is None:
             said = " ".join(filter(None, (f"{self.kernel} passes.", self.doubt, self.message)))
             return f"{said}\n{self.checked}".rstrip()
         if self.unfinished:
-            left = self.todo or self.message.partition(": ")[2]
-            return f"{self.kernel} is not written yet. {left}".strip()
+            return f"{self.kernel} is not written yet. {self.todo}".strip()
         size = " with M, N, K = {}, {}, {}".format(*self.size) if self.size else ""
         where = [f"Line {self.line}: {self.code}".rstrip(": ")] if self.line else []
         words = OPENCL if self.trace is None else self.trace.words
@@ -91,3 +90,8 @@ class Report:
     def as_json(self) -> dict[str, object]:
         names = ("kernel", "ok", "problem", "line", "size", "counts")
         return {name: getattr(self, name) for name in names} | {"message": str(self)}
+
+
+def fault_of(error: BaseException) -> Fault:
+    todo = str(error) if isinstance(error, NotImplementedError) else None
+    return Fault("exception", f"{type(error).__name__}: {error}", todo=todo)

@@ -13,7 +13,7 @@ from labkit.tracing.record import Fault, Trace
 
 @dataclass(frozen=True)
 class Rule:
-    """`text` tells the learner what the exercise asks.
+    """A demand of an exercise, beyond the right result. `text` states it for the learner.
 
     `holds` gets a trace of the kernel at `size`. It returns one bool, or one for each access, and
     then the first access that breaks the rule is shown.
@@ -32,9 +32,9 @@ class Rule:
         return Fault("rule", self.text)
 
     def needs_trace(self, kernel: Kernel) -> bool:
-        """Whether a kernel that cannot be traced breaks the rule."""
+        """Say whether this kernel breaks the rule if it cannot be traced."""
         return True
 
     def failure(self, judge: Judge, case: CheckCase) -> Outcome | None:
-        """A breach that the whole check shows, and no single trace. `case` is one that it tried."""
+        """Return a breach that only the whole check shows. `case` is one that the check tried."""
         return None

@@ -16,7 +16,7 @@ from labkit.core.integers import round_up
 from labkit.core.kernel import Kernel
 from labkit.tracing.record import Fault, Trace
 
-# These find a source's words, numbers and signs, and pass over its comments and strings.
+# These patterns find a source's words, numbers and signs, and pass over its comments and strings.
 _STRING = r"""(?s:\"{3}.*?\"{3})|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
 _TOKEN = r"(\w+|//|\S)"
 _PYTHON = re.compile(rf"#.*|{_STRING}|{_TOKEN}")
@@ -33,13 +33,13 @@ class _AnySize(Rule):
         return None
 
 
-#: No product by NumPy or another library, save `np.dot` of two vectors, and no data in lists.
+#: Forbids data in lists, and any product by a library except `np.dot` of two vectors.
 no_library: Rule = NoLibrary("In this exercise your own code does that work.", lambda _: True)
 
-#: No `multiple` or `square`.
+#: Forbids `multiple` and `square`.
 any_size: Rule = _AnySize("This exercise asks for a kernel that takes every size.", lambda _: True)
 
-#: Python that reads an element at a time, and has no arrays but its operands.
+#: Asks for Python that reads an element at a time, and has no arrays but its operands.
 loops = Rule(
     "This exercise asks for loops that take one element at a time, with no slices or other arrays.",
     lambda trace: (
@@ -48,7 +48,7 @@ loops = Rule(
     ),
 )
 
-#: More than one thread does the work.
+#: Asks that more than one thread does the work.
 parallel = Rule(
     "This exercise asks for several threads. Keep the prange, and with Numba, parallel=True.",
     lambda trace: len(np.unique(trace.events["worker"])) > 1,
@@ -56,8 +56,10 @@ parallel = Rule(
 
 
 def _has_reuse(trace: Trace) -> bool:
-    """It counts reads of A and B, and of copies of them. A buffer that is filled again and again,
-    such as a tile, is taken to be in fast memory."""
+    """Say whether A and B, and copies of them, are read at most once for two multiply-adds.
+
+    A buffer that is filled again and again, such as a tile, is taken to be in fast memory.
+    """
     reads = 0
     for number in trace.ids(space="global"):
         writes = trace.events["write"][trace.events["array"] == number]
@@ -66,7 +68,7 @@ def _has_reuse(trace: Trace) -> bool:
     return reads <= trace.operations / 4
 
 
-#: The size is a whole number of the usual register tiles, up to 8 × 64.
+#: Asks that values are reused. The usual register tiles, up to 8 × 64, all divide its size.
 reuse = Rule(
     "Read A or B at most once for every two multiply-adds. Use each value more often.",
     _has_reuse,
@@ -75,19 +77,19 @@ reuse = Rule(
 
 
 def uses(*words: str) -> Rule:
-    """Each of these is in the code, outside its comments."""
+    """Return a rule that each of these words is in the code, outside its comments."""
     text = f"This exercise asks you to use {_listed(words, 'and')}."
     return Rule(text, lambda trace: set(words) <= set(tokens(trace)))
 
 
 def avoids(*words: str) -> Rule:
-    """None of these names or signs is in the code."""
+    """Return a rule that none of these names or signs is in the code."""
     text = f"This exercise is to be done without {_listed(words, 'or')}."
     return Rule(text, lambda trace: set(words).isdisjoint(tokens(trace)))
 
 
 def types(*names: str) -> Rule:
-    """Python whose arrays and variables have only these types. "int" is every width."""
+    """Return a rule that Python's arrays and variables have only these types. "int" is any int."""
     text = f"This exercise is to be done in {' and '.join(names)} throughout."
     return Rule(
         text,
@@ -96,7 +98,7 @@ def types(*names: str) -> Rule:
 
 
 def launch(local: tuple[int, ...], grid: Callable[[int, int], tuple[int, ...]]) -> Rule:
-    """OpenCL with this work-group and this grid."""
+    """Return a rule that an OpenCL kernel is launched with this work-group and this grid."""
 
     def holds(trace: Trace) -> bool:
         given = tuple(map(round_up, grid(*trace.result.shape), local))
@@ -106,14 +108,14 @@ def launch(local: tuple[int, ...], grid: Callable[[int, int], tuple[int, ...]]) 
 
 
 def widths(trace: Trace) -> np.ndarray:
-    """For each access, how many elements its worker moved with that one instruction."""
+    """Return, for each access, how many elements its worker moved with that one instruction."""
     keys = trace.events[["request", "worker"]]
     _, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
     return counts[which]
 
 
 def tokens(trace: Trace) -> list[str]:
-    """The words, numbers and signs of the kernel and its helpers."""
+    """Return the words, numbers and signs of the kernel and its helpers."""
     pattern = _PYTHON if trace.language == "python" else _C
     return [token for source in trace.sources for token in pattern.findall(source.text) if token]
 

@@ -1,4 +1,4 @@
-"""Which sizes a kernel is tried on. Its constants, its grid and what has not yet run decide."""
+"""Choosing the sizes for a check, from a kernel's constants, its grid and what has not yet run."""
 
 import bisect
 import itertools
@@ -16,13 +16,13 @@ from labkit.core.kernel import Size
 from labkit.planning.plan import Plan
 from labkit.tracing.record import MANY_ROUNDS, Coverage, Text
 
-#: Every kernel starts with these: square and not, whole and ragged. Three different lengths come
-#: first, since they show best which index is wrong.
+#: Every kernel starts with these sizes, square and not, odd and even. Three different lengths
+#: come first, since they show best which index is wrong.
 SMALL = ((3, 4, 5), (5, 3, 4), (7, 9, 5), (1, 1, 1), (2, 2, 2), (16, 16, 16), (19, 13, 11))
 #: Primes, each just past a power of two. So no tile divides them, and one of half that power
 #: fits twice, with a piece left over.
 LENGTHS = (37, 67, 131, 263, 521, 1031, 2053, 4099, 8209, 16411)
-_SHORT = (2, 3, 5)  # the axes that are not being grown
+_SHORT = (2, 3, 5)  # the lengths of the axes that are not being grown
 _M, _N, _K = range(3)
 #: A larger constant is no tile's size, and only one length past it is tried.
 _LARGEST_TILE = 8192
@@ -32,21 +32,23 @@ _LARGE = ((64, 64, 64), (70, 131, 67), (133, 66, 259))
 
 # Effort is counted in accesses and multiply-adds, and never in seconds, so that it is the same on
 # every machine.
-#: Accesses to trace in search of what the constants give no reason to expect, and in one trace.
-#: The first of each is for compiled code, and the second for Python.
-_SEARCH = (400_000, 60_000)
-_LONGEST_TRACE = (2_000_000, 300_000)
-#: Multiply-adds of one run, for interpreted and for compiled kernels.
+#: The most accesses to trace, for compiled code (False) and for Python (True). The first limit is
+#: for all the traces that the constants give no reason for, and the second is for one trace.
+_SEARCH = {False: 400_000, True: 60_000}
+_LONGEST_TRACE = {False: 2_000_000, True: 300_000}
+#: The most multiply-adds in one run, for interpreted (False) and for compiled (True) kernels.
 _MOST_WORK = {False: 900_000, True: 20_000_000}
-_FAR_ACCESSES = 60_000_000  # of a run with one very long axis
-_MOST_ELEMENTS = 1 << 21  # of one matrix
+_FAR_ACCESSES = 60_000_000  # the most in a run with one very long axis
+_MOST_ELEMENTS = 1 << 21  # the most in one matrix
 
 
 class SizeSearch:
+    """Chooses the sizes to trace and to run, and learns from each trace what is still untried."""
+
     def __init__(self, trial: Trial) -> None:
         self.trial, self.coverage = trial, Coverage()
-        self.costs: dict[Size, int] = {}  # of the traces so far
-        self.sources: list[Text] = []  # that the coverage refers to
+        self.costs: dict[Size, int] = {}  # the accesses in the trace of each size
+        self.sources: list[Text] = []  # the sources that the coverage refers to
 
     def note(self, outcome: Outcome) -> Outcome:
         trace, size = outcome.trace, outcome.case.size
@@ -67,7 +69,7 @@ class SizeSearch:
         return self.trial.kernel.fit((m, n, k))
 
     def grown(self) -> Iterator[CheckCase]:
-        """To trace. Each must be noted before the next is asked for."""
+        """Yield ever longer cases to trace. Call `note` on each before asking for the next."""
         yield from self.cases(self._several_groups(axis) for axis in (_M, _N))
         longest, spent = 0, sum(self.costs.values())
         for length in LENGTHS:
@@ -82,41 +84,41 @@ class SizeSearch:
             longest = length
 
     def to_run(self) -> Iterator[CheckCase]:
-        """Too many to trace: each axis round every constant, and then several axes at once."""
+        """Return the cases to run untraced: each axis near each constant, then several axes."""
         sizes = [self.along(length, axis) for length in self.lengths for axis in (_K, _M, _N)]
-        for length in {_past(self.largest), _past(2 * self.largest), self.largest}:
+        for length in {_prime_above(self.largest), _prime_above(2 * self.largest), self.largest}:
             sizes += [self.along(length, *axes) for axes in itertools.combinations(range(3), 2)]
             sizes += [self.along(length, _M, _N, _K)]
         return self.cases([*sorted(sizes, key=math.prod), *_LARGE, *self._far()])
 
     def _far(self) -> Iterator[Size]:
-        """Past the large constants and past 16-bit indices, where that does not take long."""
+        """Yield sizes past the large constants and past 16-bit indices, where those are quick."""
         lengths = [x + 1 for x in sorted(self.numbers) if x > _LARGEST_TILE][:3]
         if self.trial.kernel.compiled:
             lengths.append(PAST_16_BITS)
-            yield from (
-                self.along(_SIDE_PAST_16_BITS, *x) for x in itertools.combinations(range(3), 2)
-            )
+            for axes in itertools.combinations(range(3), 2):
+                yield self.along(_SIDE_PAST_16_BITS, *axes)
+        short = 2 if self.trial.kernel.compiled else 1
         for length, axis in itertools.product(lengths, range(3)):
-            m, n, k = (length if x == axis else 1 + self.trial.kernel.compiled for x in range(3))
+            m, n, k = (length if x == axis else short for x in range(3))
             size = self.trial.kernel.fit((m, n, k))
             traced = [x for x in self.costs if x[axis] == max(x)] or list(self.costs)
             known = max(traced, key=lambda x: x[axis])
-            if self.costs[known] * length / known[axis] <= _FAR_ACCESSES and self._launches(size):
+            if self.costs[known] * length / known[axis] <= _FAR_ACCESSES and self._fits(size):
                 yield size
 
-    def _launches(self, size: Size) -> bool:
-        """Whether the size is within the limits of the kernel's own launch."""
+    def _fits(self, size: Size) -> bool:
+        """Say whether the size is within the limits of the kernel's own launch."""
         try:
             for case in self.cases([size]):
                 self.trial.plan(case).compile()
-        except Exception as error:  # any other is reported when the size is run
+        except Exception as error:  # an error in a learner's launch is reported when it is run
             return not isinstance(error, Unsupported)
         return True
 
     @cached_property
     def lengths(self) -> list[int]:
-        """Just short of each constant, equal to it, just past it, and past twice as much."""
+        """The lengths just below, at and just above each constant, and just above its double."""
         periods = (self.period(axis) for axis in (_M, _N))
         centres = {*sorted(self.constants)[-24:], *periods, *(4 << i for i in range(9))}
         return sorted({x for c in centres for x in (c - 1, c, c + 1, 2 * c + 1)} - {0})
@@ -129,7 +131,7 @@ class SizeSearch:
     def numbers(self) -> set[int]:
         plan = self._plan(self.small()[0])
         if not self.is_python and not launches(plan):  # its grid rounds down to nothing
-            with suppress(Exception):
+            with suppress(Exception):  # an error in a learner's `grid` is reported when it is run
                 plan = self._plan(self.trial.kernel.fit((256, 256, 1)))
         return constants(plan)
 
@@ -142,18 +144,15 @@ class SizeSearch:
         return self.trial.kernel.is_python
 
     def cases(self, sizes: Iterable[Size]) -> Iterator[CheckCase]:
-        """Those that the kernel takes and that are not too large. A spec may ignore an axis."""
+        """Yield a case for each size that the kernel takes, unless it is too large or a repeat."""
         seen, most = set(), _MOST_WORK[self.trial.kernel.compiled]
         for size in map(self.trial.kernel.fit, sizes):
             shapes = tuple(map(tuple, self.trial.spec.shapes(*size)))
             if shapes in seen or self.trial.spec.volume(size) > most or not self.trial.takes(size):
                 continue
             seen.add(shapes)
-            largest = (
-                math.prod(sorted(size)[1:])
-                if self.trial.spec.semiring
-                else max(map(math.prod, shapes))
-            )
+            is_product = self.trial.spec.semiring
+            largest = math.prod(sorted(size)[1:]) if is_product else max(map(math.prod, shapes))
             if largest > _MOST_ELEMENTS:
                 continue
             if max(size) ** 2 > _MOST_ELEMENTS and self._result_grows_fast(size):
@@ -162,22 +161,21 @@ class SizeSearch:
                 yield case
 
     def _result_grows_fast(self, size: Size) -> bool:
-        """As that of AAᵀ does with M, so that even the reference would fill the memory."""
+        """Say whether the result would be too large at this size, as AAᵀ is for a long M."""
         if self.trial.spec.semiring:
             return False
         scale = pieces(max(size), 64)
         m, n, k = (pieces(length, scale) if length > 64 else length for length in size)
         short = self.trial.case((min(m, 32), min(n, 32), min(k, 32))).expected.size
         elements = self.trial.case((m, n, k)).expected.size
-        return (
-            elements * scale ** round(math.log2(max(1, elements) / max(1, short))) > _MOST_ELEMENTS
-        )
+        power = round(math.log2(max(1, elements) / max(1, short)))
+        return elements * scale**power > _MOST_ELEMENTS
 
     def _is_covered(self) -> bool:
         return not (self.coverage.unreached() or self.coverage.loops_below(MANY_ROUNDS))
 
     def _can_trace(self, length: int, axes: tuple[int, ...]) -> bool:
-        """By the cost of each axis alone: at this length, or else at the length before."""
+        """Say whether this trace is new and short enough, judged by the cost of each axis alone."""
         if self.along(length, *axes) in self.costs:
             return False
         if self.trial.kernel.restriction:
@@ -185,15 +183,14 @@ class SizeSearch:
         least, cost = max(1, self.costs.get(SMALL[0], 1) // 2), 1.0
         for axis in axes:
             known = [x for x in LENGTHS if x <= length and self.along(x, axis) in self.costs]
-            growth = (
-                self.costs[self.along(known[-1], axis)] * length / known[-1] if known else least
-            )
-            cost *= max(1, growth / least)
+            if known:
+                growth = self.costs[self.along(known[-1], axis)] * length / known[-1]
+                cost *= max(1, growth / least)
         most = _LONGEST_TRACE if len(axes) == 1 else _SEARCH
         return cost * least <= most[self.is_python]
 
     def _whole_cost(self, size: Size) -> float:
-        """Tiles that are whole have no padding, so the cost follows the work."""
+        """Estimate a trace's accesses. Whole tiles have no padding, so those follow the work."""
         largest = max(self.costs, key=math.prod)
         return self.costs[largest] * math.prod(size) / math.prod(largest)
 
@@ -207,21 +204,20 @@ class SizeSearch:
         m, n, k = (round_up(length if x == axis else _SHORT[x], steps[x]) for x in range(3))
         try:
             found = launches(self._plan((m, n, k)))
-        except Exception:  # of their `grid`, which is reported when such a size is run
+        except Exception:  # an error in a learner's `grid` is reported when it is run
             return ()
         return tuple(n for x in found for n in map(pieces, x.grid, x.groups[0]))
 
     def _several_groups(self, axis: int) -> Size:
-        """Where the grid has a first group, a last one and, if a trace has room, one between."""
+        """Return a size with three groups along an axis, or two if three take too long."""
         period = self.period(axis)
-        three, two = self.along(_past(2 * period), axis), self.along(period + 1, axis)
-        is_long = (
-            self.trial.kernel.restriction and self._whole_cost(three) > 2 * _SEARCH[self.is_python]
-        )
-        return two if is_long else three
+        three, two = self.along(_prime_above(2 * period), axis), self.along(period + 1, axis)
+        if self.trial.kernel.restriction and self._whole_cost(three) > 2 * _SEARCH[self.is_python]:
+            return two
+        return three
 
     def period(self, axis: int) -> int:
-        """How much of this axis one work-group covers."""
+        """Return how much of this axis one work-group covers."""
         first, lengths = self._groups(1, axis), range(1, 1026)
         if self._groups(lengths[-1], axis) == first:
             return 1
@@ -229,5 +225,5 @@ class SizeSearch:
         return same if first else same + 1  # a grid that rounds down is empty at first
 
 
-def _past(length: int) -> int:
+def _prime_above(length: int) -> int:
     return next((x for x in LENGTHS if x > length), LENGTHS[-1])

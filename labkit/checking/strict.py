@@ -1,4 +1,4 @@
-"""The check that gives marks. It is stricter than a learner's own, unless the marker allows."""
+"""The check that gives marks. It is stricter than a learner's own check."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from labkit.core.spec import Spec
 from labkit.learner.adoption import KernelLike
 from labkit.learner.own import OwnKernel
 
-ALLOWANCES = ("library", "sizes")
+ALLOWANCES = ("library", "sizes")  #: each lifts one of the two extra demands
 
 
 def check_for_marks(
@@ -23,7 +23,7 @@ def check_for_marks(
     rules: Sequence[Rule] = (),
     **options: object,
 ) -> Report:
-    """As `check`, but the kernel must do its own arithmetic, and must take every size."""
+    """Check a kernel, which must also do its own arithmetic and take every size."""
     claim = ""
     if "sizes" not in allow and isinstance(kernel, OwnKernel):
         claim = kernel.restriction

@@ -13,12 +13,15 @@ def summary(
     tried, dtype = judge.tried, judge.trial.spec.dtype
     longest = max(map(max, tried))
     count = {1: "the one size", 2: "both sizes"}.get(len(tried), f"all {len(tried)} sizes")
-    values = f"It is right on {count} tried" + f", up to {longest:,} along an axis" * (
-        len(tried) > 2
-    )
+    values = f"It is right on {count} tried"
+    if len(tried) > 2:
+        values += f", up to {longest:,} along an axis"
     if restriction := judge.trial.kernel.restriction:
         values = f"It takes only {restriction}. {values}"
-    values += f", in {dtype}" * (dtype != asked_type) + ", and on extreme inputs" * judge.corners
+    if dtype != asked_type:
+        values += f", in {dtype}"
+    if judge.corners:
+        values += ", and on extreme inputs"
     values += "".join(f", and with {condition}" for condition in conditions)
     if is_own_choice and (left := _not_reached(judge, sizes)):
         values += f". No size reached {left}"
@@ -33,13 +36,8 @@ def summary(
             f"{x.line} of {sizes.sources[x.source].name}" if x.source else str(x.line)
             for x in places
         ]
-        return (
-            "line"
-            + "s" * (len(named) > 1)
-            + " "
-            + ", ".join(named[:6])
-            + ", ..." * (len(named) > 6)
-        )
+        listed = ", ".join(named if len(named) <= 6 else [*named[:6], "..."])
+        return f"lines {listed}" if len(named) > 1 else f"line {listed}"
 
     traced = len(set(judge.traced))
     said = [f"{values}.", f"{traced} {'sizes were' if traced > 1 else 'size was'} also traced."]
@@ -49,7 +47,7 @@ def summary(
     if once:
         said.append(f"No trace had a second iteration of the loop on {lines(once)}.")
     if sizes.coverage.lines and not (unreached or once):
-        loops = ", and every loop had more than one iteration" * bool(sizes.coverage.rounds)
+        loops = ", and every loop had more than one iteration" if sizes.coverage.rounds else ""
         what = "statement" if sizes.is_python else "read and write"
         said.append(f"Every {what} in the source ran{loops}.")
     if judge.untraced:
@@ -60,10 +58,12 @@ def summary(
 
 
 def _not_reached(judge: Judge, sizes: SizeSearch) -> str:
-    """Its larger constants, and the axes along which an index of 16 bits would have been enough."""
+    """Name a constant that no size reached, and the axes where a 16-bit index was not tested."""
     spec, longest = judge.trial.spec, [max(x) for x in zip(*judge.tried, strict=True)]
-    used = [axis for axis in range(3) if spec.volume(tuple(1 + (x == axis) for x in range(3))) > 1]  # type: ignore[arg-type]
-    left = [f"its constant {x:,}" for x in sorted(sizes.numbers) if x >= max(longest)][:1]
+    doubled = ((2, 1, 1), (1, 2, 1), (1, 1, 2))
+    used = [axis for axis, size in enumerate(doubled) if spec.volume(size) > 1]
+    beyond = [x for x in sizes.numbers if x >= max(longest)]
+    left = [f"its constant {min(beyond):,}"] if beyond else []
     short = ["MNK"[axis] for axis in used if longest[axis] < PAST_16_BITS]
     if short and not sizes.is_python:
         left.append(f"65,536 along {' or '.join(short)}, where an index of 16 bits would fail")

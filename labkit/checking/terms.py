@@ -18,14 +18,14 @@ from labkit.core.spec import SPECS
 from labkit.tracing.record import Cell
 
 Change = Literal["slight", "up", "down"]
-#: Of each input, this many faulty elements are enough to tell what kind of mistake it is.
+#: This many faulty elements of each input are enough to tell what kind of mistake it is.
 _ENOUGH = 4
-#: Multiply-adds for all the runs, for interpreted and for compiled kernels.
+#: The most multiply-adds for all the runs, for interpreted and for compiled kernels.
 _EFFORT = {False: 10_000_000, True: 1_000_000_000}
 
 
 def changed(case: CheckCase, cells: list[Cell], change: Change = "slight") -> CheckCase:
-    """The case with other values in these cells of its inputs. `expected` is left as it was."""
+    """Return the case with other values in these elements. `expected` stays as it was."""
     inputs = [x.copy() for x in case.inputs]
     for number, x in enumerate(inputs):
         at = np.array([cell.element for cell in cells if cell.array == number], int)
@@ -44,7 +44,11 @@ def changed(case: CheckCase, cells: list[Cell], change: Change = "slight") -> Ch
 
 @dataclass
 class Terms:
-    """The elements of the inputs that have the wrong effect on the element at `index`."""
+    """The elements of the inputs that have the wrong effect on the result at `index`.
+
+    An element "counts" if a change to it changes that result. In a product, a term is the product
+    of one element of A and one of B.
+    """
 
     trial: Trial
     case: CheckCase
@@ -57,16 +61,16 @@ class Terms:
 
     def __post_init__(self) -> None:
         self.runs_left = max(20, min(600, _EFFORT[self.trial.kernel.compiled] // self.case.work))
-        self.outcome = cache(self._outcome)
+        self._cached_run = cache(self._run)
         self.allowed = self.case.allowed
         self.ring = self.trial.spec.ring if self._is_plain_product() else None
-        self.got, self.expected = self.outcome(())
-        if not _same(self._outcome(())[0], self.got):
+        self.got, self.expected = self._cached_run(())
+        if not _same(self._run(())[0], self.got):
             return  # it gives another answer each time, so no experiment would prove anything
         inputs = range(len(self.case.inputs))
         everything = tuple(cell for number in inputs for cell in self._cells(number))
         self.is_constant = not self.effect(everything)[0] or not self._is_faulty(everything)
-        if self.is_constant and not self._lacks_terms():
+        if self.is_constant and not self._may_lack_terms():
             return
         if winner := self._lost_winner():
             self.missing += [cell for cell in winner if self.effect((cell,))[1]] or winner
@@ -78,25 +82,25 @@ class Terms:
                     self._classify(cell)
 
     def effect(self, cells: tuple[Cell, ...], change: Change = "slight") -> tuple[float, float]:
-        """How much a change to these cells moves the kernel's value, and the reference's."""
-        got, expected = self.outcome(cells, change)
+        """Return how far a change to these cells moves the kernel's value, and the right one."""
+        got, expected = self._cached_run(cells, change)
         return _difference(got, self.got), _difference(expected, self.expected)
 
     def counts(self, cell: Cell) -> bool:
-        """Whether the kernel's value depends on it."""
+        """Say whether the kernel's value depends on this element."""
         return any(self.effect((cell,), change)[0] for change in ("up", "down"))
 
     def needed(self) -> list[Cell] | None:
-        """The elements that the reference's value depends on. None if they are too many to find."""
+        """Return the elements that the right value depends on, or None if there are too many."""
         cells = [x for number in range(len(self.case.inputs)) for x in self._cells(number)]
         if self.ring:
             return list(filter(self._term, cells))
         self.runs_left = min(2000, _EFFORT[False] // self.case.work)
-        found = list(self._search(cells, self._matter))
+        found = list(self._search(cells, self._changes_reference))
         return found if self.runs_left > 0 else None
 
     def total(self, cells: list[Cell]) -> float | None:
-        """The sum of the terms that these elements make up. None unless they are whole terms."""
+        """Return the sum of the terms that these elements make, or None if one is not whole."""
         factors = {self._term(cell) for cell in cells}
         if None in factors or 2 * len(factors) != len(set(cells)) or not cells:
             return None
@@ -107,7 +111,7 @@ class Terms:
         return float(self.trial.spec.expected([a[None], b[:, None]]).item())
 
     def partner(self, cell: Cell) -> Cell | None:
-        """The other factor of its term."""
+        """Return the other factor of the term that `cell` is in."""
         return factors[1 - cell.array] if (factors := self._term(cell)) else None
 
     def describe(self, names: list[str]) -> str:
@@ -123,31 +127,32 @@ class Terms:
 
         said = []
         if missing := list(dict.fromkeys(map(term, self.missing))):
-            others = ", and so are others" * (len(missing) > 1)
+            others = ", and so are others" if len(missing) > 1 else ""
             said.append(f"{missing[0]} is missing from it{others}.")
-        said += [f"{element(x)} counts in it, and should not." for x in self.foreign[:1]]
-        said += [f"{term(x)} counts {n} times." for x, n in list(self.repeated.items())[:1]]
-        for cell in self.misused[:1] if not (said or self.is_constant) else ():
+        if self.foreign:
+            said.append(f"{element(self.foreign[0])} counts in it, and should not.")
+        if self.repeated:
+            cell, times = next(iter(self.repeated.items()))
+            said.append(f"{term(cell)} counts {times} times.")
+        if self.misused and not (said or self.is_constant):
+            cell = self.misused[0]
             if (right := self.partner(cell)) and (actual := self._multiplier(cell)):
-                said.append(
-                    f"{element(cell)} is multiplied by {element(actual)}, not {element(right)}."
-                )
-            else:
-                said.append(f"{element(cell)} counts in it, but not by the right amount.")
+                return f"{element(cell)} is multiplied by {element(actual)}, not {element(right)}."
+            return f"{element(cell)} counts in it, but not by the right amount."
         return " ".join(said)
 
-    def _outcome(self, cells: tuple[Cell, ...], change: Change = "slight") -> tuple[float, float]:
+    def _run(self, cells: tuple[Cell, ...], change: Change = "slight") -> tuple[float, float]:
         self.runs_left -= 1
         self.trial.begin(self.case.size)
         case = changed(self.case, list(cells), change)
         expected = float(self.trial.expected(case).flat[self.index])
         try:
             return float(self.trial.run(case).flat[self.index]), expected
-        except Exception:  # of the learner's, who may assume that no input is like this
+        except Exception:  # a learner's kernel may assume that no input is like this
             return math.nan, expected
 
     def _is_plain_product(self) -> bool:
-        """A spec may name a semiring and yet take a transposed operand, say."""
+        """Say whether the spec is A times B. One with a semiring may yet transpose an input."""
         inputs, name, (m, n, k) = self.case.inputs, self.trial.spec.semiring, self.case.size
         if not name or [x.shape for x in inputs] != [(m, k), (k, n)]:
             return False
@@ -158,7 +163,7 @@ class Terms:
         return [Cell(number, at) for at in range(self.case.inputs[number].size)]
 
     def _term(self, cell: Cell) -> tuple[Cell, Cell] | None:
-        """The factors of the element's term that has `cell` as one, in a semiring's product."""
+        """Return both factors of the term that has `cell`, or None if no term of the sum does."""
         if not self.ring:
             return None
         depth, width = self.case.inputs[1].shape
@@ -168,18 +173,18 @@ class Terms:
         return factors if cell in factors else None
 
     def _selects(self) -> int:
-        """1 if the result is the largest of its terms, -1 if the smallest, and otherwise 0."""
+        """Return 1 if the result is the largest of its terms, -1 if the smallest, or else 0."""
         reduce = self.ring.reduce if self.ring else ""
         return ("max" in reduce or "|" in reduce) - ("min" in reduce)
 
-    def _lacks_terms(self) -> bool:
-        """A value that beats every term hides them all, though none need be missing."""
+    def _may_lack_terms(self) -> bool:
+        """Say whether terms can be missing. A NaN, or a value that beats them all, hides them."""
         is_hidden = (self.got - self.expected) * self._selects() > 0
         return not is_hidden and not math.isnan(self.got)
 
     def _lost_winner(self) -> tuple[Cell, Cell] | None:
-        """The term that a min or a max should have chosen, if the kernel chose another."""
-        if not (self._selects() and self._lacks_terms()):
+        """Return the term that a min or a max should have chosen, if the kernel chose another."""
+        if not (self._selects() and self._may_lack_terms()):
             return None
         (a, b), (row, col) = self.case.inputs, divmod(self.index, self.case.expected.shape[1])
         terms = [
@@ -190,7 +195,7 @@ class Terms:
             return None
         return self._term(Cell(0, row * len(b) + int(np.argmax(self._selects() * np.array(terms)))))
 
-    def _matter(self, cells: tuple[Cell, ...]) -> bool:
+    def _changes_reference(self, cells: tuple[Cell, ...]) -> bool:
         self.runs_left -= 1
         cases = (changed(self.case, list(cells), change) for change in ("slight", "up", "down"))
         results = map(self.trial.expected, cases)
@@ -202,7 +207,7 @@ class Terms:
     def _search(
         self, cells: list[Cell], test: Callable[[tuple[Cell, ...]], bool]
     ) -> Iterator[Cell]:
-        """The cells that pass `test`, in order. Halving finds a few among many in few runs."""
+        """Yield the cells that pass `test`, in order. Halving finds them in few runs."""
         if cells and self.runs_left > 0 and test(tuple(cells)):
             if len(cells) == 1:
                 yield cells[0]
@@ -221,7 +226,8 @@ class Terms:
         if counts and not should:
             self.foreign.append(cell)
         elif not counts:
-            self.missing += [cell] * self._lacks_terms()
+            if self._may_lack_terms():
+                self.missing.append(cell)
         elif times > 1 and all(
             math.isclose(x, times * y, rel_tol=1e-3)
             for x, y in ((actual, right), self.effect((cell,), "up"))
@@ -231,13 +237,12 @@ class Terms:
             self.misused.append(cell)
 
     def _multiplier(self, cell: Cell) -> Cell | None:
-        """The one element that `cell` is multiplied by, in an ordinary product."""
+        """Return the one element that the kernel multiplies `cell` by, in an ordinary product."""
         if self.trial.spec.semiring != "plus_times":
             return None
         before, after = self.case.inputs, changed(self.case, [cell], "up").inputs
-        slope = self.effect((cell,), "up")[0] / float(
-            (after[cell.array] - before[cell.array]).sum()
-        )
+        change = float((after[cell.array] - before[cell.array]).sum())
+        slope = self.effect((cell,), "up")[0] / change
         found = [
             Cell(number, int(at))
             for number, x in enumerate(self.case.inputs)

@@ -1,6 +1,7 @@
 """A kernel and its spec, ready to be run or traced on any inputs."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,22 +20,23 @@ from labkit.learner.guard import guard
 from labkit.learner.launch import BoundLaunch, OneLaunch
 from labkit.learner.own import OwnKernel
 from labkit.opencl.discovery import DeviceName
-from labkit.opencl.gpu import Launch
 from labkit.planning.plan import Plan
 from labkit.planning.planner import layout_of, plan_for
 from labkit.tracing.record import Detail, Trace
 from labkit.tracing.tracer import record
 
-#: Accesses in a trace. It then takes about a gigabyte to read the device's log.
+#: The most accesses in one trace. Reading a log of that length takes about a gigabyte.
 _LONGEST = 2_500_000
 
 
 class CheckCase(NamedTuple):
+    """The inputs of one run, and the result that the kernel should give for them."""
+
     size: Size
     inputs: list[np.ndarray]
     expected: np.ndarray
-    allowed: float  #: how far a right result may be from that
-    corner: str  #: what is special about the inputs
+    allowed: float  #: how far a right result may be from `expected`
+    corner: str  #: what is extreme about the inputs. Empty if they are random
     work: int  #: about how many multiply-adds it takes
 
     def wrong(self, got: np.ndarray) -> np.ndarray:
@@ -42,19 +44,34 @@ class CheckCase(NamedTuple):
 
     @property
     def many_accesses(self) -> int:
-        """Far more than a kernel needs, unless its tiles are large and mostly padding."""
+        """A count that a right kernel stays far below, unless its tiles are mostly padding."""
         return 20 * self.work + 300_000
 
 
 @dataclass
 class Trial:
+    """The kernel that is being checked, with its spec, its device and its settings."""
+
     kernel: Kernel
     spec: Spec
     device: DeviceName
     params: Params
     guarded: bool = False  #: a run that would overrun raises an error, as in `matmul`
     condition: str = ""  #: what is special about the kernel's arguments
-    checked: str = ""  #: as in a report, once it is known
+    checked: str = ""  #: the text for `Report.checked`, once it is known
+
+    @property
+    def is_own(self) -> bool:
+        return isinstance(self.kernel, OwnKernel)
+
+    @property
+    def function(self) -> Callable[..., object] | None:
+        return function_of(self.kernel)
+
+    @property
+    def has_one_grid(self) -> bool:
+        """Whether the kernel is a learner's OpenCL or CUDA with a single launch."""
+        return isinstance(self.kernel.launch, OneLaunch) and self.kernel.backend != "cpu"
 
     def case(
         self, size: Size, inputs: list[np.ndarray] | None = None, corner: str = ""
@@ -68,7 +85,7 @@ class Trial:
         return CheckCase(size, inputs, expected, allowed, corner, work)
 
     def expected(self, case: CheckCase) -> np.ndarray:
-        """For its inputs, which have been changed. NaN if the reference does not take them."""
+        """Compute the right result for changed inputs. It is NaN if the reference refuses them."""
         try:
             with np.errstate(all="ignore"):
                 return self.spec.expected(case.inputs)
@@ -76,7 +93,7 @@ class Trial:
             return np.full(case.expected.shape, np.nan)
 
     def begin(self, size: Size) -> None:
-        """If the process is stopped now, the report is about this size."""
+        """Start a step. If the process is stopped during it, the report names this size."""
         isolation.begin_step(Report(self.kernel.name, size=size, checked=self.checked))
 
     def takes(self, size: Size) -> bool:
@@ -88,38 +105,33 @@ class Trial:
         return True
 
     def names(self, case: CheckCase, trace: Trace | None) -> list[str]:
-        """What the kernel calls its inputs and its result."""
+        """Return the kernel's own names for its inputs and its result."""
         count = len(case.inputs) + 1
         if trace and len(trace.arrays) >= count:
             return [memory.label for memory in trace.arrays[:count]]
-        function = function_of(self.kernel)
-        own = parameters_of(function, count) if function else []
+        own = parameters_of(self.function, count) if self.function else []
         return [*own, *operand_names(len(case.inputs))[len(own) :]]
 
     def plan(self, case: CheckCase, for_trace: bool = False) -> Plan:
         kernel = self.kernel
         if isinstance(kernel, OwnKernel):
             kernel = kernel.for_spec(self.spec, len(case.inputs))
+        inputs, result = tuple(map(layout_of, case.inputs)), layout_of(self._unset_result(case))
+        ring, device = self.spec.semiring or PLUS_TIMES, None if for_trace else self.device
         return plan_for(
-            kernel, tuple(map(layout_of, case.inputs)), layout_of(self._poisoned(case)),
-            self.spec.semiring or PLUS_TIMES,
-            device=None if for_trace else self.device, params=self.params, for_trace=for_trace,
-        )  # fmt: skip
+            kernel, inputs, result, ring, device=device, params=self.params, for_trace=for_trace
+        )
 
-    def launches(self, case: CheckCase) -> list[Launch]:
-        calls = self.plan(case, for_trace=True).recording.calls
-        return [call.program for call in calls if isinstance(call.program, Launch)]
-
-    def call(self, size: Size) -> BoundLaunch:
-        """Of a kernel that is one launch."""
+    def launch_at(self, size: Size) -> BoundLaunch:
+        """Return the arguments, the group and the grid of a kernel that has a single launch."""
         assert isinstance(launch := self.kernel.launch, OneLaunch)
         case, settings = self.case(size), {**self.kernel.trace_settings, **self.params}
         arrays = [Array.dense("", x.shape, x.dtype) for x in (*case.inputs, case.expected)]
         return launch.call_for(arrays, {name: x for name, x in settings.items() if type(x) is int})
 
     def run(self, case: CheckCase) -> np.ndarray:
-        """The kernel as it really runs, into a poisoned result."""
-        plan, start = self.plan(case), self._poisoned(case)
+        """Run the real kernel, with no tracer, and return its result."""
+        plan, start = self.plan(case), self._unset_result(case)
         if self.guarded:
             guard(plan)
         with np.errstate(all="ignore"):
@@ -131,12 +143,13 @@ class Trial:
         # Interpreting is slow, so a loop without end is left long before a trace is full.
         most = case.many_accesses if self.kernel.is_python else _LONGEST
         trace = Trace(self.kernel.name, 2 * math.prod(case.size), poison_sign=poison_sign)
-        start = None if self.spec.start(case.expected.shape) is None else self._poisoned(case)
+        start = None if self.spec.start(case.expected.shape) is None else self._unset_result(case)
         plan = self.plan(case, for_trace=True)
         return record(plan, case.inputs, trace, min(most, _LONGEST), detail, start)
 
-    def _poisoned(self, case: CheckCase) -> np.ndarray:
-        order = self.kernel.order if isinstance(self.kernel, OwnKernel) else None
+    def _unset_result(self, case: CheckCase) -> np.ndarray:
+        """Return the result's array before a run. It holds the spec's start, or else poison."""
+        order = self.kernel.order if self.is_own else None
         if (start := self.spec.start(case.expected.shape)) is not None:
             return np.asarray(start, order=order)
         return poisoned(case.expected.shape, case.expected.dtype, order or "C")

@@ -1,4 +1,4 @@
-"""The variables that the indices and the loops in a history are computed from."""
+"""The variables behind the indices and the loops of a history."""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +14,10 @@ Definition = tuple[str, int, int]
 
 
 class IndexVariables:
-    """Here a variable is the step that writes it. A pointer's or a slice's value is NaN."""
+    """Answers questions about the variables that a history's indices are computed from.
+
+    A variable is given as the step that writes it. The value of a pointer or a slice is NaN.
+    """
 
     def __init__(self, trace: Trace) -> None:
         assert trace.history
@@ -31,20 +34,17 @@ class IndexVariables:
         return self.history.name(step) or f"<{self.steps['site'][step]}>", *self.place(step)
 
     def direct(self, access: int) -> list[int]:
-        """Those that its index names."""
+        """Return the variables that the index of an access names."""
         return [x for x in self.history.indices[access] if self._is_variable(x)]
 
     def used_by(self, accesses: Sequence[int]) -> dict[Definition, int]:
         return self.closure([x for step in accesses for x in self.history.indices[step]])
 
     def closure(self, steps: list[int]) -> dict[Definition, int]:
-        """All that these steps are computed from, each with its last write."""
+        """Return the last write of each variable that these steps are computed from."""
         found: dict[Definition, int] = {}
-        waiting, seen, sites = (
-            sorted(set(steps), reverse=True),
-            set[tuple[int, int]](),
-            self.steps["site"],
-        )
+        waiting, sites = sorted(set(steps), reverse=True), self.steps["site"]
+        seen: set[tuple[int, int]] = set()
         for step in waiting:
             if self._is_variable(step):
                 found.setdefault(self.definition(step), step)
@@ -55,33 +55,26 @@ class IndexVariables:
         return found
 
     def values(self, access: int) -> dict[str, float]:
-        """Of all that its index is computed from."""
+        """Return the value of each variable that the index of an access is computed from."""
         found = self.used_by([access]).items()
         return {name: self.steps["value"][step] for (name, *_), step in reversed(found)}
 
     def values_at(self, step: int) -> np.ndarray:
-        """All that its line gives its variable."""
+        """Return all the values that a step's line gives to the step's variable."""
         fields = ["kind", "holder", "source", "line"]
         return self.steps["value"][self.steps[fields] == self.steps[fields][step]]
 
     def operands(self, steps: Sequence[int]) -> list[int]:
-        """Those that these steps name, each where its value was made, the last one first."""
+        """Return the step that made the value of each variable in these steps, the last first."""
         used = self.history.variables(x for step in steps for x in self.history.sources[step])
         return sorted(map(self.history.origin, used), reverse=True)
 
     def bounds(self, steps: Sequence[int]) -> list[int]:
-        """What these steps of a loop or a test take a limit from: a computed variable, or the
-        variables of a slice and then that slice."""
+        """Return the computed variables, then the slices, that limit this loop or test."""
         hidden = [x for step in steps for x in (step, *self.history.sources[step])]
-        slices = sorted(
-            {
-                x
-                for step in hidden
-                for x in self.history.indices[step]
-                if not self.history.name(step)
-            }
-        )
-        slices = [x for x in slices if np.isnan(self.steps["value"][x])]
+        unnamed = (step for step in hidden if not self.history.name(step))
+        indices = sorted({x for step in unnamed for x in self.history.indices[step]})
+        slices = [x for x in indices if np.isnan(self.steps["value"][x])]
         computed = (x for x in self.operands([*steps, *slices]) if self.history.sources[x])
         return [*(x for x in computed if not self.is_loop(x)), *slices]
 

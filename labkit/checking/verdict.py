@@ -1,4 +1,4 @@
-"""How a verdict is reached: by traces, then by values, and last by the rules and the budget."""
+"""The steps of a check: first traces, then real runs, and last the rules and the budget."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -26,14 +26,13 @@ from labkit.core.figures import figure
 from labkit.core.kernel import Size
 from labkit.core.semiring import PLUS_TIMES
 from labkit.estimating.estimator import estimate
-from labkit.learner.own import OwnKernel
 from labkit.machines.choice import SIMULATOR
 from labkit.tracing.record import WATCHED, Detail, Fault, Trace
 from labkit.tracing.tracer import follower
 
-#: These may be only the effect of a cause that another size will show. The first is most telling.
+#: Problems whose cause may show at another size. The first says the most about that cause.
 SYMPTOMS = ("uninitialized", "unwritten", "wrong_value")
-#: What a kernel may show at a size, or in an order, that it was not written for.
+#: Problems that a right kernel may have at a size, or in an order, that it was not written for.
 CURABLE = (*SYMPTOMS, "out_of_bounds", "misaligned", "race", "barrier", "exception")
 #: How many failing sizes are looked into, in search of one that shows the line at fault.
 _MOST_TRIES = 8
@@ -41,49 +40,49 @@ _MOST_TRIES = 8
 
 @dataclass
 class Verdict:
+    """One whole check of one kernel. `reach` takes its steps, and returns the report."""
+
     trial: Trial
     chosen: list[Size]  #: the caller's sizes, if there are any
     rules: Sequence[Rule]
     budget: Budget | None
     any_type: bool  #: the spec was given by name, and so holds for every type of element
-    any_device: bool  #: the caller named none
+    any_device: bool  #: the caller named no device
 
     def reach(self) -> Report:
         self.judge, self.sizes = Judge(self.trial), SizeSearch(self.trial)
         self.small = self.chosen or self.sizes.small()
-        self.repeated = ""  # says so, if work-items repeat each other's work
-        self._at = cache(self._trace_in_full)
-        if not isinstance(self.trial.kernel, OwnKernel):
-            return self._judged(self.trial.spec.dtype)
+        self.repeated = ""  # a warning, if work-items repeat each other's work
+        self._full_trace = cache(self._trace_in_full)
         asked = self.trial.spec.dtype
+        if not self.trial.is_own:
+            return self._take_steps(asked)
         refusal = self._prepare()
-        with suppress(Exception):  # of their launch, which the report is then about
+        with suppress(Exception):  # if the learner's launch fails, the report says so
             self.trial.checked = checked(self.trial, self.trial.case(self.small[0]))
-        report = self._judged(asked) if refusal is None else refusal
+        report = self._take_steps(asked) if refusal is None else refusal
         report.checked = self.trial.checked
         if report.problem in CURABLE and self.trial.checked:
             report.doubt = doubt(self.trial, self.trial.case(self.small[0]), report.problem)
         return report
 
-    def _judged(self, asked_type: str) -> Report:
+    def _take_steps(self, asked_type: str) -> Report:
         for failures in (self._by_traces(), self._by_values()):
-            if (report := self._best(failures)) is not None:
+            if (report := self._best_report(failures)) is not None:
                 return report
         varied = list(variations(self.trial, self.small[0]))
         for trial in varied:
             sizes = self.chosen or [self.small[0], self.small[-1]]
             if not (report := Verdict(trial, sizes, [], None, False, False).reach()).ok:
-                return replace(
-                    report, message=f"It fails only with {trial.condition}.\n{report.message}"
-                )
-        if (report := self._best(self._by_exercise())) is not None:
+                said = f"It fails only with {trial.condition}.\n{report.message}"
+                return replace(report, message=said)
+        if (report := self._best_report(self._by_exercise())) is not None:
             return report
 
-        said = summary(
-            self.judge, self.sizes, asked_type, [x.condition for x in varied], not self.chosen
-        )
+        conditions = [x.condition for x in varied]
+        said = summary(self.judge, self.sizes, asked_type, conditions, not self.chosen)
         report = Report(self.trial.kernel.name, message=said, doubt=self.repeated)
-        if self.budget and (trace := self._at(self.budget.size).trace) is not None:
+        if self.budget and (trace := self._full_trace(self.budget.size).trace) is not None:
             report.counts = self.budget.count(trace)
             said = self.budget.describe(report.counts)
             if fault := self.budget.excess(trace, report.counts):
@@ -99,15 +98,16 @@ class Verdict:
             found = estimate(trial.kernel, budget.estimated_size, spec=trial.spec, **trial.params)
         except Unsupported as reason:
             said = f"Its budget is an estimated speed, but {reason}."
-            return report.showing(Fault("budget", said), None)
+            return report.showing(Fault("budget", said))
         report.counts["estimated_rate"] = found.rate
         if fault := budget.shortfall(found):
-            return report.showing(fault, None)
+            return report.showing(fault)
         said = f"Its estimate is {figure(found.rate)} {found.unit}"
         report.message = f"{said} (it needs {budget.estimated_rate:,g}). {report.message}"
         return report
 
     def _prepare(self) -> Report | None:
+        """Choose the device and the types, and build the kernel. Return a report if that fails."""
         trial, ring = self.trial, self.trial.spec.ring
         own = element_types(trial.kernel)
         given = np.dtype(trial.spec.dtype)
@@ -123,7 +123,7 @@ class Verdict:
             trial.spec = replace(trial.spec, result_type=trial.kernel.result_type)
         return build(trial, trial.case(self.small[0]))
 
-    # Each of these gives the failures that it finds, the most telling first.
+    # Each of these methods yields the failures that it finds, the most informative first.
 
     def _by_traces(self) -> Iterator[Outcome]:
         symptoms: dict[str, list[Outcome]] = {problem: [] for problem in SYMPTOMS}
@@ -142,7 +142,7 @@ class Verdict:
                 yield outcome
 
     def _by_values(self) -> Iterator[Outcome]:
-        """The traces are clean, so it is safe to run what was really compiled."""
+        """Run the real kernel. That is safe at this point, because its traces had no fault."""
         trial, judge = self.trial, self.judge
         corners = (
             trial.case(size, inputs, corner)
@@ -162,19 +162,19 @@ class Verdict:
         usual = self.budget.size if self.budget else self.small[-1]
         for rule in self.rules:
             if rule.needs_trace(self.trial.kernel):
-                yield from self._by_demand("rule", rule.size or usual, rule.breach)
+                yield from self._by_requirement("rule", rule.size or usual, rule.breach)
             if failure := rule.failure(self.judge, self.trial.case(self.small[-1])):
                 yield failure
         if self.budget:
-            yield from self._by_demand("budget", usual, self.budget.uncounted)
+            yield from self._by_requirement("budget", usual, self.budget.uncounted)
 
-    def _by_demand(
+    def _by_requirement(
         self, problem: str, size: Size, breach: Callable[[Trace], Fault | None]
     ) -> Iterator[Outcome]:
         if not self.trial.takes(size):
             said = "The kernel must take this size in this exercise, but it refuses it."
             yield Outcome(self.trial.case(size), Fault(problem, said))
-        elif (outcome := self._at(size)).fault:
+        elif (outcome := self._full_trace(size)).fault:
             yield outcome
         elif outcome.trace is None:
             said = f"Only a trace can show that it keeps to the {problem}."
@@ -186,8 +186,10 @@ class Verdict:
         return self.judge.by_trace(self.trial.case(size), Detail.TYPES | Detail.VARIABLES)
 
     def _shrunk(self, failure: Outcome) -> Outcome:
-        """A failure at a size that is as short as can be found along each axis."""
-        for axis in range(3) if not (self.chosen or failure.case.corner) else ():
+        """Return the failure at the smallest size that can be found, one axis at a time."""
+        if self.chosen or failure.case.corner:
+            return failure
+        for axis in range(3):
             size = failure.case.size
             lengths = [x for x in sorted({1, 2, *self.sizes.lengths}) if x < size[axis]]
             shorter = ((*size[:axis], x, *size[axis + 1 :]) for x in lengths)
@@ -197,8 +199,8 @@ class Verdict:
 
     # Reporting
 
-    def _best(self, failures: Iterator[Outcome]) -> Report | None:
-        """The first that shows a cause or a line, or else the very first."""
+    def _best_report(self, failures: Iterator[Outcome]) -> Report | None:
+        """Report the first failure that shows a cause or a line, or else the first of all."""
         first: tuple[Outcome, Fault] | None = None
         for failure in itertools.islice(failures, _MOST_TRIES):
             fault = self._explained(failure)
