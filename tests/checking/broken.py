@@ -12,7 +12,7 @@ from labkit.cpu.vector import load, splat, store
 class Broken(NamedTuple):
     kernel: Any
     problem: str
-    says: str
+    says: str  # a fact that the report must carry, such as an element or a name
     spec: str = "plus_times"
 
 
@@ -26,7 +26,7 @@ def broken(problem, says, spec="plus_times"):
     return keep
 
 
-@broken("compile", "Numba cannot compile")
+@broken("compile", "summ")
 @numba.njit
 def a_typo_that_numba_rejects(a, b, c):
     for i in range(c.shape[0]):
@@ -34,7 +34,7 @@ def a_typo_that_numba_rejects(a, b, c):
             c[i, j] = (a[i] * b[:, j]).summ()  # here
 
 
-@broken("wrong_value", "computes parts[1, 0, 0]")
+@broken("wrong_value", "parts[1, 0, 0]")
 def leaves_out_a_partial_sum(a, b, c):
     parts = np.zeros((2, *c.shape), c.dtype)
     for i, k in np.ndindex(a.shape):
@@ -97,7 +97,7 @@ def shares_a_scratch_row(a, b, c):
         c[i] = row  # or here
 
 
-@broken("uninitialized", "c does not start at zero")
+@broken("uninitialized", "c[0, 0]")
 def adds_to_what_c_held(a, b, c):
     for k in range(len(b)):
         c += np.outer(a[:, k], b[k])  # here
@@ -112,7 +112,7 @@ def sums_into_an_empty_array(a, b, c):
         c[i] = sums
 
 
-@broken("unwritten", "never writes to c")
+@broken("unwritten", "c[i, j] = ")
 def rebinds_c(a, b, c):
     c = a @ b
     return c
@@ -126,24 +126,24 @@ def leaves_the_odd_row(a, b, c):
         c[:] = a @ b
 
 
-@broken("modified_input", "writes b[0, 0]")
+@broken("modified_input", "b[0, 0]")
 def scales_b_in_place(a, b, c):
     b *= 2  # here
     c[:] = a @ b / 2
 
 
-@broken("wrong_value", "The term a[0, 8] * b[8, 0] is missing")
+@broken("wrong_value", "a[0, 8] * b[8, 0]")
 def drops_the_last_tile_of_k(a, b, c):
     whole = len(b) if len(b) < 8 else len(b) // 8 * 8  # here
     c[:] = a[:, :whole] @ b[:whole]  # or here
 
 
-@broken("wrong_value", "holds what belongs in c[1, 0]")
+@broken("wrong_value", "c[1, 0]")
 def transposes_the_result(a, b, c):
     c[:] = (a @ b).T.reshape(c.shape)  # here
 
 
-@broken("wrong_value", "identity of min_plus is inf", "min_plus")
+@broken("wrong_value", "identity", "min_plus")
 def starts_min_plus_at_zero(a, b, c):
     for i, j in np.ndindex(c.shape):
         best = 0  # here
@@ -152,7 +152,7 @@ def starts_min_plus_at_zero(a, b, c):
         c[i, j] = best
 
 
-@broken("wrong_value", "replaces c[0, 0]")
+@broken("wrong_value", "c[0, 0]")
 def assigns_in_place_of_adding(a, b, c):
     for i, j, k in np.ndindex(*c.shape, len(b)):
         c[i, j] = a[i, k] * b[k, j]  # here
@@ -195,7 +195,7 @@ def loads_a_vector_past_the_row(a, b, c):
             store(c, i, j, total)
 
 
-@broken("wrong_value", "the value -1e+09. That comes from no input", "max_min")
+@broken("wrong_value", "-1e+09", "max_min")
 def starts_from_a_large_finite_number(a, b, c):
     for i, j in np.ndindex(c.shape):
         widest = -1e9  # here
@@ -204,7 +204,7 @@ def starts_from_a_large_finite_number(a, b, c):
         c[i, j] = widest
 
 
-@broken("wrong_value", "is missing from it", "max_min")
+@broken("wrong_value", "missing", "max_min")
 def swaps_min_and_max(a, b, c):
     for i, j in np.ndindex(c.shape):
         total = min(a[i, 0], b[0, j])
@@ -213,7 +213,7 @@ def swaps_min_and_max(a, b, c):
         c[i, j] = total
 
 
-@broken("wrong_value", "replaces c[0, 0]")
+@broken("wrong_value", "c[0, 0]")
 @numba.njit
 def keeps_only_the_last_block(a, b, c):
     for start in range(0, len(b), 384):
@@ -230,14 +230,14 @@ def stops_at_a_thousand_terms(a, b, c):
         c[i, j] = np.dot(a[i, :1000], b[:1000, j])  # here
 
 
-@broken("wrong_value", "replaces c[0, 0]")
+@broken("wrong_value", "c[0, 0]")
 def has_a_block_that_no_constant_shows(a, b, c):
     block = len("block" * 30) * a.itemsize
     for k in range(0, len(b), block):
         c[:] = a[:, k : k + block] @ b[k : k + block]  # here
 
 
-@broken("wrong_value", "a[0, 0] is multiplied by b[4, 0], not b[0, 0]")
+@broken("wrong_value", "b[4, 0]")
 def pairs_the_wrong_factors(a, b, c):
     for i, j in np.ndindex(c.shape):
         c[i, j] = np.dot(a[i], b[::-1, j])  # here
@@ -249,21 +249,21 @@ SUMS = lk.Spec(lambda a: a.sum(axis=0), lambda m, n, k: [(m, n)])
 HALVES = lk.Spec(lambda x: x // 2, lambda m, n, k: [(m,)], "int16")
 
 
-@broken("wrong_value", "takes memory[1], where it needs memory[3]", GAPS)
+@broken("wrong_value", "memory[3]", GAPS)
 def forgets_a_gap(memory, out):
     for i in range(len(out)):
         value = memory[i]  # here
         out[i] = value
 
 
-@broken("wrong_value", "overflows its type", PIXELS)
+@broken("wrong_value", "overflow", PIXELS)
 def does_not_widen(a, b, c):
     for at in np.ndindex(c.shape):
         product = a[at] * b[at]  # here
         c[at] = product // 255
 
 
-@broken("wrong_value", "replaces `total`", SUMS)
+@broken("wrong_value", "`total`", SUMS)
 def assigns_in_a_spec_of_its_own(table, sums):
     for j in range(len(sums)):
         for i in range(len(table)):
@@ -271,7 +271,7 @@ def assigns_in_a_spec_of_its_own(table, sums):
         sums[j] = total
 
 
-@broken("wrong_value", "With the smallest and largest integers", HALVES)
+@broken("wrong_value", "largest integers", HALVES)
 def fails_at_the_end_of_its_type(x, halves):
     for i in range(len(x)):
         halves[i] = max(x[i], -30_000) // 2
@@ -350,7 +350,7 @@ def edited(name, source, old, new, blamed, problem, says, **options):
 edited("no_semicolon", NAIVE, "0.0f;", "0.0f", "0.0f", "compile", "expected")
 edited("undeclared", TILED, "= acc;", "= sum;", "= sum", "compile", "sum")
 edited("unknown_parameter", NAIVE, "int K, global const float *A",
-       "int K, int L, global const float *A", "", "compile", "what to pass for `L`")
+       "int K, int L, global const float *A", "", "compile", "`L`")
 edited("no_guard", NAIVE, "if (i >= M || j >= N) return;", "", "sum +=", "out_of_bounds", "reads")
 edited("guard_off_by_one", NAIVE, "j >= N", "j > N", "j > N", "out_of_bounds", "of B")
 edited("wrong_stride", NAIVE, "A[i * K + k]", "A[i * N + k]", "sum +=", "out_of_bounds", "of A")
@@ -366,13 +366,13 @@ edited("no_first_barrier", TILED, "barrier(CLK_LOCAL_MEM_FENCE); /* filled */", 
 edited("no_second_barrier", TILED, "barrier(CLK_LOCAL_MEM_FENCE); /* used */", "",
        "mad(|s[y][x] =", "race", "on line 12")
 edited("wrong_fence", TILED, "LOCAL_MEM_FENCE); /* filled", "GLOBAL_MEM_FENCE); /* filled",
-       "mad(|s[y][x] =", "race", "does not fence")
+       "mad(|s[y][x] =", "race", "fence")
 edited("items_share_an_element", NAIVE, "C[i * N + j]", "C[i * N + j / 2]", "= sum;", "race",
        "work-item (1, 0)")
 edited("groups_share_an_element", NAIVE, "C[i * N + j]", "C[i * N + j % 4]", "= sum;", "race",
        "two work-groups")
 edited("early_return", TILED, "float acc = 0;", "if (row >= M || col >= N) return;\nfloat acc = 0;",
-       "filled", "barrier", "has left at the `return` on line 7")
+       "filled", "barrier", "line 7")
 edited("barrier_in_a_branch", TILED, "barrier(CLK_LOCAL_MEM_FENCE); /* used",
        "if (x < 2) barrier(CLK_LOCAL_MEM_FENCE); /* used", "used|filled", "barrier", "8 of")
 edited("sum_never_set", NAIVE, "sum = 0.0f", "sum", "float sum", "uninitialized", "`sum`")
@@ -384,21 +384,21 @@ edited("grid_the_wrong_way", NAIVE, "++k", "k++", "", "unwritten", "grid", grid=
 edited("clears_a", POINTERS, "    return s;", "*(global float *)(p - 1) = 0;\nreturn s;", "(p - 1)",
        "modified_input", "writes A")
 edited("misses_the_last_tile", TILED, "t < K;", "t + T <= K;", "t + T", "wrong_value",
-       "The term A[0, 4] * B[4, 0] is missing")
+       "A[0, 4] * B[4, 0]")
 edited("column_major_b", NAIVE, "B[k * N + j]", "B[j * K + k]", "sum +=", "wrong_value",
-       "takes B[0, 2], where it needs B[2, 0]")
+       "B[2, 0]")
 edited("tile_indices_swapped", TILED, "mad(As[y][k]", "mad(As[k][y]", "mad(", "wrong_value",
-       "needs A[0, 1], which line 9 put in As[0, 1]")
+       "As[0, 1]")
 edited("offset_left_out", TILED, "A[row * K + t + x]", "A[row * K + x]", "As[y][x] =",
-       "wrong_value", "takes A[0, 0], where it needs A[0, 4]")
-edited("steps_by_one", TILED, "t += T", "t++", "t++", "wrong_value", "counts 2 times")
+       "wrong_value", "A[0, 4]")
+edited("steps_by_one", TILED, "t += T", "t++", "t++", "wrong_value", "2 times")
 edited("sums_in_an_int", NAIVE, "float sum", "int sum", "int sum", "wrong_value", "`sum` = 2")
-edited("assigns", NAIVE, "sum +=", "sum =", "sum = A", "wrong_value", "replaces `sum`")
-edited("starts_from_one", NAIVE, "0.0f", "1.0f", "1.0f", "wrong_value", "identity of plus_times")
+edited("assigns", NAIVE, "sum +=", "sum =", "sum = A", "wrong_value", "`sum`")
+edited("starts_from_one", NAIVE, "0.0f", "1.0f", "1.0f", "wrong_value", "identity")
 edited("guards_the_wrong_index", TILED, "(col < N && t + y < K)", "(col < N && t + y < min(K, N))",
-       "Bs[y][x] =", "wrong_value", "is missing")
+       "Bs[y][x] =", "wrong_value", "missing")
 edited("tiles_are_private", TILED, "__local float", "float", "float As", "uninitialized",
-       "declare it `local`")
+       "`local`")
 edited("counter_never_set", NAIVE, "int k = 0", "int k", "for (", "uninitialized", "`k`")
 edited("copied_from_a_listing", NAIVE, "float sum = 0.0f", "T sum = ZERO", "ZERO", "compile",
        "T stands for float")
@@ -431,7 +431,7 @@ edited(
 ROUTES = TILED.replace("acc = 0", "acc = INFINITY").replace(": 0;", ": 1e6f; // here")
 ROUTES = ROUTES.replace("mad(As[y][k], Bs[k][x], acc)", "fmin(acc, As[y][k] + Bs[k][x])")
 OPENCL["pads_with_a_finite_number"] = Broken(
-    lk.from_opencl(ROUTES, local=(4, 4)), "wrong_value", "identity of min_plus is inf", "min_plus"
+    lk.from_opencl(ROUTES, local=(4, 4)), "wrong_value", "identity", "min_plus"
 )
 ROUTES = ROUTES.replace("1e6f; // here", "INFINITY;")
 OPENCL["reads_the_wrong_column_of_a_right_tile"] = Broken(

@@ -37,8 +37,8 @@ def closes_its_output(a, b, c):
         (lambda a, b, c: sys.exit(3), "exception", "SystemExit"),
         (lambda a, b, c: os._exit(3), "exception", "exit status 3"),
         (lambda a, b, c: input(), "exception", "EOFError"),
-        (lambda a, b, c: time.sleep(99), "timeout", "waited for 1 s"),
-        (lambda a, b, c: [b"x" * 10**7 for _ in range(60)], "memory", "0.4 GB of memory"),
+        (lambda a, b, c: time.sleep(99), "timeout", "1 s"),
+        (lambda a, b, c: [b"x" * 10**7 for _ in range(60)], "memory", "0.4 GB"),
         (interrupts, "exception", "KeyboardInterrupt"),
         (closes_its_output, "exception", "still heard"),
         (print, "wrong_value", "could not be traced"),
@@ -122,7 +122,7 @@ def test_compiling_has_its_own_allowance():
 
 
 def test_the_limit_counts_processor_time():
-    """Once the kernel has begun, its process gets a twentieth of a core."""
+    """Give the kernel's process a twentieth of a core, once the kernel has begun."""
 
     def works_for_a_while(a, b, c):
         start = time.process_time()
@@ -170,7 +170,8 @@ lk.check(kernel, timeout=300)"""
         found = []
         for process in family:
             with contextlib.suppress(psutil.Error):
-                found += [process] * (process.status() != psutil.STATUS_ZOMBIE)
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    found.append(process)
         return found
 
     deadline = time.monotonic() + 60

@@ -17,7 +17,7 @@ def tiers(kernels):
     """Each OpenCL kernel takes seconds to build, and so do some of Numba's."""
     slow = {*broken.OPENCL, *unusual.OPENCL, *unusual.TYPED} - set(QUICK.split())
     slow |= {"reduces_a_whole_array", "pads_to_a_huge_tile", "prange_that_is_serial"}
-    return [pytest.param(x, marks=[pytest.mark.slow] * (x in slow)) for x in kernels]
+    return [pytest.param(x, marks=pytest.mark.slow) if x in slow else x for x in kernels]
 
 
 QUICK = """no_semicolon no_guard private_overrun no_second_barrier wrong_fence early_return
@@ -115,7 +115,7 @@ def test_a_spec_may_name_a_semiring_for_another_layout():
     shapes = lambda m, n, k: [(k, m), (k, n)]  # noqa: E731
     spec = lk.Spec(lambda at, b: at.T.astype(int) @ b, shapes, "int8", "plus_times")
     report = lk.check(wide, spec, sizes=[(3, 3, 3)])
-    assert report.expected.dtype == int and " at[0, 0] is missing" in str(report)
+    assert report.expected.dtype == int and " at[0, 0]" in report.message
 
 
 def test_a_spec_may_make_its_own_inputs():
@@ -156,15 +156,15 @@ def test_a_pass_says_what_it_covered():
                 c[:] = 0
 
     said = str(lk.check(mine))
-    assert "reached all of line 5." in said and "a second iteration of the loop on line 3." in said
-    assert "matmul do the multiplying" in said and "extreme inputs" in said
+    assert "line 5" in said and "loop on line 3" in said
+    assert "matmul" in said and "extreme" in said
 
 
 @pytest.mark.slow
 def test_a_kernel_is_checked_in_its_own_type(device):
     assert "in float64" in str(lk.check(unusual.TYPED["float64"]).require())
     report = lk.check(unusual.TYPED["int32"], lk.Spec(np.matmul))
-    assert "takes arrays of int32, but this check gives it float32" in str(report)
+    assert report.problem == "compile" and "int32" in str(report) and "float32" in str(report)
 
 
 @pytest.mark.slow
@@ -175,28 +175,29 @@ def test_what_cannot_be_traced_is_judged_by_values_and_timed(device):
         int j"""
     source = broken.NAIVE.replace("int j", copy)
     kernel = lk.from_opencl(source, local=(4, 4), name="mine")
-    assert "Only its values were judged" in str(lk.check(kernel).require())
+    assert "could not be traced" in str(lk.check(kernel).require())
     assert lk.benchmark([kernel], [32], budget=0.2).find("mine").gflops > 0
     assert lk.check(kernel, budget=lk.Budget(sectors=10**9)).problem == "budget"
 
     wrong = lk.check(lk.from_opencl(source.replace("k < K", "k < min(K, 300)"), local=(4, 4)))
     assert (wrong.problem, wrong.line, wrong.size) == ("wrong_value", None, (1, 1, 301))
-    assert "A[0, 300] * B[300, 0] is missing" in str(wrong) and "could not be traced" in str(wrong)
+    assert "A[0, 300] * B[300, 0]" in str(wrong) and "could not be traced" in str(wrong)
 
 
 def test_a_report_points_at_a_step_and_its_cells(device):
     report = lk.check(broken.OPENCL["offset_left_out"].kernel)
     assert report.trace.events["line"][report.step] == report.line
     assert {"C[0, 0]", "A[0, 4]"} <= {report.trace.element(cell) for cell in report.cells}
-    with pytest.raises(AssertionError, match="gives a wrong result"):
+    with pytest.raises(AssertionError, match=f"Line {report.line}"):
         report.require()
 
 
 def test_a_todo_comment_does_not_hide_an_attempt(device):
     stub = f"kernel void f{broken.HEAD} {{\n// TODO: Write it.\n}}"
-    assert str(lk.check(lk.from_opencl(stub, local=(4, 4)))).endswith("not written yet. Write it.")
+    report = lk.check(lk.from_opencl(stub, local=(4, 4)))
+    assert report.unfinished and "Write it." in str(report)
     attempt = stub.replace("}", "C[0] = 0; }")
-    assert "not written" not in str(lk.check(lk.from_opencl(attempt, local=(4, 4))))
+    assert not lk.check(lk.from_opencl(attempt, local=(4, 4))).unfinished
 
 
 def test_a_compiler_error_is_given_once(device):
@@ -204,22 +205,25 @@ def test_a_compiler_error_is_given_once(device):
     assert str(lk.check(lk.from_opencl(source, local=(4, 4)))).count("undeclared") == 1
 
 
-def test_a_stub_says_what_is_left():
-    def mine(a, b, c):
-        raise NotImplementedError("Add the loop over k.")
+def unwritten(*arguments):
+    raise NotImplementedError("Add the loop over k.")
 
-    assert str(lk.check(mine)) == "mine is not written yet. Add the loop over k."
+
+@pytest.mark.parametrize("kernel", [lambda a, b, c: unwritten(), lk.from_launch(unwritten)])
+def test_a_stub_says_what_is_left(kernel):
+    report = lk.check(kernel)
+    assert report.unfinished and not report.ok and "Add the loop over k." in str(report)
 
 
 @pytest.mark.parametrize(
     "options, says",
     [
-        ({"spec": "times"}, "unknown spec"),
-        ({"sizes": []}, "empty"),
-        ({"timeout": 0}, "positive number of seconds"),
-        ({"memory": "2 GB"}, "positive number of bytes"),
+        ({"spec": "times"}, "times"),
+        ({"sizes": []}, "sizes"),
+        ({"timeout": 0}, "timeout"),
+        ({"memory": "2 GB"}, "memory"),
         ({"sizes": [(2, 2)]}, "m, n, k"),
-        ({"sizes": [(999, 999, 999)]}, "limited to"),
+        ({"sizes": [(999, 999, 999)]}, "999"),
     ],
 )
 def test_bad_arguments(options, says):

@@ -26,10 +26,10 @@ def by_broadcasting(a, b, c):
 @pytest.mark.parametrize(
     "kernel, says",
     [
-        (from_copies, "It takes 34 global reads"),
-        (by_broadcasting, "It takes 32 global reads"),
-        (from_lists, "keeps elements in the list `rows`"),
-        (lambda a, b, c: np.copyto(c, np.dot(a.tolist(), b.tolist())), "with tolist"),
+        (from_copies, "34"),
+        (by_broadcasting, "32"),
+        (from_lists, "`rows`"),
+        (lambda a, b, c: np.copyto(c, np.dot(a.tolist(), b.tolist())), "tolist"),
         (lambda a, b, c: np.einsum("ik,kj", a, b, out=c), "einsum"),
     ],
 )
@@ -56,7 +56,7 @@ def test_words_in_comments_and_strings_do_not_count():
 
     assert lk.check(mine, sizes=[(1, 1, 1)], rules=[lk.rules.avoids("einsum", "dot")]).ok
     assert not lk.check(mine, sizes=[(1, 1, 1)], rules=[lk.rules.uses("dot")]).ok
-    with pytest.raises(TypeError, match="rules is a list"):
+    with pytest.raises(TypeError, match="rules"):
         lk.check(mine, rules=lk.rules.loops)
 
 

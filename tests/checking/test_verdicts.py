@@ -78,9 +78,7 @@ def test_statements_on_one_line_are_told_apart():
             c[i, 0], c[i, 1] = first, second
 
     report = lk.check(mine, sizes=[(2, 2, 3)])
-    assert (
-        report.line == 5 and "For c[0, 1]" in report.message and "needs b[0, 1]" in report.message
-    )
+    assert report.line == 5 and {"c[0, 1]", "b[0, 1]"} <= {*map(report.trace.element, report.cells)}
 
 
 @slow
@@ -92,8 +90,19 @@ def test_a_slip_and_the_assumption_of_whole_tiles_are_both_told(old, new):
 
 def test_a_default_launch_that_may_be_the_cause_is_said_first():
     lines = str(lk.check(lk.from_cuda(TILED))).split("\n")
-    assert "assumed blocks of 16 × 16" in lines[1] and "local=(8, 8)" in lines[1]
+    assert "16 × 16" in lines[1] and "local=(8, 8)" in lines[1]
     assert not lk.check(edited("sum +=", "sum -="), sizes=[(3, 4, 5)]).doubt
+
+
+def test_a_grid_that_is_too_small_is_blamed_and_no_line_of_the_kernel():
+    def checked(source, grid):
+        return lk.check(lk.from_opencl(source, local=(4, 4), grid=grid), sizes=[(9, 9, 2)])
+
+    short = checked(broken.NAIVE, lambda m, n: (n // 4 * 4, m))
+    assert (short.problem, short.line) == ("unwritten", None) and "2 × 3" in short.message
+    # More groups would not mend this kernel, so its own line is blamed.
+    guarded = checked(broken.NAIVE.replace("j >= N", "j >= N - 1"), lambda m, n: (n, m))
+    assert (guarded.problem, guarded.line) == ("unwritten", 3)
 
 
 def test_work_that_the_default_grid_repeats_is_said_first():
@@ -192,7 +201,7 @@ def test_an_exceeded_budget_names_what_spent_it(limit):
 
     report = lk.check(mine, sizes=[(2, 2, 2)], budget=lk.Budget((4, 64, 4), **limit))
     assert (report.problem, report.line) == ("budget", 4)
-    assert re.search(r"spends [\d,.]+ for `b` on line 4", report.message)
+    assert re.search(r"`b`[^,]* line 4", report.message)
 
 
 def test_a_branch_that_never_runs_on_a_line_that_does():

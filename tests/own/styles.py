@@ -21,7 +21,7 @@ def settings_of(name):
 
 
 def load(name, old="", new="", without=(), **settings):
-    """With one edit of its text, and other keywords."""
+    """Return the kernel in a file, with `old` replaced by `new`, and with other keywords."""
     text = (path := (FILES | FEATURES)[name]).read_text("utf-8")
     assert old in text
     kept = {key: x for key, x in settings_of(name).items() if key not in without}
@@ -34,6 +34,6 @@ def line_with(kernel, words):
 
 
 def operands(kernel, size):
-    """Whole numbers, so that every type gives the exact product."""
+    """Return A and B with whole numbers, so that every type gives the exact product."""
     (m, n, k), rng = kernel.fit(size), np.random.default_rng(size)
     return [rng.integers(-9, 10, shape).astype(kernel.dtypes[0]) for shape in ((m, k), (k, n))]

@@ -62,7 +62,7 @@ def load(text, old="", new=""):
 @pytest.mark.parametrize("text", SPECS, ids=NAMES)
 def test_passes_far_along_its_axis(text):
     report = lk.check(load(text), SPECS[text]).require()
-    assert "65,539 along" in report.message and not report.doubt
+    assert "65,539" in report.message and not report.doubt
     trace = lk.trace(load(text), 3, 70, spec=SPECS[text])
     inputs = [x.initial.reshape(x.shape) for x in trace.arrays[: 1 + (text is ADD)]]
     np.testing.assert_allclose(trace.result, SPECS[text].reference(*inputs), 1e-5)

@@ -136,9 +136,9 @@ def test_a_file_as_windows_saves_it():
         slow("helpers.cu", "row < rows && ", "", "out_of_bounds", "__ldg", "of d_A"),
         slow("walking.cu", "__syncthreads(); // filled", "if (threadIdx.x) __syncthreads();",
              "barrier", "__sync", "does not come"),
-        slow("strips.cu", "BM * BK ==", "BM ==", "exception", "assert(BM ==", "fails this assert"),
+        slow("strips.cu", "BM * BK ==", "BM ==", "exception", "assert(BM ==", "assert"),
         slow("walking.cu", "__shared__ float b", "float b", "uninitialized", "float b_tile",
-             "declare it `__shared__`"),
+             "`__shared__`"),
         slow("vectors.cu", "K + a_col]", "K + a_col / 2]", "misaligned", "a_col / 2", "16 bytes"),
     ],
 )  # fmt: skip

@@ -55,11 +55,11 @@ def test_a_function_may_return_its_product(function):
 
 def test_a_returned_product_never_leaves_unset_memory():
     out = A @ B  # even where that memory holds the right result by chance
-    with pytest.raises(TypeError, match="leaves its last parameter unset"):
+    with pytest.raises(TypeError):
         lk.matmul(A, B, kernel=only_returns, out=out)
-    with pytest.raises(TypeError, match="returns nothing"):
+    with pytest.raises(TypeError):
         lk.matmul(A, B, kernel=lambda a, b: None)
-    with pytest.raises(ValueError, match=r"shape \(4,\), and should return \(2, 4\)"):
+    with pytest.raises(ValueError, match=r"\(4,\).*\(2, 4\)"):
         lk.matmul(A, B, kernel=lambda a, b: a[0] @ b)
 
 
@@ -72,7 +72,7 @@ def test_a_wrong_function_that_returns_is_explained():
         return c
 
     report = lk.check(short)
-    assert "a[0, 0] * b[0, 0] is missing" in report.message and report.line in (4, 5)
+    assert "a[0, 0] * b[0, 0]" in report.message and report.line in (4, 5)
 
 
 def test_it_is_timed_at_a_size_where_it_is_right():
@@ -80,7 +80,7 @@ def test_it_is_timed_at_a_size_where_it_is_right():
         return sum(a[:, k : k + 2] @ b[k : k + 2] for k in range(0, len(b) - 1, 2)) + 0 * (a @ b)
 
     even, odd = lk.benchmark(pairs, [8, 9], budget=1).select("pairs").timings
-    assert even.seconds and not odd.seconds and "fails its check" in odd.note
+    assert even.seconds and not odd.seconds and "check" in odd.note
 
 
 @pytest.mark.slow
@@ -94,10 +94,10 @@ def test_kernels_for_other_gpu_libraries_are_recognised(tmp_path, capsys):
     def on_a_gpu(a, b, c):
         c[cuda.grid(2)] = 0
 
-    assert "Numba CUDA kernel" in lk.check(on_a_gpu).message
+    assert "Numba CUDA" in lk.check(on_a_gpu).message
     with pytest.raises(lk.Unsupported, match="%%cuda"):
         lk.matmul(A, B, kernel=on_a_gpu)
     (path := tmp_path / "tiles.py").write_text(
         "import triton\n@triton.jit\ndef matmul(a, b, c): ..."
     )
-    assert main(["check", str(path)]) == 1 and "Triton kernel" in capsys.readouterr().out
+    assert main(["check", str(path)]) == 1 and "Triton" in capsys.readouterr().out

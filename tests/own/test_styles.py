@@ -12,7 +12,7 @@ QUICK = ("blas.cl", "column_major.cl", "local_arguments.cl", "helpers.cu", "vect
 slow = pytest.mark.slow
 
 
-@pytest.mark.parametrize("name", [pytest.param(x, marks=[slow] * (x not in QUICK)) for x in FILES])
+@pytest.mark.parametrize("name", [x if x in QUICK else pytest.param(x, marks=slow) for x in FILES])
 def test_multiplies(name):
     kernel = load(name)
     for size, order in (((37, 150, 21), "C"), ((130, 9, 50), "F")):
@@ -26,10 +26,7 @@ def test_multiplies(name):
 def test_passes_its_check_and_is_timed(name):
     kernel = load(name)
     report = lk.check(kernel).require()
-    assert (
-        "Every read and write in the source ran" in report.message
-        and kernel.restriction in report.message
-    )
+    assert "No trace" not in report.message and kernel.restriction in report.message
     assert lk.benchmark(kernel, 128, budget=2).find(name).gflops
 
 
@@ -44,12 +41,12 @@ def test_beta_gets_zeros_on_device_arrays_too(to_device):
     "name, edit, without, advice",
     [
         ("column_major.cl", (), ("order", "multiple", "grid"),
-         'give order="F", grid=lambda m, n: (m, n), multiple=(8, 8, 8).'),
+         'order="F", grid=lambda m, n: (m, n), multiple=(8, 8, 8)'),
         pytest.param("local_arguments.cl", (), ("multiple",),
-                     "right on square sizes that are multiples of 8.", marks=slow),
-        pytest.param("strips.cu", (), ("multiple",), "give multiple=(64, 64, 8).", marks=slow),
-        pytest.param("result_first.cu", (), ("local",), "give local=(8, 8).", marks=slow),
-        pytest.param("naive.cu", ("A[row * K + k]", "A[row * N + k]"), (), "give square=True.",
+                     "multiple=(8, 8, 8)", marks=slow),
+        pytest.param("strips.cu", (), ("multiple",), "multiple=(64, 64, 8)", marks=slow),
+        pytest.param("result_first.cu", (), ("local",), "local=(8, 8)", marks=slow),
+        pytest.param("naive.cu", ("A[row * K + k]", "A[row * N + k]"), (), "square=True",
                      marks=slow),
     ],
 )  # fmt: skip
@@ -75,7 +72,7 @@ def test_no_keyword_is_offered_for_a_race_and_it_is_not_timed():
 
 @slow
 def test_sizes_in_a_narrow_type():
-    assert "up to 255 along" in lk.check(load("blas.cl", "short k", "uchar k")).require().message
+    assert " 255 " in lk.check(load("blas.cl", "short k", "uchar k")).require().message
 
 
 def test_two_sizes_and_two_arrays_go_by_position():
@@ -93,7 +90,7 @@ def test_other_sizes_are_refused():
         lambda: lk.trace(kernel, 4, 4, 4),
         lambda: lk.check(kernel, sizes=[(8, 8, 9)]),
     ):
-        with pytest.raises(lk.Unsupported, match="only square sizes that are multiples of 8"):
+        with pytest.raises(lk.Unsupported, match="square.* 8"):
             call()
     assert lk.check(kernel, rules=[lk.rules.any_size]).problem == "rule"
 
@@ -113,7 +110,7 @@ def test_an_overrun_is_an_error_with_its_line():
     "name, edit, settings, says",
     [
         ("dynamic.cu", ("    __syncthreads();\n  }", "    if (row < M) __syncthreads();\n  }"), {},
-         "and all must"),
+         "Line "),
         ("vectors.cu", (), {"grid": lambda m, n: (256, 1)}, "Line "),  # many faults fill the log
     ],
 )  # fmt: skip
@@ -128,17 +125,17 @@ def test_what_would_crash_is_refused(name, edit, settings, says):
 @slow
 def test_a_grid_that_counts_blocks_is_named():
     report = lk.check(load("naive.cu", grid=lambda m, n: (-(-m // 8), -(-n // 8))))
-    assert "right if its grid counts blocks" in report.message
+    assert "`grid`" in report.message
 
 
 def test_a_keyword_that_changes_nothing_warns():
-    with pytest.warns(UserWarning, match="the source has no SIZE"):
+    with pytest.warns(UserWarning, match="SIZE"):
         load("column_major.cl", SIZE=4)
 
 
 def test_a_column_major_mistake_is_explained_in_rows_and_columns():
     report = lk.check(kernel := load("column_major.cl", "k < SIDE;", "k < SIDE - 1;"))
-    assert "The term A[0, 7] * B[7, 0] is missing" in report.message
+    assert "A[0, 7] * B[7, 0]" in report.message
     assert report.line == line_with(kernel, "k < SIDE - 1")
     assert {"A[0, 7]", "B[7, 0]"} & set(map(report.trace.element, report.cells))
 
@@ -159,15 +156,15 @@ def test_sizes_that_go_by_position_against_their_names():
 @pytest.mark.parametrize(
     "name, edit, settings, says",
     [
-        ("blas.cl", (), {"function": None}, "several kernels. Choose one of scale, dgemm"),
-        ("blas.cl", (), {"function": "sgemm"}, "has no kernel sgemm"),
-        ("blas.cl", ("int ldc", "int ldc, float gain"), {}, "what to pass for `gain`"),
-        ("blas.cl", ("int ldc", "int ldc, global real *d"), {}, "takes 4 arrays"),
+        ("blas.cl", (), {"function": None}, "scale, dgemm"),
+        ("blas.cl", (), {"function": "sgemm"}, "sgemm"),
+        ("blas.cl", ("int ldc", "int ldc, float gain"), {}, "`gain`"),
+        ("blas.cl", ("int ldc", "int ldc, global real *d"), {}, "4 arrays"),
         ("blas.cl", ("void dgemm", "__attribute__((reqd_work_group_size(2, 2, 1))) void dgemm"),
-         {}, "(2, 2, 1), but `local` is (8, 4)"),
+         {}, "(2, 2, 1)"),
         ("blas.cl", ("sum += a", "sum += missing(p) * a"), {}, "missing"),
-        ("shared_column.cl", (), {"column": lk.Local(1 << 30)}, "bytes of local memory, beyond"),
-        ("naive.cu", (), {"local": (256, 256)}, "65,536 threads in a block"),
+        ("shared_column.cl", (), {"column": lk.Local(1 << 30)}, "local memory"),
+        ("naive.cu", (), {"local": (256, 256)}, "65,536"),
     ],
 )  # fmt: skip
 def test_what_cannot_be_launched_says_why(name, edit, settings, says):

@@ -67,7 +67,7 @@ BAD = {
 @pytest.mark.parametrize("name", BAD)
 def test_matmul_raises_an_error_and_leaves_out_as_it_was(name):
     out = np.full((3, 6), 7, "f4")
-    with pytest.raises(lk.Unsupported, match="cannot run on 3 × 5 and 5 × 6"):
+    with pytest.raises(lk.Unsupported, match="3 × 5.* 5 × 6"):
         lk.matmul(A, B, kernel=BAD[name](), out=out)
     assert (out == 7).all()
     assert (lk.gemm(A, B, out, beta=1, kernel=load("naive.cu")) == 12).all()
