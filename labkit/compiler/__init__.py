@@ -1,1 +1,1 @@
-"""clang, our headers, and what turns its output into code that checks and records its accesses."""
+"""Compiling OpenCL, CUDA and C with clang, into code that checks and records its accesses."""

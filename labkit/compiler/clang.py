@@ -15,12 +15,13 @@ from labkit.core.errors import Unsupported
 FOLDER = Path(__file__).parent
 IS_ARM = platform.machine().lower() in ("arm64", "aarch64")
 _SYSTEM = {"darwin": "apple-macosx", "win32": "pc-windows-elf"}.get(sys.platform, "linux-gnu")
-#: For this machine. On Windows too the code is in an ELF file, which LLVM loads most reliably.
+#: The flags that compile for this machine. Even on Windows the code is in an ELF file, which LLVM
+#: loads most reliably.
 HOST = (
     f"--target={'aarch64' if IS_ARM else 'x86_64'}-{_SYSTEM}",
     "-mcpu=native" if IS_ARM else "-march=native",
 )
-#: For code that `loading` puts anywhere in memory.
+#: The flags that make an object file, which `loading` can put anywhere in memory.
 OBJECT = (
     "-c", "-fno-stack-protector", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables",
     *(() if sys.platform == "darwin" else ("-mcmodel=large", "-fno-pic")),
@@ -33,7 +34,7 @@ class Failure(Exception):
 
 
 def run(text: str, *flags: str) -> bytes:
-    """The output of clang for this input."""
+    """Return clang's output for this input. Raise Failure if clang refuses it."""
     cpu = (hardware.cpu_name(), hardware.cpu_flags()) if HOST[-1] in flags else ()
     key = hashlib.sha256(repr((_version(), cpu, flags, text)).encode()).hexdigest()
     if (output := disk.read(f"clang-{key}")) is None:
@@ -62,7 +63,7 @@ def _run(text: str, flags: tuple[str, ...]) -> bytes:
 
 @cache
 def _version() -> str:
-    """Of clang and of our headers."""
+    """Return a text that changes when clang or one of labkit's headers changes."""
     headers = b"".join(path.read_bytes() for path in sorted((FOLDER / "headers").iterdir()))
     versions = [package.version for package in metadata.distributions(name="ziglang")]
     return f"{versions} {hashlib.sha256(headers).hexdigest()}"

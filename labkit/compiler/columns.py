@@ -1,4 +1,4 @@
-"""The compiler counts columns after macros are expanded. This finds them in the source."""
+"""Finding a column in the source, from the column that clang gives after it expands macros."""
 
 import re
 from difflib import SequenceMatcher
@@ -10,13 +10,19 @@ _TOKEN = re.compile(rb"\w+|\S")
 
 
 def column_in_source(kernel: Prepared, file: str, line: int, column: int) -> int:
-    """What a macro made is at the macro's own name. The first byte is column 1, and 0 is none."""
+    """Return the column in the source that became `column` when the macros were expanded.
+
+    Code that a macro made has the column of the macro's name. The first byte of a line is column 1,
+    and 0 means that the column is not known.
+    """
     lines = (kernel.unit.file(file) or ("", ""))[1].split("\n")
     written = list(_TOKEN.finditer("".join(lines[line - 1 : line]).encode()))
     expanded = list(_TOKEN.finditer(_lines_of(kernel.text).get((file, line), "").encode()))
+    if not (column and written):
+        return 0
     wanted = next((at for at, x in enumerate(expanded) if x.end() >= column), -1)
     matcher = SequenceMatcher(None, [x[0] for x in expanded], [x[0] for x in written], False)
-    for kind, start, end, its_start, _ in matcher.get_opcodes() if column and written else ():
+    for kind, start, end, its_start, _ in matcher.get_opcodes():
         if start <= wanted < end:
             at = its_start + (wanted - start if kind == "equal" else 0)
             return written[min(at, len(written) - 1)].start() + 1
@@ -25,7 +31,7 @@ def column_in_source(kernel: Prepared, file: str, line: int, column: int) -> int
 
 @lru_cache(maxsize=4)
 def _lines_of(text: str) -> dict[tuple[str, int], str]:
-    """By file and number. Of a line that a _Pragma has split, this is the last piece."""
+    """Return clang's expanded lines by file and number. A line split by _Pragma keeps its end."""
     found, file, number = {}, "", 1
     for line in text.split("\n"):
         if marker := re.fullmatch(r'#(?:line)? (\d+) "(.*)"', line):

@@ -13,7 +13,7 @@ _KINDS = {"float": "f", "signed": "i", "unsigned": "u", "boolean": "u", "UTF": "
 _POINTERS = ("DW_TAG_pointer_type", "DW_TAG_reference_type", "DW_TAG_rvalue_reference_type")
 #: An array of more structs than this is shown as one array of numbers.
 _MOST_STRUCTS = 16
-#: A block or a function, and the call that it was inlined at.
+#: The record of a block or a function, and the record of the call at which it was inlined.
 DebugScope = tuple[str, str]
 
 
@@ -21,11 +21,11 @@ class Type(NamedTuple):
     """A number, a pointer, a struct, or an array of any of those."""
 
     name: str
-    size: int  #: of one element, in bytes
+    size: int  #: the bytes of one element
     dtype: np.dtype | None = None
     shape: tuple[int, ...] = ()  #: a length that only a run knows is 0
-    lanes: int = 0  #: if each element is a vector, such as float4
-    members: tuple[tuple[str, int, "Type"], ...] = ()  #: with their names and offsets
+    lanes: int = 0  #: 4 if each element is a float4, and 0 if it is no vector
+    members: tuple[tuple[str, int, "Type"], ...] = ()  #: the name, offset and type of each member
     is_pointer: bool = False
     is_const: bool = False
 
@@ -35,11 +35,11 @@ class Type(NamedTuple):
 
     @property
     def registers(self) -> int:
-        """How many numbers and vectors it holds."""
+        """The number of scalars and vectors that a value of this type holds."""
         return math.prod(self.shape) * max(1, sum(x.registers for *_, x in self.members))
 
     def arrays(self, name: str, offset: int = 0) -> Iterator["Field"]:
-        """The arrays of numbers in it. A vector's lanes lengthen the last axis."""
+        """Yield the arrays of numbers in a variable. A vector's lanes lengthen the last axis."""
         *outer, last = self.shape or (1,)
         if self.dtype is not None:
             yield Field(name, offset, (*outer, last * self.size // self.dtype.itemsize), self.dtype)
@@ -62,7 +62,7 @@ class Field(NamedTuple):
 
 
 class DebugInfo:
-    """Its methods take the names of records, such as "!12"."""
+    """The debug records of one module. The methods take a record's name, such as "!12"."""
 
     def __init__(self, ir: str) -> None:
         self._texts = dict(re.findall(r"(?m)^(!\d+) = (.*)", ir))
@@ -76,7 +76,7 @@ class DebugInfo:
         return self._texts.get(record, "")
 
     def items(self, record: str) -> list[str]:
-        """Of a list."""
+        """Return the names of the records in a list."""
         return re.findall(r"!\d+", self._texts.get(record, ""))
 
     def parameters(self, function: str) -> list[dict[str, str]]:
@@ -85,7 +85,7 @@ class DebugInfo:
         return sorted(own, key=lambda x: int(x["arg"]))
 
     def places(self, location: str) -> Iterator[tuple[str, int, int]]:
-        """Its file, line and column, and those of the calls that it was inlined at."""
+        """Yield a location's file, line and column, and then those of each call that inlined it."""
         while found := self.fields(location):
             yield self.file_of(found["scope"]), int(found["line"]), int(found.get("column", 0))
             location = found.get("inlinedAt", "")
@@ -94,7 +94,7 @@ class DebugInfo:
         return self.fields(self.fields(record).get("file", "")).get("filename", "")
 
     def scopes(self, location: str) -> Iterator[DebugScope]:
-        """All that it lies in, from the inside out."""
+        """Yield the blocks and functions that contain a location, from the inside out."""
         while found := self.fields(location):
             scope, location = found["scope"], found.get("inlinedAt", "")
             while scope:
@@ -103,7 +103,7 @@ class DebugInfo:
                 scope = self.fields(scope)["scope"] if is_block else ""
 
     def pointer(self, record: str) -> dict[str, str]:
-        """The record of a pointer type, without the typedefs and qualifiers round it."""
+        """Return the fields of a pointer type, without the typedefs and qualifiers around it."""
         while (found := self.fields(record)) and found.get("tag") not in _POINTERS:
             record = found.get("baseType", "")
         return found

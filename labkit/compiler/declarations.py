@@ -12,7 +12,7 @@ _TOKEN = re.compile(
     r"""|(?P<token>"(?:\\.|[^"\\\n])*"|\d[\w.']*|'(?:\\.|[^'\\\n])*'|\w+|::|\S)"""
 )
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
-#: These come before brackets, as a function's name does.
+#: Words that come before brackets, as a function's name does, but that name no function.
 _ATTRIBUTES = {
     "__launch_bounds__", "__attribute__", "__align__", "alignas", "_Alignas", "decltype",
     "__declspec", "noexcept",
@@ -27,17 +27,18 @@ class Declaration:
     start: int
     end: int
     tokens: list[str]
-    outer: list[int]  #: the positions in `tokens` of those that are inside no brackets
+    outer: list[int]  #: the positions of the tokens that are inside no brackets
     namespace: str  #: such as "steps::"
     body: int | None = None  #: where in the text a function's body starts
 
     @property
     def head(self) -> list[str]:
+        """The tokens that are inside no brackets."""
         return [self.tokens[at] for at in self.outer]
 
     @property
     def function(self) -> str | None:
-        """Its name, if it declares or defines a function."""
+        """The name of the function that it declares or defines. None if it is no function."""
         return self._parameters()[0]
 
     @property
@@ -52,7 +53,7 @@ class Declaration:
 
     @property
     def names(self) -> set[str]:
-        """All that it may declare."""
+        """Every name that it may declare. The set can hold other words too."""
         if self.function:
             return {self.function}
         head = self.head
@@ -62,7 +63,7 @@ class Declaration:
         return {word for before, word, after in pairs if before in _TYPES or after in "=;,[{:"}
 
     def _parameters(self) -> tuple[str | None, int]:
-        """A function's name, and the position of the bracket after it."""
+        """Return the function's name, and the position of the bracket after that name."""
         first = _end_of_list(self.tokens, 1) if self.tokens[:2] == ["template", "<"] else 0
         name, depth = None, 0
         for at in (at for at in self.outer if at >= first):
@@ -78,7 +79,7 @@ class Declaration:
 
 
 def declarations(text: str) -> list[Declaration]:
-    """In order. Those in a namespace are listed one by one."""
+    """Return the top-level declarations in order. Those in a namespace are listed one by one."""
     found: list[Declaration] = []
     namespaces: list[str] = []
     current, closing = None, list[str]()
@@ -94,12 +95,13 @@ def declarations(text: str) -> list[Declaration]:
             head = [word for word in current.tokens if word != "inline"]
             if head[:1] == ["namespace"] or head == ["extern", '"C"']:
                 name = "".join(head[1:]) if head[0] == "namespace" else ""
-                namespaces.append(name and f"{name}::")
+                namespaces.append(f"{name}::" if name else "")
                 found.pop()
                 current = None
                 continue
             current.body = match.start() if current.function else None
-        current.outer += [len(current.tokens)] if is_outer else []
+        if is_outer:
+            current.outer.append(len(current.tokens))
         current.tokens.append(token)
         if token in _CLOSING:
             closing.append(_CLOSING[token])
@@ -111,12 +113,12 @@ def declarations(text: str) -> list[Declaration]:
 
 
 def without_host_code(text: str, kernel: Declaration, is_cuda: bool, also: Sequence[str]) -> str:
-    """Only the kernel, the names `also`, and what they need. Every line keeps its number."""
+    """Keep only the kernel, the names in `also` and what they need. Line numbers do not change."""
     everything = declarations(text)
     known = _LIBRARIES | {word for x in everything for word in re.findall(r"\w+", x.namespace)}
     known |= {x.tokens[1] for x in everything if x.tokens[0] == "namespace" and x.tokens[1:]}
     on_device = {x.function for x in everything if _ON_DEVICE.intersection(x.head)}
-    kept: dict[Declaration, int] = {}  # each one's end
+    kept: dict[Declaration, int] = {}  # where the part that is kept of each declaration ends
     named, called = {*also}, set[str]()
 
     def is_needed(x: Declaration) -> bool:
@@ -143,35 +145,35 @@ def without_host_code(text: str, kernel: Declaration, is_cuda: bool, also: Seque
     for x in reversed(everything):
         start = kept.get(x, x.start)
         semicolon = ";" if x.start < start < x.end else ""
-        text = text[:start] + semicolon + blank(text[start : x.end]) + text[x.end :]
+        text = text[:start] + semicolon + _blanked(text[start : x.end]) + text[x.end :]
     return text
 
 
 def tokens(text: str) -> list[re.Match[str]]:
-    """Those outside comments and directives."""
+    """Return the tokens that are outside comments and directives."""
     return [found for found in _TOKEN.finditer(text) if found["token"]]
 
 
 def words(text: str) -> set[str]:
-    """Its names and numbers, outside comments and directives."""
+    """Return the distinct tokens that are outside comments and directives."""
     return {found[0] for found in tokens(text)}
 
 
 def directives(text: str) -> list[str]:
-    """The preprocessor's lines, outside comments."""
+    """Return the preprocessor's directives that are outside comments."""
     return [found[0] for found in _TOKEN.finditer(text) if found[0].lstrip().startswith("#")]
 
 
 def without_bodies(text: str) -> str:
-    """Each function with an empty body. Every line keeps its number."""
+    """Make the body of each function empty. Every line keeps its number."""
     for x in reversed(declarations(text)):
         if x.body is not None:
-            text = f"{text[: x.body]}{{{blank(text[x.body : x.end])}}}{text[x.end :]}"
+            text = f"{text[: x.body]}{{{_blanked(text[x.body : x.end])}}}{text[x.end :]}"
     return text
 
 
-def blank(text: str) -> str:
-    """Only its line ends, and the preprocessor's marks of files and lines."""
+def _blanked(text: str) -> str:
+    """Remove all but the line ends, and the preprocessor's marks of files and lines."""
     return "\n".join(line if re.match(r"# \d", line) else "" for line in text.split("\n"))
 
 
@@ -180,7 +182,7 @@ def _end_of_list(tokens: Sequence[str], opening: int) -> int:
 
 
 def _listed(tokens: Sequence[str], opening: int) -> list[list[str]]:
-    """The items between the bracket at `opening` and its partner."""
+    """Return the tokens of each item between the bracket at `opening` and its closing bracket."""
     items: list[list[str]] = [[]]
     for at, depth in _in_list(tokens, opening):
         if tokens[at] == "," and depth == 1:
@@ -191,7 +193,7 @@ def _listed(tokens: Sequence[str], opening: int) -> list[list[str]]:
 
 
 def _in_list(tokens: Sequence[str], opening: int) -> Iterator[tuple[int, int]]:
-    """Each position from the bracket at `opening` to its partner, and the depth after it."""
+    """Yield each position from the bracket at `opening` to its end, with the depth after it."""
     stack: list[str] = []
     for at in range(opening, len(tokens)):
         token, in_angles = tokens[at], stack[-1:] in ([], ["<"])

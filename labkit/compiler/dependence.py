@@ -9,14 +9,18 @@ from labkit.compiler.flatten import VALUE, split, typed
 from labkit.compiler.ir import Line
 from labkit.compiler.loops import Loops
 
-#: Among the sources of a value: memory that is no variable, and all else that only a run knows.
+#: Two sources of a value that are not variables: memory, and anything else that only a run knows.
 MEMORY, RUN = "memory", "run"
 #: How many times NVIDIA's compiler unrolls a loop whose length it does not know.
 _USUAL_UNROLLING = 8
 
 
 class Dependence:
-    """`base` gives the pointer that another was computed from."""
+    """The variables that each value of one function depends on.
+
+    A value is *known* if the compiler could make it a constant. A loop is *rolled* if the compiler
+    cannot unroll it fully. `base` gives the pointer that another pointer was computed from.
+    """
 
     def __init__(
         self, loops: Loops, definitions: Mapping[str, str], base: Callable[[str], str],
@@ -41,11 +45,11 @@ class Dependence:
         return not self.sources(value) & self.unknown
 
     def is_counter(self, value: str) -> bool:
-        """Whether it would be known if loops of unknown length were unrolled too."""
+        """Say whether a value would be known if loops of unknown length were unrolled too."""
         return not self.sources(value) & self._unpredictable
 
     def unrolling(self, loop: str) -> int:
-        """How many of its rounds become one stretch of straight code. 0 means all."""
+        """Return how many rounds of a loop become one stretch of straight code. 0 means all."""
         if hint := self._hint(loop):
             return hint
         if self._has_known_length(loop):
@@ -60,7 +64,7 @@ class Dependence:
         return 1 if any(step & self.unknown for step in steps) else _USUAL_UNROLLING
 
     def target_of(self, line: Line) -> str:
-        """The variable that it writes, if any."""
+        """Return the variable that an instruction writes, or "" if it writes none."""
         if line.operation == "store":
             pointer = typed(split(line.text)[1])[1]
         elif "@llvm.mem" in line.text:
@@ -79,7 +83,7 @@ class Dependence:
         return self.definitions.get(pointer, "").startswith("alloca")
 
     def _sources(self, value: str) -> frozenset[str]:
-        """The variables that it is directly computed from, and perhaps MEMORY or RUN."""
+        """Return the variables that a value directly depends on, and perhaps MEMORY or RUN."""
         text = self.definitions.get(value, "")
         if not text:
             return frozenset([value] if value == MEMORY else [])  # a constant, a label or a type
@@ -87,36 +91,37 @@ class Dependence:
             return frozenset([RUN])
         if text.startswith("load"):
             base = self.base(typed(split(text)[1])[1])
-            return frozenset(
-                [base if self._is_variable(base) else RUN if base == "%all" else MEMORY]
-            )
+            if self._is_variable(base):
+                return frozenset([base])
+            return frozenset([RUN if base == "%all" else MEMORY])  # %all holds the arguments
         self._open.add(value)
         found = frozenset[str]().union(*map(self.sources, VALUE.findall(text)))
         self._open.remove(value)
         return found
 
     def _spread(self, found: set[str]) -> set[str]:
-        """With every variable that is computed from one of these."""
+        """Add every variable that is computed from a member of `found`, and return that set."""
         while new := {x for x, own in self.stored.items() if x not in found and own & found}:
             found |= new
         return found
 
     def _has_known_length(self, loop: str) -> bool:
-        test = self.loops.test_of(loop)
-        branch = self.loops.blocks[test][-1].text if test else ""
-        return bool(test) and all(map(self.is_known, VALUE.findall(branch)[:1]))
+        if not (test := self.loops.test_of(loop)):
+            return False
+        branch = self.loops.blocks[test][-1].text
+        return all(map(self.is_known, VALUE.findall(branch)[:1]))
 
     def _is_rolled(self, loop: str) -> bool:
         return self._hint(loop) == 1 or not self._has_known_length(loop)
 
     def _hint(self, loop: str) -> int:
-        """The number in its `#pragma unroll`, or 0."""
+        """Return the number in a loop's `#pragma unroll`, or 0 if it has no number."""
         hints = " ".join(map(self.debug.text, self.debug.items(self.loops.records[loop])))
         found = re.search(r'unroll\.count", i32 (\d+)|unroll\.disable', hints)
         return int(found[1] or 1) if found else 0
 
     def _carried(self, is_rolled: Callable[[str], bool]) -> set[str]:
-        """MEMORY, RUN, and the variables that carry a value from round to round of such loops."""
+        """Return MEMORY, RUN, and the variables that a rolled loop carries between its rounds."""
         found = {MEMORY, RUN}
         for loop in filter(is_rolled, self.loops.records):
             set_first, read_first = set[str](), set[str]()

@@ -12,7 +12,7 @@ NAME = r"[-\w.$]+"
 VALUE = re.compile(f"%{NAME}")
 _QUOTED = re.compile(r'(?m)([%@$]|^)"([^"\n]*)"|"[^"\n]*"')
 _FUNCTION = re.compile(rf"(?ms)^define ([^\n]*?@({NAME})\([^\n]*) \{{\n(.*?)^\}}\n")
-#: Promises to the optimiser, which a wrong kernel would break, and what only a GPU understands.
+#: Promises to the optimiser, which a wrong kernel would break, and attributes that need a GPU.
 _PROMISES = re.compile(
     r" (?:inbounds|nuw|nusw|nsw|exact|disjoint|nneg|noundef|nonnull|noalias|writable|dead_on_\w+"
     r"|(?:dereferenceable\w*|addrspace|captures|syncscope|nofpclass)\([^)]*\)|#\d+)(?=[ ,)]|$)"
@@ -21,7 +21,7 @@ _LOAD = re.compile(r"  (\S+) = load (?:volatile )?(<\d+ x (\w+)>), ptr (.*), ali
 
 
 def definition_of(ir: str, kernel: Prepared) -> str:
-    """The first line of the kernel's function."""
+    """Return the first line of the kernel's function in the IR."""
     pointed_to = re.search(r'(?m)^@lk_kernel = .* ptr (@"[^"]*"|@[^,]+)', ir)
     symbol = re.escape(pointed_to[1]) if pointed_to else f"@{kernel.function}"
     for line in re.findall(rf"(?m)^define .*{symbol}\(.*", ir):
@@ -31,7 +31,10 @@ def definition_of(ir: str, kernel: Prepared) -> str:
 
 @lru_cache(maxsize=64)
 def flatten(kernel: Prepared) -> str:
-    """lk_main takes an array with 8 bytes for each argument. Only recursive functions remain."""
+    """Return the kernel's IR with its functions inlined into lk_main, except recursive ones.
+
+    lk_main takes one array, %all, which has 8 bytes for each of the kernel's arguments.
+    """
     ir = _unquoted(front.to_ir(kernel))
     head, rest = re.split(r"(?=@)", definition_of(ir, kernel), maxsplit=1)
     symbol, _, rest = rest.partition("(")
@@ -54,7 +57,7 @@ def flatten(kernel: Prepared) -> str:
 
 
 def constants_of(kernel: Prepared) -> set[int]:
-    """The whole numbers that it computes with, and the lengths of its arrays."""
+    """Return the whole numbers that a kernel computes with, and the lengths of its arrays."""
     ir = front.to_ir(kernel)
     operands = re.findall(r"(?m)= (?:icmp|add|sub|mul|[su]div|[su]rem|select) .*|store i32 \d+", ir)
     numbers = re.findall(r" (\d+)\b(?! x)", "\n".join(operands))
@@ -66,7 +69,7 @@ def constants_of(kernel: Prepared) -> set[int]:
 
 
 def functions(ir: str) -> Iterator[tuple[str, str, list[str]]]:
-    """The name, first line and other lines of each function, for the CPU."""
+    """Yield the name, first line and other lines of each function, in a form that suits the CPU."""
     for head, name, body in _FUNCTION.findall(ir):
         lines = [x for x in without_promises(re.sub(r"(?m) +; preds.*", "", body)).split("\n") if x]
         head = re.sub(r" (!\w+ !\d+|align \d+)", "", without_promises(head))
@@ -80,7 +83,7 @@ def without_promises(text: str) -> str:
 
 
 def split(text: str) -> list[str]:
-    """At the commas that are inside no brackets, as far as the first bracket that closes none."""
+    """Split at each comma outside brackets. Stop at a closing bracket that has no opening one."""
     items, depth, start = [], 0, 0
     for found in re.finditer(r'"[^"]*"|[][(){}<>,]|$', text):
         depth += (found[0] in ("(", "[", "{", "<")) - (found[0] in (")", "]", "}", ">"))
@@ -93,7 +96,7 @@ def split(text: str) -> list[str]:
 
 
 def typed(operand: str) -> tuple[str, str]:
-    """Its type and its value."""
+    """Split an operand, such as "i32 %x", into its type and its value."""
     depth = 0
     for at, letter in enumerate(operand + " "):
         depth += (letter in "[{<") - (letter in "]}>")
@@ -103,7 +106,7 @@ def typed(operand: str) -> tuple[str, str]:
 
 
 def _unquoted(ir: str) -> str:
-    """With no names in quotes, which can hold any sign."""
+    """Replace each name in quotes, which can hold any character, by a plain name."""
 
     def plain(found: re.Match[str]) -> str:
         if found[2] is None:
@@ -114,7 +117,10 @@ def _unquoted(ir: str) -> str:
 
 
 def _with_single_lanes(lines: list[str]) -> list[str]:
-    """For `v[i].x`, clang loads and stores the whole vector. A GPU moves only that lane."""
+    """Narrow the loads and stores of whole vectors to the lanes that the source names.
+
+    For `v[i].x`, clang loads and stores the whole vector, but a GPU moves only that lane.
+    """
     uses = Counter(VALUE.findall("\n".join(lines)))
     loads: dict[str, tuple[int, re.Match[str]]] = {}
     for at, line in enumerate(lines):
@@ -153,7 +159,7 @@ def _with_single_lanes(lines: list[str]) -> list[str]:
 
 
 def size_of(kind: str) -> int:
-    """The bytes of a number, a pointer or a vector. 0 for any other type."""
+    """Return the bytes of a number, a pointer or a vector, and 0 for any other type."""
     if vector := re.fullmatch(r"<(\d+) x (\w+)>", kind):
         return int(vector[1]) * size_of(vector[2])
     if re.fullmatch(r"i\d+", kind):

@@ -1,4 +1,4 @@
-"""From a source to the unoptimised LLVM IR of one kernel, or to the compiler's first error."""
+"""Compiling one kernel of a source to unoptimised LLVM IR, or finding its first error."""
 
 import re
 from collections.abc import Sequence
@@ -6,12 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from labkit.compiler import clang, opencl_library
-from labkit.compiler.declarations import (
-    Declaration,
-    declarations,
-    without_bodies,
-    without_host_code,
-)
+from labkit.compiler.declarations import Declaration, declarations, without_host_code
 from labkit.compiler.unit import INCLUDE_MARK, MAIN, Unit
 from labkit.core.errors import CompileError, SeveralKernels
 from labkit.core.kernel import CLanguage
@@ -28,14 +23,14 @@ FLAGS: dict[CLanguage, tuple[str, ...]] = {
     "c": ("-x", "c", "-std=gnu17", "-fno-math-errno", "-ffp-contract=fast", _INLINE, *clang.HOST),
 }  # fmt: skip
 _MARKERS = {"opencl": {"kernel", "__kernel"}, "cuda": {"__global__"}, "c": set[str]()}
-#: Where each word is used, these headers are added. nvcc has them under the same names.
+#: A header is added if the source matches its pattern. nvcc has headers of the same names.
 _CUDA_HEADERS = {
     "cuda_fp16.h": r"\b(half2?|__half\w*|__float2half\w*)\b",
     "mma.h": r"\bwmma\b",
     "cooperative_groups.h": r"\bcooperative_groups\b",
 }
 _INTRINSICS = r"\w*intrin\.h|arm_neon\.h"
-#: Headers that ours stand for, and that are never reported as missing.
+#: Standard headers that labkit's own replace. They are never reported as missing.
 _STANDARD = re.compile(
     rf"c?(assert|float|limits|math|std\w+|string)(\.h)?|algorithm|type_traits|utility|"
     rf"(cuda|cuda_runtime|cuda_fp16|device_launch_parameters|mma|omp|malloc)\.h|"
@@ -50,7 +45,7 @@ class Prepared(NamedTuple):
     unit: Unit
     function: str
     text: str
-    expression: str  #: names the kernel in `text`, with any template arguments
+    expression: str  #: the kernel's full name in `text`, with any template arguments
     includes: tuple[str, ...]  #: the headers that it asked for, other than the learner's own
 
     @property
@@ -64,7 +59,7 @@ class Prepared(NamedTuple):
 
 @lru_cache(maxsize=256)
 def prepare(unit: Unit, function: str | None) -> Prepared:
-    """`function` picks the kernel. Without it, that is `matmul` or the only one."""
+    """Expand macros and drop host code. The kernel is `function`, `matmul`, or the only one."""
     text = _preprocessed(unit)
     includes = tuple(name.replace(" ", "") for name in _INCLUDED.findall(text))
     text = _INCLUDED.sub("", text)
@@ -91,14 +86,9 @@ def prepare(unit: Unit, function: str | None) -> Prepared:
 
 @lru_cache(maxsize=256)
 def to_ir(kernel: Prepared) -> str:
-    """With debug records. In CUDA and C, the variable `lk_kernel` points to the kernel."""
+    """Return the IR with debug records. In CUDA and C, `lk_kernel` points to the kernel."""
     flags = ("-O0", "-g", "-fstandalone-debug", "-Xclang", "-disable-O0-optnone", *clang.IR)
     return build(kernel, *flags).decode(errors="replace").replace("\r\n", "\n")
-
-
-def to_ir_of_signature(kernel: Prepared) -> str:
-    """For OpenCL. Its bodies are left out, since they may use what only a driver has."""
-    return to_ir(kernel._replace(text=without_bodies(kernel.text)))
 
 
 def build(kernel: Prepared, *flags: str) -> bytes:
@@ -121,7 +111,7 @@ def build(kernel: Prepared, *flags: str) -> bytes:
 
 
 def parameter_names(unit: Unit, function: str | None) -> set[str]:
-    """Of a kernel's parameters, read from its text as it stands."""
+    """Return the names of a kernel's parameters, read from its text with no preprocessor."""
     try:
         kernel = _choose(unit, declarations(unit.text), function)
     except CompileError:
@@ -136,7 +126,7 @@ def _declaration(unit: Unit, function: str | None) -> Declaration:
 
 
 def kernel_name(unit: Unit, function: str | None) -> str:
-    """Empty if it has no such kernel, which building it will report."""
+    """Return the name of the chosen kernel, or "" if there is none. `prepare` reports why."""
     try:
         return _declaration(unit, function).function or ""
     except CompileError:
@@ -144,19 +134,19 @@ def kernel_name(unit: Unit, function: str | None) -> str:
 
 
 def template_parameters(unit: Unit, function: str | None) -> dict[str, bool]:
-    """A kernel's, and whether each is a type."""
+    """Return a kernel's template parameters, each with whether it is a type."""
     heads = (_split_default(x)[0] for x in _declaration(unit, function).template)
     return {head[-1]: head[:-1] in (["typename"], ["class"]) for head in heads}
 
 
-def template_names(text: str) -> set[str]:
-    """Of the template parameters of the kernels in a CUDA source."""
+def _template_names(text: str) -> set[str]:
+    """Return the names of the template parameters of all the kernels in a CUDA source."""
     kernels = (x for x in declarations(text) if "__global__" in x.head)
     return {_split_default(parameter)[0][-1] for x in kernels for parameter in x.template}
 
 
 def _preprocessed(unit: Unit) -> str:
-    templates = template_names(unit.text) if unit.language == "cuda" else ()
+    templates = _template_names(unit.text) if unit.language == "cuda" else ()
     macros = "".join(f"#define {name} {x}\n" for name, x in unit.macros if name not in templates)
     body = unit.flattened()
     ending = f"#ifdef NDEBUG\n{INCLUDE_MARK}NDEBUG\n#endif\n"
@@ -180,10 +170,12 @@ def _choose(unit: Unit, found: list[Declaration], function: str | None) -> Decla
         kernels = {x.function: x for x in reversed(defined)}
     if (function or "matmul") in kernels:
         return kernels[function or "matmul"]
-    if unit.language == "c" and not function:  # those that take arrays, and are no helpers
-        takers = [x for x in defined if sum("*" in p or "[" in p for p in x.parameters) > 1]
-        used = {word for x in takers for word in x.tokens if word != x.function}
-        kernels = {x.function: x for x in reversed(takers) if x.function not in used}
+    if (
+        unit.language == "c" and not function
+    ):  # a kernel takes arrays, and no such function calls it
+        with_arrays = [x for x in defined if sum("*" in p or "[" in p for p in x.parameters) > 1]
+        used = {word for x in with_arrays for word in x.tokens if word != x.function}
+        kernels = {x.function: x for x in reversed(with_arrays) if x.function not in used}
     names = ", ".join(map(str, reversed(kernels)))
     if not kernels:
         raise CompileError(f"{unit.name} has no {_kernel_in_words(unit)}")
@@ -208,7 +200,7 @@ def _kernel_in_words(unit: Unit) -> str:
 
 
 def _template_arguments(unit: Unit, kernel: Declaration, text: str) -> tuple[list[str], str]:
-    """The names of the kernel's template parameters, and C++ that gives each its value."""
+    """Return the names of the kernel's template parameters, and C++ that gives each its value."""
     names, constants = [], []
     for parameter in kernel.template:
         (*kind, name), default = _split_default(parameter)
@@ -231,13 +223,13 @@ def _split_default(parameter: list[str]) -> tuple[list[str], str]:
 
 
 def _line_at(text: str, position: int) -> int:
-    """In the preprocessor's output."""
+    """Return the line of the source that a position in the preprocessor's output came from."""
     *_, mark = re.finditer(r"(?m)^# (\d+) .*\n", text[:position])
     return int(mark[1]) + text.count("\n", mark.end(), position)
 
 
 def _first_error(unit: Unit, printed: str, includes: tuple[str, ...]) -> CompileError:
-    """At the learner's line, even if a template of ours is where it shows."""
+    """Return clang's first error, at the learner's line even if it arose in labkit's headers."""
     messages = re.findall(r"(?m)^(.+?):(\d+):\d+: (?:fatal )?(error|note): (.*)", printed)
     complaint = next(
         (text for *_, kind, text in messages if kind == "error"), printed[:500].strip()
@@ -254,7 +246,7 @@ def _first_error(unit: Unit, printed: str, includes: tuple[str, ...]) -> Compile
 
 
 def about_unknown_name(complaint: str, includes: Sequence[str] = ()) -> str:
-    """Where a name that the compiler does not know may come from."""
+    """Return a hint on where an unknown name may come from, or "" for any other complaint."""
     found = re.search(r"(?:undeclared|unknown|no \w+ named)[\w ]* '(\w+)'", complaint)
     if not found:
         return ""

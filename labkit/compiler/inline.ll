@@ -1,5 +1,5 @@
-; What a run with no trace calls in place of lk_access and lk_private, which it then needs only
-; for a fault. `base` is the pointer that `pointer` was computed from. It seldom changes in a loop.
+; Quick checks for a run with no trace. They call lk_access and lk_private only for a fault.
+; `base` is the pointer that `pointer` was computed from. It seldom changes in a loop.
 ; If it is the start of an array whose size the source gives, `known.room` is that size, or else 0.
 %lk.Region = type { i64, i64, ptr, i64, i64, i64, i64 }
 @lk_regions = external global ptr

@@ -7,33 +7,13 @@ import numpy as np
 
 from labkit.compiler import clang
 from labkit.compiler.debug import DebugInfo, Type
-from labkit.compiler.flatten import (
-    NAME,
-    flatten,
-    functions,
-    split,
-    typed,
-    without_promises,
-)
+from labkit.compiler.flatten import NAME, flatten, functions, split, typed, without_promises
 from labkit.compiler.front import Prepared
-from labkit.compiler.ir import (
-    alignment_of,
-    dtype_of,
-    room_of,
-    skew_of,
-)
+from labkit.compiler.ir import alignment_of, dtype_of, room_of, skew_of
 from labkit.compiler.rewriter import Rewriter
 from labkit.compiler.sampler import Sampler
 from labkit.compiler.signature import unmangled
-from labkit.compiler.sites import (
-    GLOBAL,
-    LOCAL,
-    PRIVATE,
-    Instrumented,
-    Mode,
-    Variable,
-    tag_of,
-)
+from labkit.compiler.sites import GLOBAL, LOCAL, PRIVATE, Instrumented, Mode, Variable, tag_of
 
 _RUNTIME = """
 @lk_scratch = external global i8
@@ -52,7 +32,7 @@ define void @lk_resume(ptr %thread) {{
 @lru_cache(maxsize=64)
 def instrument(kernel: Prepared, mode: Mode) -> Instrumented:
     ir, made = flatten(kernel), Instrumented()
-    debug, bodies = DebugInfo(ir), {name: rest for name, *rest in functions(ir)}
+    debug, bodies = DebugInfo(ir), {name: (head, body) for name, head, body in functions(ir)}
     storage = dict(re.findall(rf"(?m)^@({NAME}) = (.*)", ir))
     used = ["lk_main"]
     for name in used:
@@ -64,11 +44,12 @@ def instrument(kernel: Prepared, mode: Mode) -> Instrumented:
     for name in (x for x in storage if x in used):
         variable, kind, initial = _global(kernel, debug, name, storage[name])
         aliases = [i for i, x in enumerate(made.globals) if x.is_dynamic and variable.is_dynamic]
-        tags[name] = tag_of([*aliases, len(made.globals)][0]) + variable.skew
+        tags[name] = tag_of(aliases[0] if aliases else len(made.globals)) + variable.skew
         rooms[f"@{name}"] = "0" if variable.is_dynamic else room_of(kind)
         if not aliases:
             start = f"@lk.initial.{len(table)}" if initial else "null"
-            parts += [f"{start} = private constant {kind} {initial}"] if initial else []
+            if initial:
+                parts.append(f"{start} = private constant {kind} {initial}")
             table.append(f"[2 x i64] [i64 ptrtoint (ptr {start} to i64), i64 {room_of(kind)}]")
             made.globals.append(variable)
     parts.append(f"@lk_globals = constant [{len(table)} x [2 x i64]] [{', '.join(table)}]")
@@ -76,7 +57,7 @@ def instrument(kernel: Prepared, mode: Mode) -> Instrumented:
         rewriter = (Sampler if mode == "sampled" else Rewriter)(
             kernel, made, debug, mode, set(bodies), declared, rooms
         )
-        parts.append(rewriter.function(name, *bodies[name]))  # type: ignore[arg-type]
+        parts.append(rewriter.function(name, *bodies[name]))
 
     def tagged(found: re.Match[str]) -> str:
         return f"inttoptr (i64 {tags[found[1]]} to ptr)" if found[1] in tags else found[0]
@@ -89,7 +70,7 @@ def instrument(kernel: Prepared, mode: Mode) -> Instrumented:
 
 
 def _global(kernel: Prepared, debug: DebugInfo, name: str, text: str) -> tuple[Variable, str, str]:
-    """With its type in the IR, and its contents unless they are zeros or unset."""
+    """Return a global variable, its type in the IR, and its contents ("" if zeros or unset)."""
     head, kind, rest = re.split(r"\b(global|constant) ", text, maxsplit=1)
     ir_type, initial = typed(split(without_promises(rest))[0])
     record = debug.fields(debug.fields("".join(re.findall(r"!dbg (!\d+)", rest))).get("var", ""))

@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labkit.compiler.flatten import (
-    size_of,
-)
+from labkit.compiler.flatten import size_of
 
 
 def bytes_of(kind: str) -> str:
@@ -15,15 +13,17 @@ def bytes_of(kind: str) -> str:
 
 
 def room_of(kind: str) -> str:
-    """The bytes of a variable. A vector of three has room for four."""
+    """Return the bytes of a variable of this type. A vector of three has room for four."""
     return bytes_of(re.sub("^<3 x", "<4 x", kind))
 
 
 def alignment_of(text: str) -> int:
-    return int([1, *re.findall(r"\balign (\d+)", text)][-1])
+    found = re.findall(r"\balign (\d+)", text)
+    return int(found[-1]) if found else 1
 
 
 def skew_of(text: str) -> int:
+    """Return how far past a multiple of 64 a variable starts, to be aligned only as declared."""
     return alignment_of(text) % 64
 
 
@@ -42,9 +42,9 @@ def constant_of(kind: str, value: int) -> str:
 class Line(NamedTuple):
     result: str
     operation: str
-    text: str  #: after the result, and without its metadata
-    location: str
-    loop: str
+    text: str  #: the instruction, without its result and its metadata
+    location: str  #: the debug record of its place in the source
+    loop: str  #: the debug record of the loop whose start it jumps back to
 
     @classmethod
     def of(cls, line: str) -> "Line":
@@ -53,16 +53,12 @@ class Line(NamedTuple):
         assert found
         operation = found[2].removeprefix("tail ").split(" ")[0]
         operation = "label" if line[0] != " " else operation.partition("(")[0]
-        return cls(
-            found[1] or "",
-            operation,
-            found[2],
-            *(attached.get(x, "") for x in ("dbg", "llvm.loop")),
-        )
+        location, loop = attached.get("dbg", ""), attached.get("llvm.loop", "")
+        return cls(found[1] or "", operation, found[2], location, loop)
 
 
 def suffix_of(kind: str) -> str:
-    """Of an intrinsic's name: v4f32 for <4 x float>."""
+    """Return a type as it appears in an intrinsic's name: v4f32 for <4 x float>."""
     *lanes, scalar = re.findall(r"\d+(?= x)|[a-z]\w+", kind)
     name = scalar if scalar[0] == "i" else f"f{8 * size_of(scalar)}"
     return "".join(f"v{x}" for x in lanes) + name

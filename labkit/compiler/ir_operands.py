@@ -14,13 +14,13 @@ def lanes_of(kind: str) -> int:
 
 
 class Operands:
-    """`definitions` has each value's instruction, and `loads` the type of each load so far."""
+    """Finds the loads behind a value, from each value's instruction and each load's type."""
 
     def __init__(self, definitions: Mapping[str, str], loads: Mapping[str, str]) -> None:
         self.definitions, self.loads = definitions, loads
 
     def of(self, value: str, lane: int | None = None, within: tuple[str, ...] = ()) -> set[Lane]:
-        """With no `lane`, for all of them."""
+        """Return the loaded lanes that one lane of a value needs, or that all need if no `lane`."""
         if value in self.loads:
             count = lanes_of(self.loads[value])
             return {(value, x) for x in (range(count) if lane is None else [lane % count])}
@@ -30,12 +30,12 @@ class Operands:
         return {x for part, its_lane in parts for x in self.of(part, its_lane, (*within, value))}
 
     def _parts(self, text: str, lane: int | None) -> list[tuple[str, int | None]]:
-        """The values that an instruction's lane is computed from."""
+        """Return the values and lanes that one lane of an instruction is computed from."""
         operation, _, rest = text.partition(" ")
         if operation in ("extractelement", "insertelement", "shufflevector", "select"):
             operands = [typed(x) for x in split(re.sub("^(contract|fast) ", "", rest))]
             (kind, first), (_, second), (_, last) = operands[0], operands[1], operands[-1]
-            if operation == "select":  # its test only chooses
+            if operation == "select":  # the condition is no part of the value
                 return [(second, lane), (last, lane)]
             if operation == "extractelement" and last.isdigit():
                 return [(first, int(last))]

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from labkit.compiler import clang
 from labkit.core import interrupts
@@ -20,7 +20,7 @@ _numbers, _lock = itertools.count(), threading.RLock()
 
 
 def load(code: bytes, *symbols: str) -> Library:
-    """It may call the runtime and C's library."""
+    """Link an object file into this process. Its code may call runtime.c and C's library."""
     with _lock:
         runtime()
         return _link(code, f"kernel {next(_numbers)}", symbols)
@@ -42,7 +42,8 @@ def _link(code: bytes, name: str, symbols: tuple[str, ...]) -> Library:
         builder.add_jit_library("runtime")
     for symbol in symbols:
         builder.export_symbol(symbol)
-    return cast(Library, builder.link(linker, name))
+    library: Library = builder.link(linker, name)
+    return library
 
 
 @cache

@@ -12,9 +12,11 @@ _CONTROL = ("for.cond", "for.inc", "while.cond", "do.cond")
 
 
 class Loops:
+    """The blocks and loops of a function. A loop has the name of its first block."""
+
     def __init__(self, lines: Sequence[Line]) -> None:
         self.blocks: dict[str, list[Line]] = {}
-        #: By its first block, which a later one jumps back to: each loop's debug record, if any.
+        #: Each loop's debug record, or "". A loop starts at a block that a later one jumps back to.
         self.records: dict[str, str] = {}
         last: dict[str, str] = {}
         self._before: defaultdict[str, set[str]] = defaultdict(set)
@@ -28,9 +30,9 @@ class Loops:
                     self.records[target] = line.loop or self.records.get(target, "")
                     last[target] = name
 
-        #: For each block, the allocas that count the loops round it, from the outermost in.
+        #: For each block, the allocas that count the loops around it, from the outermost in.
         self.counters: dict[str, list[str]] = {name: [] for name in self.blocks}
-        #: For each block, the loops round it, from the outermost in. Each goes by its first block.
+        #: For each block, the loops around it, from the outermost in.
         self.around: dict[str, list[str]] = {name: [] for name in self.blocks}
         self.last, names = last, list(self.blocks)
         for first in sorted(last, key=names.index):
@@ -49,23 +51,23 @@ class Loops:
         return [line for name in self.blocks_in(loop) for line in self.blocks[name]]
 
     def test_of(self, loop: str) -> str:
-        """The block that ends with its first test, if it has one."""
+        """Return the block that ends with a loop's first test, or "" if the loop has no test."""
         if self.last[loop].startswith("do.cond"):
             return self.last[loop]
         own = (name for name in self.blocks if self.around[name][-1:] == [loop])
         return next((name for name in own if self.exit_of(name, loop) is not None), "")
 
     def exit_of(self, block: str, loop: str) -> bool | None:
-        """The outcome of a block's test with which the loop ends. None if it goes on with both."""
+        """Return the outcome of a block's test that ends the loop, or None if neither ends it."""
         if len(targets := self._targets(block)) != 2:
             return None
         if loop not in self.around[targets[0]]:
             return True
-        ends = loop not in self.around[targets[1]] or targets[1].startswith("land.end")  # of &&
-        return False if ends else None
+        ends = loop not in self.around[targets[1]] or targets[1].startswith("land.end")
+        return False if ends else None  # land.end is where the left side of && jumps if it fails
 
     def _leading_to(self, last: str, blocks: Sequence[str]) -> list[str]:
-        """Those of `blocks` from which `last` can be reached without a jump to the first."""
+        """Return the blocks from which `last` can be reached without a jump to `blocks[0]`."""
         found = [last]
         for name in found:
             found += [x for x in self._before[name] if name != blocks[0] and x not in found]
@@ -75,6 +77,6 @@ class Loops:
         return re.findall(f"label %({NAME})", self.blocks[block][-1].text)
 
     def _pointers(self, blocks: Iterable[str], operation: str) -> list[str]:
-        """Those that these blocks load from, or store to."""
+        """Return the pointers that these blocks use in `operation`, which is a load or a store."""
         texts = (x.text for name in blocks for x in self.blocks[name] if x.operation == operation)
         return list(dict.fromkeys(re.findall(rf", ptr (%{NAME}),", "\n".join(texts))))

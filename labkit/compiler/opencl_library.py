@@ -1,4 +1,4 @@
-"""Which of OpenCL's built-in functions to declare. All their overloads would take seconds."""
+"""Declaring only the OpenCL built-ins that a source uses. To declare them all takes seconds."""
 
 import re
 from functools import cache
@@ -17,7 +17,7 @@ _TYPE = rf"({'|'.join(DTYPES)})(|2|3|4|8|16)"
 
 
 def declarations(text: str) -> str:
-    """C that declares the built-ins which `text` names, with the macros of `opencl.h`."""
+    """Return C that declares the built-ins which `text` calls, with the macros of `opencl.h`."""
     words = sorted(set(re.findall(r"(\w+)\s*\(", text)))
     converts = "#define LK_USES_convert\n" if re.search(r"\bconvert_\w+_(sat|rt)", text) else ""
     lines = dict.fromkeys(filter(None, map(_declaration, words)))

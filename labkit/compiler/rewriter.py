@@ -7,13 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from labkit.compiler.debug import DebugInfo, DebugScope, Type
-from labkit.compiler.flatten import (
-    NAME,
-    VALUE,
-    size_of,
-    split,
-    typed,
-)
+from labkit.compiler.flatten import NAME, VALUE, size_of, split, typed
 from labkit.compiler.front import Prepared
 from labkit.compiler.ir import (
     Line,
@@ -44,7 +38,7 @@ from labkit.compiler.sites import (
 from labkit.compiler.unit import MAIN
 from labkit.core.errors import CompileError
 
-#: As many numbers or vectors as registers could hold. In C, a larger array is traced as memory.
+#: How many numbers or vectors registers could hold. In C, a larger array is traced as memory.
 REGISTERS = 64
 _MOST_ON_STACK = 4096  # bytes of one variable
 _MATHS = re.compile(
@@ -60,7 +54,7 @@ _COROUTINE = """  %lk.id = call token @llvm.coro.id(i32 64, ptr null, ptr null, 
 
 
 class Rewriter:
-    """For one function. A method named after an instruction rewrites that instruction."""
+    """Rewrites one function. The method `on_load` rewrites a `load`, and so on."""
 
     def __init__(
         self, kernel: Prepared, made: Instrumented, debug: DebugInfo, mode: Mode,
@@ -73,10 +67,10 @@ class Rewriter:
         self.out: list[str] = []
         self.allocas = ["  %lk.fuel = alloca i32", "  %lk.vector = alloca [64 x i8], align 64"]
         self.in_scope: dict[DebugScope, list[int]] = {}
-        self.last_piece: dict[str, str] = {}  # of each block that has been split
+        self.last_piece: dict[str, str] = {}  # the last label of each block that has been split
         self.buffers: set[str] = set()  # the allocas that are traced as memory
-        self.counted: set[str] = set()  # the loops so far
-        self.loads: dict[str, str] = {}  # the type of each that has a site
+        self.counted: set[str] = set()  # the loops whose first block has been rewritten
+        self.loads: dict[str, str] = {}  # the type of each load that has a site
         self.site_of: dict[str, int] = {}
         self.block, self.location = "", ""
 
@@ -115,11 +109,13 @@ class Rewriter:
             return f", %{self.last_piece.get(found[1], found[1])} ]"
 
         text = re.sub(rf", %({NAME}) \]", renamed, "\n".join(self.out))
-        start = [lines[0].text, *self.allocas, *[_COROUTINE] * pauses]
+        start = [lines[0].text, *self.allocas]
+        if pauses:
+            start.append(_COROUTINE)
         return "\n".join([f"define {head} {{", *start, text, "}"])
 
     def begin(self) -> None:
-        """Called before the first line is rewritten."""
+        """Let a subclass prepare, before the first line is rewritten."""
 
     def rewrite(self, line: Line) -> None:
         getattr(self, f"on_{line.operation.lstrip('#')}", self._keep)(line)
@@ -127,7 +123,10 @@ class Rewriter:
     # Looking ahead
 
     def _find_variables(self) -> None:
-        """Which allocas are named, which get a value where declared, and which need a tag."""
+        """Find which allocas have a name, which are declared with no value, and which need a tag.
+
+        An alloca needs a tag if its address is used for anything but a direct access.
+        """
         self.numbers: dict[str, int] = {}
         self.tagged, self.unset, places = set[str](), set[str](), dict[str, str]()
         for line in self.lines:
@@ -138,33 +137,31 @@ class Rewriter:
                 if is_own and self._is_alloca(name) and name not in self.numbers:
                     self.numbers[name], places[name] = len(self.made.variables), found[3]
                     kind = self.debug.type(record["type"])
-                    self.made.variables.append(
-                        Variable(
-                            record["name"],
-                            kind,
-                            place=(self.debug.file_of(found[2]), int(record.get("line", 1))),
-                        )
-                    )
-                    self.unset |= set() if "arg" in record else {name}
-            leaks = line.text
+                    place = self.debug.file_of(found[2]), int(record.get("line", 1))
+                    self.made.variables.append(Variable(record["name"], kind, place=place))
+                    if "arg" not in record:
+                        self.unset.add(name)
+            escaping = line.text
             if line.operation == "store":
-                leaks, target = split(line.text)[:2]
-                self.unset -= {x for x in [typed(target)[1]] if places.get(x) == line.location}
+                escaping, target = split(line.text)[:2]
+                if places.get(variable := typed(target)[1]) == line.location:
+                    self.unset.discard(variable)
             elif re.match(r"load|getelementptr|#dbg|call void @llvm\.mem(cpy|move|set)", line.text):
                 continue
-            self.tagged.update(map(self._base, VALUE.findall(leaks)))
+            self.tagged.update(map(self._base, VALUE.findall(escaping)))
 
     def _is_alloca(self, name: str) -> bool:
         return self.definitions.get(name, "").startswith("alloca")
 
     def _steps(self, pointer: str) -> Iterator[tuple[str, str, list[str]]]:
-        """The type, base and indices of each getelementptr that led to it, from the last back."""
+        """Yield the type, base and indices of each getelementptr behind a pointer, last first."""
         while found := re.match(r"getelementptr \(?(.*)", self.definitions.get(pointer, pointer)):
             kind, base, *indices = split(found[1])
             yield kind, (pointer := typed(base)[1]), indices
 
     def _base(self, pointer: str) -> str:
-        return [pointer, *(base for _, base, _ in self._steps(pointer))][-1]
+        bases = [base for _, base, _ in self._steps(pointer)]
+        return bases[-1] if bases else pointer
 
     # Writing
 
@@ -176,7 +173,7 @@ class Rewriter:
         return name
 
     def call(self, function: str, *arguments: str, result: str = "") -> str:
-        """`function` is its type and its name without lk_."""
+        """Emit a call such as "void stored", to lk_stored, and return the name of its result."""
         kind, name = function.split()
         if not name.startswith(("quick", "access", "private", "refuel")):
             kinds = ", ".join(typed(x)[0] for x in arguments)
@@ -190,7 +187,7 @@ class Rewriter:
     def runtime(
         self, function: str, *arguments: str, result: str = "", role: str = "", kind: str = ""
     ) -> str:
-        """A call whose first argument is a new site."""
+        """Emit a call to the runtime with a new site as its first argument."""
         is_shown = self.has_history or (role == "access" and self.is_traced)
         scopes = self.debug.scopes(self.location) if is_shown else ()
         visible = tuple(number for scope in scopes for number in self.in_scope.get(scope, ()))
@@ -202,6 +199,10 @@ class Rewriter:
         self.made.sites.append(site)
         return self.call(function, f"i32 {len(self.made.sites) - 1}", *arguments, result=result)
 
+    def address_of(self, variable: str) -> str:
+        """Return the real address of a variable, whose own pointer may be a tag."""
+        return self.call("ptr real", f"ptr {variable}") if variable in self.tagged else variable
+
     def _place(self) -> tuple[str, int, int]:
         own = (x for x in self.debug.places(self.location) if self.unit.file(x[0]) and x[1])
         return next(own, (MAIN, 1, 0))
@@ -211,7 +212,7 @@ class Rewriter:
         return self.unit.error(line, what, file)
 
     def _split_block(self, jump: str) -> None:
-        """`jump` ends the block, and has {} for the label of its second piece."""
+        """End the block with `jump`, and start a new piece. In `jump`, {} stands for its label."""
         label = self.last_piece[self.block] = f"lk.piece{len(self.out)}"
         self.emit(jump.format(f"label %{label}"))
         self.out.append(f"{label}:")
@@ -225,7 +226,7 @@ class Rewriter:
     # Memory
 
     def _address(self, pointer: str, how: int, size: str, align: int, kind: str = "") -> str:
-        """Where an access really goes."""
+        """Emit the check of an access, and return the real address that the access must use."""
         base, quick = self._base(pointer), "" if self.is_traced else "quick_"
         is_direct = self._is_alloca(base) and base not in self.tagged
         if base == "%all" and self.is_main:
@@ -236,12 +237,8 @@ class Rewriter:
             is_step = self.has_history and (how & WRITE or not self._scalar(pointer))
             if pointer == base and size == room and not (is_watched or is_step):
                 return pointer
-        for array, start, indices in self._steps(pointer) if self.has_variables else ():
-            row = re.fullmatch(r"\[(\d+) x (.*)\]", array)
-            if len(indices) != 2 or (row and row[2] != kind and size_of(row[2])):
-                break  # pointer arithmetic or a cast, which may cross rows
-            if row and row[1] != "0" and indices[1].startswith("i64"):
-                self.call("void row", f"ptr {start}", indices[1], f"i64 {row[1]}")
+        if self.has_variables:
+            self._check_rows(pointer, kind)
         if is_direct:
             return self.runtime(
                 f"ptr {quick}private", f"i32 {how}", f"i32 {number}", f"ptr {base}", f"i64 {room}",
@@ -249,21 +246,32 @@ class Rewriter:
             )  # fmt: skip
         align = min(align, int(size) & -int(size) or 1) if size.isdigit() else align
         arguments = [f"i32 {how}", f"ptr {pointer}", f"i64 {size}", f"i32 {align}"]
-        arguments += [] if self.is_traced else [f"ptr {base}", f"i64 {self.rooms.get(base, 0)}"]
+        if not self.is_traced:
+            arguments += [f"ptr {base}", f"i64 {self.rooms.get(base, 0)}"]
         role = "" if self._is_alloca(base) and base not in self.buffers else "access"
         return self.runtime(f"ptr {quick}access", *arguments, role=role, kind=kind)
 
+    def _check_rows(self, pointer: str, kind: str) -> None:
+        """Emit a check of each index into an array of fixed length."""
+        for array, start, indices in self._steps(pointer):
+            row = re.fullmatch(r"\[(\d+) x (.*)\]", array)
+            if len(indices) != 2 or (row and row[2] != kind and size_of(row[2])):
+                break  # pointer arithmetic or a cast, which may cross rows
+            if row and row[1] != "0" and indices[1].startswith("i64"):
+                self.call("void row", f"ptr {start}", indices[1], f"i64 {row[1]}")
+
     def _scalar(self, pointer: str) -> int:
-        """A negative number for a variable that is one number or pointer, or else 0. A history
-        leaves its loads out, since they would be most of the steps."""
-        if pointer in self.tagged or not re.match(
-            r"alloca \w+,", self.definitions.get(pointer, "")
-        ):
+        """Return a negative number that names a variable of one number or pointer, or else 0.
+
+        A history leaves out the loads of such a variable, since they would be most of its steps.
+        """
+        definition = self.definitions.get(pointer, "")
+        if pointer in self.tagged or not re.match(r"alloca \w+,", definition):
             return 0
         return -1 - self.made.scalars.setdefault((self.name, pointer), len(self.made.scalars))
 
     def _link(self, pointer: str, value_from: Iterable[tuple[int, int, int]] = ()) -> None:
-        """For a history, give the latest site its operands."""
+        """For a history, note in the latest site where its value and its index come from."""
         if self.has_history and not (self.is_main and self._base(pointer) == "%all"):
             index_from = {self.site_of[name] for name, _ in self.operands.of(pointer)}
             self.made.sites[-1] = self.made.sites[-1]._replace(
@@ -284,7 +292,9 @@ class Rewriter:
 
     def on_load(self, line: Line) -> None:
         kind, source = split(re.sub("^load( atomic)?( volatile)? ", "", line.text))[:2]
-        pointer, how = self._ordered(line, source, READ | (NUMBER if dtype_of(kind) else 0))
+        pointer, how = self._pointer_and_kind(
+            line, source, READ | (NUMBER if dtype_of(kind) else 0)
+        )
         address = self._address(pointer, how, bytes_of(kind), alignment_of(line.text), kind)
         if address != pointer:
             self._link(pointer)
@@ -295,28 +305,26 @@ class Rewriter:
 
     def on_store(self, line: Line) -> None:
         value, target = split(re.sub("^store( atomic)?( volatile)? ", "", line.text))[:2]
-        (pointer, how), kind = self._ordered(line, target, WRITE), typed(value)[0]
+        (pointer, how), kind = self._pointer_and_kind(line, target, WRITE), typed(value)[0]
         address = self._address(pointer, how, bytes_of(kind), alignment_of(line.text), kind)
         self._link(pointer, self._operands_of(value))
         loaded = re.match(r"load .*ptr (\S+),", self.definitions.get(typed(value)[1], ""))
         if self.has_history and loaded and not line.location:  # an argument is passed
             slot = re.fullmatch(r"%at(\d+)", loaded[1]) if self.is_main else None
-            if (
-                position := int(slot[1])
-                if slot
-                else self.made.parameters.get(self._scalar(loaded[1]))
-            ) is not None and self._scalar(pointer):
+            position = int(slot[1]) if slot else self.made.parameters.get(self._scalar(loaded[1]))
+            if position is not None and self._scalar(pointer):
                 self.made.parameters[self._scalar(pointer)] = position
                 self.made.sites[-1] = self.made.sites[-1]._replace(role="parameter")
         self.emit(f"store {value}, ptr {address}, align 1, !tbaa !1")
         self._stored(address, pointer)
 
-    def _ordered(self, line: Line, operand: str, how: int) -> tuple[str, int]:
+    def _pointer_and_kind(self, line: Line, operand: str, how: int) -> tuple[str, int]:
+        """Return a pointer without its memory ordering, and `how` with ATOMIC if that applies."""
         pointer = re.sub(" (monotonic|acquire|release|seq_cst|unordered)$", "", typed(operand)[1])
         return pointer, how | (ATOMIC if line.text.split()[1] == "atomic" else 0)
 
     def _move(self, name: str, arguments: list[str]) -> None:
-        """memcpy, memmove and memset."""
+        """Rewrite a call of memcpy, memmove or memset."""
         kind, size = typed(arguments[2])
         if kind != "i64" and not size.isdigit():
             size = self.value(f"zext {kind} {size} to i64")
@@ -325,15 +333,14 @@ class Rewriter:
         if name != "memset":
             addresses.append(self._address(typed(second)[1], READ, size, alignment_of(second)))
             self._link(typed(second)[1])
-            second, copied = (
-                f"ptr {addresses[0]}",
-                [(SAME_LANE, len(self.made.sites) - 1, SAME_LANE)],
-            )
+            second = f"ptr {addresses[0]}"
+            copied.append((SAME_LANE, len(self.made.sites) - 1, SAME_LANE))
         addresses.append(self._address(target, WRITE, size, alignment_of(arguments[0])))
         self._link(target, copied)
-        for address in addresses if not size.isdigit() or int(size) > 4096 else ():
-            is_outside = self.value(f"icmp eq ptr {address}, @lk_scratch")
-            size = self.value(f"select i1 {is_outside}, i64 0, i64 {size}")
+        if not size.isdigit() or int(size) > 4096:  # lk_scratch may be too small for this move
+            for address in addresses:
+                is_outside = self.value(f"icmp eq ptr {address}, @lk_scratch")
+                size = self.value(f"select i1 {is_outside}, i64 0, i64 {size}")
         function = "memset.p0.i64" if name == "memset" else "memmove.p0.p0.i64"
         self.emit(
             f"call void @llvm.{function}(ptr {addresses[-1]}, {second}, i64 {size}, i1 false)"
@@ -341,7 +348,7 @@ class Rewriter:
         self._stored(addresses[-1], target)
 
     def _masked(self, line: Line, kind: str, arguments: list[str]) -> None:
-        """A vector's load or store that leaves some lanes out."""
+        """Rewrite a vector's load or store that leaves some lanes out."""
         pointer = next(typed(x)[1] for x in arguments if x.startswith("ptr"))
         vectors = [x for x in arguments if x.startswith("<")]
         mask = next((x for x in vectors if typed(x)[0].endswith(" i1>")), vectors[0])
@@ -370,9 +377,9 @@ class Rewriter:
         if is_c and (is_dynamic or declared.registers > REGISTERS):
             self.buffers.add(line.result)
         if is_dynamic:
-            count = (
-                rest[0] if rest[0][:3] == "i64" else "i64 " + self.value(f"zext {rest[0]} to i64")
-            )
+            count = rest[0]
+            if not count.startswith("i64"):
+                count = "i64 " + self.value(f"zext {count} to i64")
             size = self.value(f"mul {count}, {size}")
         if is_dynamic or line.result in self.buffers or declared.nbytes > _MOST_ON_STACK:
             self.tagged.add(line.result)
@@ -401,10 +408,7 @@ class Rewriter:
         scope = record["scope"], self.debug.fields(found[3]).get("inlinedAt", "")
         self.in_scope.setdefault(scope, []).append(number)
         if self.has_variables and "arg" not in record:
-            start = (
-                self.call("ptr real", f"ptr {found[1]}") if found[1] in self.tagged else found[1]
-            )
-            size = self.made.variables[number].type.nbytes
+            start, size = self.address_of(found[1]), self.made.variables[number].type.nbytes
             self.runtime("void declare", f"i32 {number}", f"ptr {start}", f"i64 {size}")
 
     def on_dbg_value(self, line: Line) -> None:
@@ -436,14 +440,16 @@ class Rewriter:
         elif re.match(r"llvm\.(prefetch|assume|stackrestore|lifetime|experimental\.noalias)", name):
             pass
         elif re.match(r"llvm\.(stacksave|threadlocal)", name):
-            self._keep(line, f"bitcast ptr {typed([*arguments, 'ptr null'][0])[1]} to ptr")
+            self._keep(
+                line, f"bitcast ptr {typed(arguments[0])[1] if arguments else 'null'} to ptr"
+            )
         elif name == "llvm.trap":
             self.runtime("void assert", "i32 0")
         elif name in ("printf", "lk_printf"):
             real = (
                 f"ptr {self.call('ptr real', x)}" if x.startswith("ptr") else x for x in arguments
             )
-            self._keep(line, f"call i32 (ptr, ...) @lk_printf({', '.join(list(real))})")
+            self._keep(line, f"call i32 (ptr, ...) @lk_printf({', '.join(real)})")
         elif name == "lk_index":
             self._keep(line)
         elif name.startswith("lk_") and name not in self.defined:
@@ -481,8 +487,9 @@ class Rewriter:
         if not self._is_counted(self.block):
             return
         record = self.loops.records[self.block]
-        for start in self.debug.items(record)[1:2]:
-            self.location = start if self.debug.fields(start) else self.location
+        items = self.debug.items(record)
+        if len(items) > 1 and self.debug.fields(items[1]):  # the place where the loop starts
+            self.location = items[1]
         self.counted.add(self.block)
         test = self.loops.blocks[self.block][-2].text
         is_fixed = self.block.startswith("for") and re.fullmatch(r"icmp .*, -?\d+", test)
@@ -550,7 +557,7 @@ class Rewriter:
     on_udiv = on_srem = on_urem = on_sdiv
 
     def on_fptosi(self, line: Line) -> None:
-        """A GPU gives the nearest number that fits."""
+        """Convert a float to the nearest integer that fits the type, as a GPU does."""
         value, _, result = line.text.partition(" ")[2].rpartition(" to ")
         suffix = ".".join(suffix_of(x) for x in (result, typed(value)[0]))
         self._keep(line, f"call {result} @llvm.{line.operation}.sat.{suffix}({value})")

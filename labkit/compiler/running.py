@@ -34,13 +34,13 @@ _LAUNCH = (
 )
 LAUNCH = np.dtype([("local", "i8", 3), ("groups", "i8", 3), *((x, "i8") for x in _LAUNCH.split())])
 NO_LIMIT = 1 << 62
-#: A byte for memory that nothing has written: NaN, or a great number of either sign.
+#: For each sign of the poison, the byte that fills unwritten memory: it makes NaN or a huge number.
 _FILLS = {0: 0xFF, 1: 0x5F, -1: 0xDF}
 _one_launch = threading.Lock()  # the runtime has one set of variables
 
 
 class Unstored(NamedTuple):
-    """An array with no memory, for a sample."""
+    """An array that has a size but no memory. A sample takes these in place of real arrays."""
 
     nbytes: int
 
@@ -49,19 +49,20 @@ RunArgument = np.ndarray | Unstored | Local | np.generic
 
 
 class Options(NamedTuple):
-    most_accesses: int = 0  #: to record. With none, accesses are only checked
-    most_watched: int = 0  #: accesses, after which variables are no longer recorded
-    most_sets: int = 0  #: values of variables to record
-    most_rounds: int = NO_LIMIT  #: of loops, before a thread ends or a traced access is made
+    most_accesses: int = 0  #: how many accesses the log may hold
+    most_watched: int = 0  #: variables are recorded only during this many accesses
+    most_sets: int = 0  #: how many values of variables the log may hold
+    #: How many rounds of loops may run before a thread ends or a traced access is made.
+    most_rounds: int = NO_LIMIT
     most_groups: int = NO_LIMIT
     poison_sign: int = 0
     prints: bool = True
-    first_group: int = 0  #: the one that a sample runs
-    fill: int | None = None  #: in place of the poison. In a sample, it picks the arrays' numbers
+    first_group: int = 0  #: the group that a sample runs
+    fill: int | None = None  #: replaces the poison. In a sample, it is the seed of the arrays
 
 
 class Run(NamedTuple):
-    """What a launch left behind."""
+    """The log of a launch, and all else that the runtime recorded."""
 
     code: Instrumented
     log: np.ndarray
@@ -69,11 +70,11 @@ class Run(NamedTuple):
     regions: np.ndarray  #: the globals, the arrays among the arguments, and what the kernel made
     #: For each of the first regions, the position of its argument or else its first contents.
     origins: list[int | np.ndarray]
-    reached: np.ndarray  #: as in runtime.c
-    watched_records: int
+    reached: np.ndarray  #: for each site: 1 if it ran or, at a loop, the most tests in one pass
+    watched_records: int  #: how many records the log had when it stopped recording variables
     is_full: bool
     row: tuple[int, int]  #: the first index that left its row, and the row's length
-    visits: np.ndarray  #: as in runtime.c
+    visits: np.ndarray  #: in a sample: how often each thread would reach each site in a whole run
 
 
 class Compiled(NamedTuple):
@@ -85,7 +86,7 @@ class Compiled(NamedTuple):
     def run(
         self, groups: Shape, group: Shape, arguments: Sequence[RunArgument], options: Options
     ) -> Run:
-        """The arrays among the arguments have no gaps."""
+        """Run a grid of `groups`, each of the shape `group`. The arrays must be contiguous."""
         regions, origins, slots, _memory = self._lay_out(arguments)
         reached = np.zeros(len(self.code.sites) + 1, np.int32)
         is_sample = self.mode == "sampled"
@@ -128,7 +129,7 @@ class Compiled(NamedTuple):
     def _lay_out(
         self, arguments: Sequence[RunArgument]
     ) -> tuple[np.ndarray, list[int | np.ndarray], np.ndarray, list[np.ndarray]]:
-        """The regions, their origins, the arguments as lk_main takes them, and the memory."""
+        """Return the regions, their origins, lk_main's arguments, and the memory to keep alive."""
         table = _view(self.library["lk_globals"], 16 * len(self.code.globals)).view(np.int64)
         memory: list[np.ndarray] = []
         origins: list[int | np.ndarray] = []
@@ -167,7 +168,7 @@ class Compiled(NamedTuple):
 
 @lru_cache(maxsize=64)
 def compile_checked(kernel: Prepared, mode: Mode) -> Compiled:
-    """A trace spends its time in the runtime, so its code is compiled quickly."""
+    """Instrument, compile and load a kernel. A trace is not optimised: its time is in runtime.c."""
     code = instrument(kernel, mode)
     flags = ("-x", "ir", "-O2" if mode == "checked" else "-O0", *clang.HOST, *clang.OBJECT)
     library = loading.load(clang.run(code.text, *flags), "lk_main", "lk_resume", "lk_globals")
@@ -175,7 +176,7 @@ def compile_checked(kernel: Prepared, mode: Mode) -> Compiled:
 
 
 def call(function: int, argument: np.ndarray) -> None:
-    """A C function that takes a pointer."""
+    """Call the C function at this address with a pointer to `argument`."""
     ctypes.CFUNCTYPE(None, ctypes.c_void_p)(function)(argument.ctypes.data)
 
 

@@ -1,5 +1,5 @@
-// What instrumented code calls, and the loop that runs its threads in turn. running.py mirrors
-// the structs and the enums.
+// The functions that instrumented code calls, and the loop that runs its threads in turn.
+// running.py mirrors the structs and the enums.
 //
 // A kernel's pointers are tags, not addresses: a region's number times 2^40, plus an offset.
 // Casts and arithmetic keep the tag, so every access maps to its array, however far it overruns.
@@ -24,8 +24,8 @@ typedef struct {
     int64_t offset;
     int32_t kind, site, region, size, value;  // `value` is a position in the launch's values
     int32_t group, thread, phase, epoch, warp_epoch;
-    int32_t run, turn;  // in a run of one warp, it is the thread's nth access
-    int32_t visit;      // and its nth at this site. For a variable, this is its address, or 0 if out of bounds
+    int32_t run, turn;  // a run lasts until a warp's threads pause. `turn` counts a thread's accesses in it
+    int32_t visit;      // counts those at this site. For a variable: its address, or 0 if out of bounds
     int32_t other;  // a variable, the start of an array whose row was left, or a second site
     int32_t stretch;  // these two are for a sample: see sampling.c
     float weight;
@@ -41,7 +41,7 @@ typedef struct {
     Record *log;
     char *values;
     int64_t region_count, records, bytes, watched_records, is_full;
-    int64_t row_index, row_length;  // of the first access that left its row
+    int64_t row_index, row_length;  // these describe the first access that left its row
     volatile int64_t stop;
 } Launch;
 typedef struct {
@@ -96,9 +96,9 @@ static Record *note(int kind, int site, int region, int64_t offset, const void *
     return &launch->log[launch->records++];
 }
 
-// Only the first of each kind is kept. A trace goes on, since it may find the cause later.
+// Records the first fault of each kind. A trace goes on after most, since it may find the cause later.
 static void fault(int kind, int site, int64_t first, int64_t second, int other) {
-    if (now.launch->is_sample && (kind == UNSET || (now.thread->has_skipped && kind <= ASSERT))) return;  // it may be due to the skip
+    if (now.launch->is_sample && (kind == UNSET || (now.thread->has_skipped && kind <= ASSERT))) return;  // skipped rounds may cause it
     if (!(now.faults >> kind & 1)) note(kind, site, -1, first, &second, 8)->other = other;
     now.faults |= 1 << kind;
     if (!now.launch->is_traced || kind >= WARP_BARRIER) now.launch->stop = 1;
@@ -128,12 +128,12 @@ static Region *region_of(uint64_t pointer) {
 
 static int is_inside(uint64_t offset, uint64_t size, uint64_t room) { return size <= room && offset <= room - size; }
 
-// Before an access with an index into an array of fixed length. It can leave its row, and still land in the array.
+// Checks an index into an array of fixed length, before the access. An index can leave its row and stay in the array.
 void lk_row(uint64_t start, int64_t index, int64_t length) {
     if ((uint64_t)index >= length && !now.row.is_left) now.row = (__typeof__(now.row)){1, index, length, start};
 }
 
-// An access to a thread's own variable, which begins at `start`. Returns the address to use.
+// Checks and records an access to a thread's own variable, which begins at `start`. Returns the address to use.
 char *lk_private(int site, int kind, int variable, char *start, uint64_t room, char *at, uint64_t size) {
     int is_left = now.row.is_left;
     now.row.is_left = 0;
@@ -159,7 +159,7 @@ char *lk_private(int site, int kind, int variable, char *start, uint64_t room, c
 static char *made_up(int kind, uint64_t pointer, uint64_t size);  // these two are in sampling.c
 static int is_repeat(int kind, uint64_t pointer, uint64_t size);
 
-// An access through a tag. Returns the address to use.
+// Checks and records an access through a tag. Returns the address to use.
 char *lk_access(int site, int kind, uint64_t pointer, uint64_t size, int alignment) {
     Launch *launch = now.launch;
     Region *region = region_of(pointer);
@@ -189,7 +189,7 @@ char *lk_access(int site, int kind, uint64_t pointer, uint64_t size, int alignme
     return at;
 }
 
-// After a write, whose record now gets its value.
+// Copies the value that has just been written into the record of that write.
 void lk_stored(void) {
     Record *record = &now.launch->log[now.launch->records - 1];
     if (now.stored) memcpy(now.launch->values + record->value, now.stored, record->size);
@@ -240,14 +240,14 @@ static uint64_t claim(int32_t *number, int site, uint64_t size, int skew, int sp
     return region->tag;
 }
 
-// For a variable whose address is taken. Each thread, and each depth of calls, has its own.
+// Returns the tag of a variable whose address is taken. Each thread, and each depth of calls, has its own.
 uint64_t lk_stack(int site, int slot, uint64_t size, int skew, int space, int variable) {
     int64_t frame = now.depth ? now.group_size + now.depth : now.thread - now.threads;
     return claim(&now.slots[frame * now.launch->slots + slot], site, size, skew, space, variable);
 }
 
 uint64_t lk_allocate(int site, uint64_t size) {
-    int32_t number = lk_region_count;  // what this line got before, and has freed, serves again
+    int32_t number = lk_region_count;  // reuse a region that this site allocated and that has been freed
     while (number && (lk_regions[number - 1].size || lk_regions[number - 1].site != site)) number--;
     return claim(&number, site, size, 0, GLOBAL, -1);
 }
@@ -319,7 +319,7 @@ void lk_barrier(int site, int fences) { wait(AT_BARRIER, site, 0, fences); }
 void lk_warp_barrier(int site, uint32_t lanes, int fences) { wait(AT_WARP_BARRIER, site, lanes, fences); }
 uint32_t lk_lanes_present(int site) { return now.thread->lanes; }
 
-// Lets go the lanes that have all arrived. Threads that have ended are not waited for.
+// Releases each set of lanes that have all reached a warp barrier. Threads that have ended are not waited for.
 static int release_lanes(Thread *warp, int count) {
     uint32_t alive = 0;
     int released = 0, epoch = 0, stuck = -1;
@@ -410,7 +410,7 @@ void lk_launch(Launch *launch) {
     now.launch = NULL;
 }
 
-// Once the caller has read the results.
+// Frees the results, once the caller has read them.
 void lk_release(Launch *launch) { free(launch->regions), free(launch->log), free(launch->values); }
 
 // LLVM calls these where the CPU has no instruction for float16.

@@ -34,8 +34,9 @@ class Sampler(Rewriter):
             self.block_site = len(self.made.sites) - 1
         if found := self._work(line):
             file, number, _ = self._place()
+            is_store = self._is_store_in_rolled_loop(line)
             self.made.work.append(
-                InstructionCounts(self.block_site, file, number, *found, self._is_lone_store(line))
+                InstructionCounts(self.block_site, file, number, *found, is_store)
             )
         if line.operation == "br":
             self._before_branch(line)
@@ -58,7 +59,11 @@ class Sampler(Rewriter):
                 self.call("void begin_loop", f"ptr %lk.loop.{target}")
 
     def _gap_and_counter(self, condition: str, loop: str) -> tuple[str, str, int]:
-        """How far apart the sides of a loop's test are, and the one variable that moves them."""
+        """Return the gap between the sides of a loop's test, its counter, and the counter's size.
+
+        The counter is the one variable in the test that the loop changes. Its size is in bytes, and
+        is 0 if there is no such variable.
+        """
         test = re.fullmatch(r"icmp (\w+) (\w+) (\S+), (\S+)", self.definitions.get(condition, ""))
         sources = self.dependence.sources(condition)
         counters = [*sources & self.dependence.changed_in(loop)]
@@ -69,23 +74,19 @@ class Sampler(Rewriter):
         cast = "ptrtoint" if kind == "ptr" else "zext" if how[0] == "u" else "sext"
         if kind != "i64":
             sides = [self.value(f"{cast} {kind} {side} to i64") for side in sides]
-        counter = (
-            self.call("ptr real", f"ptr {counters[0]}")
-            if counters[0] in self.tagged
-            else counters[0]
-        )
+        counter = self.address_of(counters[0])
         return self.value(f"sub i64 {sides[1]}, {sides[0]}"), counter, size if size <= 8 else 0
 
     def _work(self, line: Line) -> tuple[str | int, float, int] | None:
-        """Its kind, its instructions and its operations."""
+        """Return the kind, instructions and operations of a line, or None if it costs nothing."""
         operation, text = line.operation, line.text
         if operation in ("load", "store"):
             return self._private_access(line)
-        if "@lk_warp_barrier" in text:  # a shuffle has two. __syncwarp, which fences, is free
+        if "@lk_warp_barrier" in text:  # a shuffle has two barriers. __syncwarp counts as free
             return ("shuffle", 0.5, 0) if text.endswith("i32 0)") else None
         lanes = lanes_of("".join(re.findall(r"<\d+ x", text)[:1]))
         if operation in _DIVISIONS and not self.dependence.is_known(split(text)[1]):
-            return ("special", 2 * lanes, 0) if self._changes(line) else None
+            return ("special", 2 * lanes, 0) if self._changes_in_loop(line) else None
         if operation in _INTEGER and not _REAL.search(text):
             is_data = self.dependence.sources(line.result) & self.dependence.from_memory
             return self._arithmetic("integer", line, lanes) if is_data else None
@@ -97,23 +98,25 @@ class Sampler(Rewriter):
         return ("special", lanes, lanes) if is_function and "printf" not in text else None
 
     def _arithmetic(self, kind: str, line: Line, lanes: int) -> tuple[str, float, int]:
-        """An addition takes in a multiplication that only it uses."""
+        """Count arithmetic. An addition is free if it fuses with a product that only it uses."""
         operands = VALUE.findall(line.text) if line.operation in ("fadd", "fsub", "add") else []
         products = (x for x in operands if re.match("f?mul ", self.definitions.get(x, "")))
         is_fused = any(self.uses[x] == 1 for x in products)
         return kind, 0 if is_fused else lanes, lanes * (2 if "@llvm.fm" in line.text else 1)
 
-    def _is_lone_store(self, line: Line) -> bool:
-        around = self.loops.around[self.block] if line.operation == "store" else []
-        return bool(around) and self.dependence.unrolling(around[-1]) == 1
+    def _is_store_in_rolled_loop(self, line: Line) -> bool:
+        if line.operation != "store" or not (around := self.loops.around[self.block]):
+            return False
+        return self.dependence.unrolling(around[-1]) == 1
 
-    def _changes(self, line: Line) -> bool:
-        """If not, the compiler moves it out of the loop."""
+    def _changes_in_loop(self, line: Line) -> bool:
+        """Say whether a result changes in its loop. If not, the compiler computes it only once."""
         around = self.loops.around[self.block]
         sources = self.dependence.sources(line.result)
         return not around or bool(sources & self.dependence.changed_in(around[-1]))
 
     def _private_access(self, line: Line) -> tuple[int, float, int] | None:
+        """Count an access to a private array, and note the variable if its index is no constant."""
         first, second = split(re.sub(r"^\w+( atomic)?( volatile)? ", "", line.text))[:2]
         pointer = typed(second)[1]
         if (number := self.numbers.get(self._base(pointer))) is None:

@@ -10,8 +10,8 @@ typedef struct { float weight, outer; int64_t round, last_weighted, skipped, gap
 enum { ACCESSES_IN_A_SAMPLE = 128, MOST_ROUNDS_IN_A_SAMPLE = 32, LONGEST_UNROLLED = 128, USUAL_UNROLLING = 8, VECTOR = 4 };
 enum { SKIP = 1 << 20 };  // a skip advances the stretch by this much
 
-// The arrays have no memory. A read gets a number that depends on its address and on `fill`: a
-// float of either sign near 1 or, for a negative `fill`, a small whole number.
+// Makes up the value of a read, since the arrays have no memory. It depends on the address and on
+// `fill`: it is a float of either sign near 1 or, for a negative `fill`, a small whole number.
 static char *made_up(int kind, uint64_t pointer, uint64_t size) {
     for (uint64_t at = 0; at < size && at < sizeof lk_scratch && !(kind & WRITE); at += 4) {
         uint32_t bits = (pointer + at + 7919 * now.launch->fill) * 0x9E3779B97F4A7C15 >> 32;
@@ -22,8 +22,8 @@ static char *made_up(int kind, uint64_t pointer, uint64_t size) {
     return lk_scratch;
 }
 
-// Whether the thread has just read the same in this stretch. It misses some, and serves only to
-// keep the log short.
+// Says whether the thread has already made this read in this stretch. It misses some repeats, and
+// serves only to keep the log short.
 static int is_repeat(int kind, uint64_t pointer, uint64_t size) {
     static struct { uint64_t pointer, size; uint32_t stamp, stretch; } seen[1024];
     if (!now.accesses) memset(seen, 0, sizeof seen);
@@ -34,7 +34,7 @@ static int is_repeat(int kind, uint64_t pointer, uint64_t size) {
     return is_same;
 }
 
-// At the start of a block of code. `loop` is the innermost round it.
+// Counts a visit to a block of code. `loop` is the innermost loop around the block.
 void lk_block(int site, Loop *loop) {
     if (loop || !now.depth) now.thread->weight = loop ? loop->weight : 1;
     now.launch->visits[(now.thread - now.threads) * now.launch->sites + site] += now.thread->weight;
@@ -42,8 +42,9 @@ void lk_block(int site, Loop *loop) {
 
 void lk_begin_loop(Loop *loop) { *loop = (Loop){now.thread->weight, now.thread->weight}; }
 
-// At a loop's test, before a round. The counter has `size` bytes, and is missing if that is 0. The
-// compiler would unroll it `unrolling` times, or fully if that is 0.
+// Sets the weight of a loop's next round, or skips rounds. It is called at the loop's test.
+// The counter has `size` bytes, and is missing if that is 0. The compiler would unroll the loop
+// `unrolling` times, or fully if that is 0.
 void lk_round(int site, Loop *loop, int goes_on, int64_t gap, char *counter, int size, int unrolling) {
     int64_t round = loop->round++, step = loop->gap - gap, value = 0;
     int64_t left = round >= 2 && step && step == loop->step ? gap / step : 0;  // at least this many rounds
@@ -53,7 +54,7 @@ void lk_round(int site, Loop *loop, int goes_on, int64_t gap, char *counter, int
     memcpy(&value, counter, size);
 
     // From its third round, a loop is known to advance evenly. All threads weight the same number
-    // of rounds, so that they still meet at barriers. The first to come here chooses it.
+    // of rounds, so that they still meet at barriers. The first thread here chooses that number.
     int32_t *rounds = &now.launch->reached[site], together = unrolling > VECTOR ? USUAL_UNROLLING : VECTOR;
     if (round == 2 && !*rounds) {
         int64_t each = now.thread->accesses - loop->accesses, least = now.phase > loop->phase ? 1 : together;

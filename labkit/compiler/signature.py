@@ -9,6 +9,7 @@ import numpy as np
 
 from labkit.compiler import front
 from labkit.compiler.debug import DebugInfo
+from labkit.compiler.declarations import without_bodies
 from labkit.compiler.flatten import definition_of
 from labkit.compiler.front import Prepared
 
@@ -18,7 +19,7 @@ _LOCAL = "8"  # the number of that address space in NVIDIA's debug records
 class Parameter(NamedTuple):
     name: str
     kind: Literal["number", "array", "local"]
-    dtype: np.dtype | None  #: of an array's elements. None if that is no number
+    dtype: np.dtype | None  #: the type of the number or of the elements. None for any other type
     type_name: str = ""
     is_const: bool = False
     line: int = 1
@@ -26,7 +27,7 @@ class Parameter(NamedTuple):
 
 class Signature(NamedTuple):
     function: str
-    #: CUDA's `extern __shared__` array counts as the last.
+    #: CUDA's `extern __shared__` array counts as the last parameter.
     parameters: tuple[Parameter, ...]
     most_threads: int = 0  #: from __launch_bounds__
     required_group: tuple[int, ...] = ()  #: from reqd_work_group_size
@@ -34,14 +35,15 @@ class Signature(NamedTuple):
 
 @lru_cache(maxsize=256)
 def signature(kernel: Prepared) -> Signature:
-    is_opencl = kernel.unit.language == "opencl"
-    ir = front.to_ir_of_signature(kernel) if is_opencl else front.to_ir(kernel)
+    if kernel.unit.language == "opencl":  # its bodies may use what only a driver has
+        kernel = kernel._replace(text=without_bodies(kernel.text))
+    ir = front.to_ir(kernel)
     debug, definition = DebugInfo(ir), definition_of(ir, kernel)
     attached = dict(re.findall(r"!(\w+) (!\d+)", definition))
     parameters = [_parameter(debug, x) for x in debug.parameters(attached["dbg"])]
     line = int(debug.fields(attached["dbg"])["line"])
-    for name in re.findall(r"(?m)^@(\w+) = external .*addrspace\(3\)", ir)[:1]:
-        parameters.append(Parameter(unmangled(name), "local", None, line=line))
+    if shared := re.search(r"(?m)^@(\w+) = external .*addrspace\(3\)", ir):
+        parameters.append(Parameter(unmangled(shared[1]), "local", None, line=line))
     group = re.findall(r"#\d+", definition)[-1]
     bounds = re.findall(rf'(?m)^attributes {group} = .*"nvvm.maxntid"="([\d,]+)"', ir)
     most = math.prod(map(int, bounds[0].split(","))) if bounds else 0
@@ -51,7 +53,7 @@ def signature(kernel: Prepared) -> Signature:
 
 
 def unmangled(symbol: str) -> str:
-    """The name of a function or variable, without its namespaces and parameters."""
+    """Return the name in a C++ symbol, without its namespaces and parameters."""
     name, rest = symbol, re.sub(r"^_Z[NL]*(?=\d)", "", symbol)
     while rest != symbol and (length := re.match(r"\d+", rest)):
         end = length.end() + int(length[0])

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from labkit.core.errors import CompileError
 from labkit.core.kernel import CLanguage
 
-Headers = tuple[tuple[str, str], ...]  #: the name and the text of each
+Headers = tuple[tuple[str, str], ...]  #: the name and the text of each header
 #: What the compiler's messages and records call the source itself.
 MAIN = "<source>"
-#: Stands for an #include that is not of the learner's own files, and outlives the preprocessor.
+#: Replaces an #include of a file that is not the learner's own. The preprocessor keeps this line.
 INCLUDE_MARK = "#pragma labkit include "
 LONGEST_SOURCE = 200_000
 _INCLUDE = re.compile(r'(?m)^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]')
@@ -25,15 +25,15 @@ class Unit(NamedTuple):
     text: str
     macros: tuple[tuple[str, object], ...] = ()
     headers: Headers = ()
-    prelude: str = ""  #: comes after the macros
+    prelude: str = ""  #: code that comes between the macros and the text
 
     def flattened(self, mark: str = INCLUDE_MARK, first_line: int = 1) -> str:
-        """The text, with each of its own headers in place. `mark` replaces any other #include."""
+        """Return the text with its own headers pasted in. `mark` replaces any other #include."""
         headers, done = dict(self.headers), set()
 
         def expanded(file: str, text: str, first: int, within: tuple[str, ...]) -> str:
             def included(found: re.Match[str]) -> str:
-                name = _header_name(file, found[1], headers)
+                name = next((x for x in _places(file, found[1]) if x in headers), None)
                 if name is None:
                     return f"{mark}{found[1]} "
                 if name in within or (name in done and _ONCE.search(headers[name])):
@@ -48,7 +48,7 @@ class Unit(NamedTuple):
         return expanded(MAIN, self.text, first_line, ())
 
     def file(self, name: str) -> tuple[str, str] | None:
-        """The name and text of the source or of one of its headers. None for one of labkit's."""
+        """Return the name and text of the source or one of its headers. None for any other file."""
         if name == MAIN:
             return self.name, self.text
         return next((header for header in self.headers if header[0] == name), None)
@@ -65,7 +65,7 @@ class Unit(NamedTuple):
 
 
 def plain_text(text: str) -> str:
-    """With no BOM, and with Unix's line ends."""
+    """Remove a byte order mark, and use Unix's line ends. Raise ValueError for a long source."""
     if len(text) > LONGEST_SOURCE:
         raise ValueError(
             f"the source has {len(text):,} characters; the limit is {LONGEST_SOURCE:,}"
@@ -74,7 +74,7 @@ def plain_text(text: str) -> str:
 
 
 def read_headers(text: str, folder: Path) -> Headers:
-    """The files in `folder` that the text includes, and those that they include."""
+    """Read the files in `folder` that the text includes, and the files that those include."""
     found: dict[str, str] = {}
     waiting = [(MAIN, text)]
     for file, contents in waiting:
@@ -86,11 +86,7 @@ def read_headers(text: str, folder: Path) -> Headers:
     return tuple(found.items())
 
 
-def _header_name(file: str, wanted: str, headers: dict[str, str]) -> str | None:
-    return next((name for name in _places(file, wanted) if name in headers), None)
-
-
 def _places(file: str, wanted: str) -> Iterator[str]:
-    """Where a header may be: beside the file that includes it, or beside the source."""
+    """Yield the paths to try for a header: beside the file that includes it, then the source."""
     yield posixpath.normpath(posixpath.join(posixpath.dirname(file), wanted))
     yield posixpath.normpath(wanted)

@@ -7,7 +7,7 @@
 #include <stdint.h>
 typedef ptrdiff_t ssize_t;
 
-// labkit's runtime has these. LK_TIMED is set for the build that runs with no checks.
+// runtime.c defines these functions. LK_TIMED is set for the build that runs with no checks.
 int lk_printf(const char *format, ...);
 #ifdef LK_TIMED
 LK_FUNCTION void *lk_allocate(size_t bytes) {

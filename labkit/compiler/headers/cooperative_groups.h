@@ -4,7 +4,7 @@
 namespace cooperative_groups {
 
 struct thread_group {
-    unsigned lk_tile;  // its threads, or 0 for the whole block
+    unsigned lk_tile;  // the number of threads in the tile, or 0 for the whole block
     LK_FUNCTION unsigned size() const { return lk_tile ? lk_tile : blockDim.x * blockDim.y * blockDim.z; }
     LK_FUNCTION unsigned num_threads() const { return size(); }
     LK_FUNCTION unsigned thread_rank() const { return lk_thread() % size(); }
@@ -21,7 +21,7 @@ struct thread_block : thread_group {
 
 template <unsigned Size, class Parent = void> struct thread_block_tile : thread_group {
     static_assert(Size <= 32 && (Size & Size - 1) == 0, "labkit models tiles of 1, 2, 4, 8, 16 or 32 threads");
-    unsigned lk_parent;  // the threads of the group that was divided
+    unsigned lk_parent;  // the number of threads in the group that was divided
     LK_FUNCTION unsigned meta_group_rank() const { return lk_thread() % lk_parent / Size; }
     LK_FUNCTION unsigned meta_group_size() const { return (lk_parent + Size - 1) / Size; }
     template <class T> LK_FUNCTION T shfl(T x, int rank) const { return __shfl_sync(lk_lanes(), x, rank, Size); }

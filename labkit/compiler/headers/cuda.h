@@ -12,12 +12,12 @@
 #define LK_FUNCTION inline __device__ __attribute__((always_inline, nodebug))
 #include "std.h"
 
-// labkit's runtime has these.
+// runtime.c defines these functions.
 extern "C" {
 __device__ unsigned lk_index(int which, unsigned axis);
 __device__ void lk_barrier(int fences);
 __device__ void lk_warp_barrier(unsigned lanes, int fences);
-__device__ unsigned lk_lanes_present();  // at the last warp barrier
+__device__ unsigned lk_lanes_present();  // the lanes that came to the last warp barrier
 __device__ void lk_assert(int holds);
 __device__ int printf(const char *format, ...);
 }
@@ -154,7 +154,7 @@ LK_ATOMIC(float, atomicExch, x, float x)
     LK_EXTREMES(unsigned S, S, unsigned S) LK_EXTREMES(unsigned S, unsigned S, S) \
     LK_FUNCTION S abs(S x) { return x < 0 ? -x : x; }
 LK_INTEGER_FUNCTIONS(int) LK_INTEGER_FUNCTIONS(long) LK_INTEGER_FUNCTIONS(long long)
-// Beside a NaN, these give the other number.
+// If one argument is NaN, these functions return the other.
 #define LK_REAL_EXTREMES(R, X, Y) \
     LK_FUNCTION R min(X x, Y y) { return __builtin_elementwise_minnum(R(x), R(y)); } \
     LK_FUNCTION R max(X x, Y y) { return __builtin_elementwise_maxnum(R(x), R(y)); }

@@ -23,7 +23,7 @@ template <class Use, int M, int N, int K, class T, class Layout = void> struct f
     using element_type = T;
     T x[num_elements];
 
-    // Where this lane's element i lies. NVIDIA does not promise this, but its recent GPUs use it.
+    // The place of this lane's element i. NVIDIA does not promise this layout, but its recent GPUs use it.
     static LK_FUNCTION int slow(int i) { return lk_lane() / 4 + i / 2 % 2 * 8; }
     static LK_FUNCTION int fast(int i) { return lk_lane() % 4 * 2 + i % 2 + i / 4 * 8; }
     static LK_FUNCTION int row(int i) { return std::is_same_v<Use, matrix_b> ? fast(i) : slow(i); }

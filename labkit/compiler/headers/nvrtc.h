@@ -1,4 +1,4 @@
-// What nvcc takes from the host's <cmath>, and NVRTC lacks: whole numbers count as doubles.
+// Overloads that treat whole numbers as doubles. nvcc takes them from <cmath>, which NVRTC lacks.
 #define LK_MATHS(name) \
     template <class... T> LK_FUNCTION double name(T... x) { return name(double(x)...); } \
     namespace std { using ::name; }
