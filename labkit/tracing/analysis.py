@@ -6,7 +6,7 @@ import numpy as np
 
 from labkit.core.integers import whole_number
 
-SECTOR = 32  # bytes that a GPU fetches at least
+SECTOR = 32  # the fewest bytes that a GPU fetches
 BANKS, BANK_WIDTH = 32, 4
 WARP = 32
 
@@ -17,7 +17,7 @@ class CacheRun:
     misses: int
     line: int = field(repr=False)
     misses_by_array: dict[str, int]
-    hit: np.ndarray = field(repr=False, compare=False)  #: for each access
+    hit: np.ndarray = field(repr=False, compare=False)  #: whether each access hit
 
 
 def check_cache(size: int, line: int, ways: int) -> None:
@@ -34,7 +34,7 @@ def check_cache(size: int, line: int, ways: int) -> None:
 
 
 def simulate_cache(addresses: np.ndarray, size: int, line: int, ways: int) -> np.ndarray:
-    """Which accesses hit. A line may live in only one set, which evicts its least recently used."""
+    """Say for each access whether it hits. Each set of the cache evicts its least recent line."""
     count = size // (line * ways)
     sets: dict[int, dict[int, bool]] = {}
     hits = []
@@ -48,17 +48,18 @@ def simulate_cache(addresses: np.ndarray, size: int, line: int, ways: int) -> np
 
 
 def sectors(requests: np.ndarray, addresses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each request, and how many sectors it touches."""
+    """Return the distinct requests, and how many sectors each of them touches."""
     return np.unique(_distinct(requests, addresses // SECTOR)[0], return_counts=True)
 
 
 def conflicts(
     requests: np.ndarray, workers: np.ndarray, addresses: np.ndarray, sizes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each request, and its extra passes. An item's vector is a row for each element.
+    """Return the distinct requests, and how many extra passes over the banks each of them takes.
 
-    A bank serves one word per pass, to any number of items. A pass moves at most 128 bytes, so
-    accesses of 8 bytes are served by half-warps, and those of 16 by quarter-warps.
+    The arguments have a row for each element of a vector. A bank serves one word per pass, to any
+    number of items. A pass moves at most 128 bytes, so accesses of 8 bytes are served by
+    half-warps, and those of 16 by quarter-warps.
     """
     order = np.lexsort((addresses, workers, requests))
     requests, workers, addresses, sizes = (x[order] for x in (requests, workers, addresses, sizes))
@@ -78,10 +79,16 @@ def conflicts(
 
 
 def run_starts(*keys: np.ndarray) -> np.ndarray:
-    """In sorted rows, whether each begins a new run of equal keys."""
+    """Say for each row whether it is the first, or has other keys than the row before it."""
     starts = np.ones(len(keys[0]), bool)
     starts[1:] = np.any([key[1:] != key[:-1] for key in keys], axis=0)
     return starts
+
+
+def expand(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give row i `counts[i]` parts. Return each part's row, and its position within that row."""
+    rows = np.repeat(np.arange(len(counts)), counts)
+    return rows, np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
 
 
 def _distinct(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

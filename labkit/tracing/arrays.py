@@ -3,26 +3,23 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import Literal, Protocol, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from labkit.core.machine import Shape
-
-if TYPE_CHECKING:
-    from labkit.tracing.python_history import PythonHistory
-    from labkit.tracing.record import Memory
+from labkit.tracing.record import Memory
 
 #: Whatever NumPy takes between square brackets.
 Key = int | slice | tuple | np.ndarray
 _VIEWS = ("reshape", "ravel", "transpose", "swapaxes", "squeeze")
 _IN_PLACE = ("sort", "partition", "put")
-#: These use only the shape and the type of the array that they are given.
+#: These functions use only the shape and the type of the array that they are given.
 _LIKES = (np.empty_like, np.zeros_like, np.ones_like, np.full_like)
-#: Unless all their operands are vectors, these use each element many times.
+#: NumPy's functions that use each element many times, unless all their operands are vectors.
 PRODUCTS = {"dot", "vdot", "inner", "matmul", "vecdot", "matvec", "vecmat"}
-#: These always do.
+#: NumPy's functions that always use each element many times.
 LIBRARY = {"outer", "einsum", "tensordot", "kron", "convolve", "correlate", "multi_dot"}
 
 
@@ -30,19 +27,28 @@ LIBRARY = {"outer", "einsum", "tensordot", "kron", "convolve", "correlate", "mul
 class Storage:
     """The elements behind one array and all its views.
 
-    What NumPy computes starts with no `number`. If it is only passed on, whole and once, as in
-    `c[i] += x * b[k]`, it never gets one: a compiler would keep it in registers.
+    An array that NumPy computes starts with no `number`. If it is only passed on, whole and once,
+    as in `c[i] += x * b[k]`, it never gets one: a compiler would keep it in registers.
     """
 
-    contents: np.ndarray  #: flat
+    contents: np.ndarray  #: the elements, in one dimension
     shape: Shape
     number: int | None = None  #: position in Trace.arrays
     origin: tuple[int, ...] = ()  #: where and by whom it was computed
     is_used: bool = False
 
 
+class ArrayHistory(Protocol):
+    """The methods of `PythonHistory` that an array calls."""
+
+    def view(self, outer: int) -> int: ...
+
+    def use(self, storage: Storage) -> None: ...
+
+
 class Listener(Protocol):
-    history: "PythonHistory | None"
+    @property
+    def history(self) -> ArrayHistory | None: ...
 
     def note(
         self, array: Storage, write: bool, indices: Sequence[int] | np.ndarray, view: int = -1
@@ -55,23 +61,23 @@ class Listener(Protocol):
     def note_unseen(self, how: str, kind: str = "library") -> None: ...
 
     def computed(self, result: object) -> object:
-        """A result of NumPy's, with each array in it made a `Recorded`."""
+        """Return a result of NumPy's, with each array in it replaced by a `Recorded`."""
 
     def update(self, array: "Recorded", change: Callable[[], object]) -> None:
         """Carry out `array += ...`."""
 
     def counts_from_the_end(self, index: int) -> bool:
-        """Whether this negative index is written as such in the source."""
+        """Say whether the source asks for this negative index on purpose, as in `x[-1]`."""
 
 
 class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
-    """`index` says where each element lies in `storage`. A slice is a view, and reads nothing."""
+    """An array that reports its accesses. `index` says where each element lies in `storage`."""
 
     def __init__(
-        self, listener: Listener, storage: Storage, index: np.ndarray, made: int = -1
+        self, listener: Listener, storage: Storage, index: np.ndarray, view_step: int = -1
     ) -> None:
         self._listener, self._storage, self._index = listener, storage, index
-        self._made = made  # the step of the history that made this slice
+        self._view_step = view_step  # the step of the history that made this slice
         self._description = ""
         self.shape, self.ndim, self.size = index.shape, index.ndim, index.size
         self.dtype, self.itemsize = storage.contents.dtype, storage.contents.itemsize
@@ -81,11 +87,11 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
         if index is None:
             return np.zeros_like(self._index, self.dtype)[_clamped(key)]
         if type(index) is not np.ndarray:
-            self._listener.note(self._storage, False, (cast(int, index),), self._made)
+            self._listener.note(self._storage, False, (int(index),), self._view_step)
             return self._storage.contents[index]
-        view = self._view(index)
+        view = self._view(index)  # a slice reads nothing
         if history := self._listener.history:
-            view._made = history.view(self._made)
+            view._view_step = history.view(self._view_step)
         is_copy = index.size and not np.may_share_memory(index, self._index)
         return view.copy() if is_copy else view
 
@@ -93,14 +99,14 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
         index = self._locate(key, write=True)
         if index is None or (type(value) is Recorded and value._is_at(self._storage, index)):
             return  # the second half of `x[...] += y`, which has already written
-        made, history = self._made, self._listener.history
+        view_step, history = self._view_step, self._listener.history
         if type(index) is np.ndarray:
-            made = history.view(made) if history else made
+            view_step = history.view(view_step) if history else view_step
             value = _operand(value, index.shape)
-        self._listener.note(self._storage, True, ())  # what it holds now must be on record first
+        self._listener.note(self._storage, True, ())  # a computed array must be recorded first
         self._storage.contents[index] = _plain(value)
         self._listener.note(
-            self._storage, True, index.ravel() if index.ndim else (int(index),), made
+            self._storage, True, index.ravel() if index.ndim else (int(index),), view_step
         )
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
@@ -154,7 +160,7 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
         return self._index.flags if name == "flags" else getattr(self._read(), name)
 
     def __iadd__(self, other: object) -> "Recorded":  # type: ignore[misc]
-        self._listener.update(self, lambda: np.add(self, other, out=self))  # type: ignore[call-overload]
+        self._listener.update(self, partial(super().__iadd__, other))
         return self
 
     def __len__(self) -> int:
@@ -189,8 +195,8 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
     def strides(self) -> tuple[int, ...]:
         return tuple(step // self._index.itemsize * self.itemsize for step in self._index.strides)
 
-    def copy(self, order: str = "C") -> object:
-        return self._listener.computed(np.array(self._read(), order=order))  # type: ignore[call-overload]
+    def copy(self, order: Literal["C", "F", "A", "K"] = "C") -> object:
+        return self._listener.computed(np.array(self._read(), order=order))
 
     def fill(self, value: ArrayLike) -> None:
         self[()] = value
@@ -200,10 +206,10 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
             return self._read().view(kind)
         self._listener.note(self._storage, False, ())
         storage = Storage(self._storage.contents.view(kind), self.shape, self._storage.number)
-        return Recorded(self._listener, storage, self._index, self._made)
+        return Recorded(self._listener, storage, self._index, self._view_step)
 
-    def _described(self, memory: "Memory") -> str:
-        """The part of `memory` from its first element to its last, such as B[2, 0:4]."""
+    def _described(self, memory: Memory) -> str:
+        """Name the part of `memory` from this view's first element to its last, as B[2, 0:4]."""
         if not self._description:
             first, last = (
                 np.unravel_index(self._index.item(end), memory.shape, memory.order)
@@ -215,12 +221,12 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
         return self._description
 
     def _read(self, shape: Shape | None = None) -> np.ndarray:
-        """The elements, read once for each place in `shape` that they are broadcast to."""
+        """Return the elements, and report one read for each place that they fill in `shape`."""
         storage, index = self._storage, self._index
         if shape is not None and shape != index.shape and len(shape) >= index.ndim:
             index = np.broadcast_to(index, np.broadcast_shapes(shape, index.shape))
         if storage.number is not None or storage.is_used or index.size != storage.contents.size:
-            self._listener.note(storage, False, index.ravel(), self._made)
+            self._listener.note(storage, False, index.ravel(), self._view_step)
         elif self._listener.history:
             self._listener.history.use(storage)
         storage.is_used = True
@@ -230,14 +236,17 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
         return self._storage.contents[self._index]
 
     def _view(self, index: np.ndarray) -> "Recorded":
-        return Recorded(self._listener, self._storage, index, self._made)
+        return Recorded(self._listener, self._storage, index, self._view_step)
 
     def _is_at(self, storage: Storage, index: np.ndarray) -> bool:
         return storage is self._storage and np.array_equal(index, self._index)
 
     def _locate(self, key: Key, write: bool) -> np.ndarray | None:
-        """Where `key` leads, or None if it is out of bounds. So is an index that comes out
-        negative: Python would wrap it round, but in a kernel it is almost always a mistake."""
+        """Return the places in the storage that `key` selects, or None if it is out of bounds.
+
+        An index that is negative by accident is out of bounds too. Python would count it from the
+        end, but in a kernel it is almost always a mistake.
+        """
         parts = key if type(key) is tuple else (key,)
         for part, length in zip(parts, self.shape, strict=False):
             if type(part) is int or isinstance(part, np.integer):
@@ -266,14 +275,14 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
             if isinstance(part, int | np.integer):
                 index += int(part) * stride // self._index.itemsize
         self._listener.note_outside(
-            self._storage, write, index, ", ".join(written), self.shape, self._made
+            self._storage, write, index, ", ".join(written), self.shape, self._view_step
         )
 
 
 def call(
     listener: Listener, function: Callable[..., object], name: str, args: tuple, options: dict
 ) -> object:
-    """A function of NumPy's. It reads all of its operands, and what it returns is recorded too."""
+    """Call a function of NumPy's. All its operands count as read, and its result is recorded."""
     out = options.pop("out", None)
     args = tuple(map(_plain, args))
     if name in LIBRARY or (name in PRODUCTS and any(np.ndim(x) > 1 for x in args)):
@@ -289,7 +298,7 @@ def call(
 def _on_a_copy(
     change: Callable[..., object], array: np.ndarray, *args: object, **options: object
 ) -> np.ndarray:
-    """The result of a function that works in place. `array` is a copy already."""
+    """Apply a function that works in place to `array`, which is a copy, and return that array."""
     change(array, *args, **options)
     return array
 
@@ -305,7 +314,7 @@ def _plain(value: object) -> object:
 
 
 def _clamped(key: Key) -> tuple:
-    """A key that gives the same shape, and is in bounds."""
+    """Return a key that selects the same shape as `key`, and is in bounds."""
     parts = key if type(key) is tuple else (key,)
     return tuple(
         [0] * len(x) if type(x) is range else 0 if isinstance(x, int | np.integer) else x

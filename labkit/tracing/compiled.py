@@ -25,9 +25,9 @@ from labkit.tracing.history import MOST_STEPS
 from labkit.tracing.record import EVENT, WATCHED, Detail, Memory, TooLong, Trace, TracedLaunch
 
 MOST_ITEMS = 1 << 20
-#: Rounds of loops with no access between them, after which a loop counts as endless.
+#: A loop counts as endless after this many rounds with no access.
 MOST_ROUNDS = 1 << 24
-_MOST_SETS = 25 * WATCHED  # values of variables, in one launch
+_MOST_SETS = 25 * WATCHED  # the most values of variables that one launch records
 
 
 class TracingGpu(Simulator):
@@ -35,10 +35,10 @@ class TracingGpu(Simulator):
 
     def __init__(self, trace: Trace, limit: int, detail: Detail, recording: Recording) -> None:
         self.trace, self.limit, self.detail = trace, limit, detail
-        #: Whether arrays go by their parameters' names. Several kernels may each have their own.
+        #: Whether arrays take the names of the parameters. Two launches could give two names.
         self.renames = sum(isinstance(x.program, gpu.Launch) for x in recording.calls) == 1
-        self.buffers: list[HostBuffer] = []  # so that no two have the same id
-        self.numbers: dict[int, int] = {}  # in the trace's arrays, by the id of a buffer
+        self.buffers: list[HostBuffer] = []  # kept alive, so that no two have the same id
+        self.numbers: dict[int, int] = {}  # positions in the trace's arrays, by a buffer's id
         self.logs = [np.empty(0, EVENT)]
         self.history = CompiledHistory() if detail & Detail.HISTORY else None
 
@@ -87,9 +87,10 @@ class TracingGpu(Simulator):
 
         watches = bool(self.detail & Detail.VARIABLES) and before < WATCHED
         needs_all = self.history and Detail.FLOW not in self.detail
+        most_watched = WATCHED - before if watches else 0
         options = Options(
             most_accesses=self.limit - before,
-            most_watched=NO_LIMIT if needs_all else WATCHED - before if watches else 0,
+            most_watched=NO_LIMIT if needs_all else most_watched,
             most_sets=MOST_STEPS if needs_all else _MOST_SETS,
             most_rounds=MOST_ROUNDS,
             poison_sign=self.trace.poison_sign,

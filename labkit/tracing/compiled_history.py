@@ -8,6 +8,7 @@ from labkit.compiler import running
 from labkit.compiler.columns import column_in_source
 from labkit.compiler.front import Prepared
 from labkit.compiler.sites import SAME_LANE, Site
+from labkit.tracing.analysis import expand
 from labkit.tracing.decode import LogReader
 from labkit.tracing.history import READ, STEP, TEST, UNNAMED, WRITE, History, cell_of
 from labkit.tracing.scope import Scope
@@ -18,7 +19,7 @@ class CompiledHistory:
         self.names = [""]
         self.steps = [np.empty(0, STEP)]
         self.values, self.indices = [np.empty((2, 0), int)], [np.empty((2, 0), int)]
-        self.sites: list[tuple[Prepared, Site]] = []  # of the launches so far
+        self.sites: list[tuple[Prepared, Site]] = []  # the sites of all the launches so far
         self.launches: list[tuple[LogReader, np.ndarray]] = []  # each with the record of each step
 
     def finish(self) -> History:
@@ -27,10 +28,10 @@ class CompiledHistory:
         return History(steps, self.names, values, indices, partial(_column, self.sites), scopes)
 
     def add(self, kernel: Prepared, reader: LogReader, events: np.ndarray) -> None:
-        """One launch. Each of its records becomes a step for each element that it moves."""
+        """Add one launch. Each of its records becomes a step for each element that it moves."""
         log, before = reader.run.log, sum(map(len, self.steps))
-        own_steps, own_records = self._on_variables(reader)
-        steps = np.concatenate([self._on_arrays(reader, events), own_steps])
+        own_steps, own_records = self._variable_steps(reader)
+        steps = np.concatenate([self._array_steps(reader, events), own_steps])
         records = np.concatenate([reader.records, own_records])
         in_time = np.argsort(reader.order[records], kind="stable")
         in_time = in_time[reader.order[records[in_time]] < reader.run.watched_records]
@@ -51,7 +52,7 @@ class CompiledHistory:
                 self.indices.append(links.between(number, SAME_LANE, operand, 0) + before)
         self.sites += [(kernel, site) for site in reader.run.code.sites]
 
-    def _on_arrays(self, reader: LogReader, events: np.ndarray) -> np.ndarray:
+    def _array_steps(self, reader: LogReader, events: np.ndarray) -> np.ndarray:
         steps = np.zeros(len(events), STEP)
         steps["kind"], steps["holder"] = np.where(events["write"], WRITE, READ), events["array"]
         for name in ("outside", "index", "value"):
@@ -60,8 +61,8 @@ class CompiledHistory:
         steps["event"] = np.arange(len(events)) + reader.before
         return steps
 
-    def _on_variables(self, reader: LogReader) -> tuple[np.ndarray, np.ndarray]:
-        """The steps, and the record of each. Tests are among them."""
+    def _variable_steps(self, reader: LogReader) -> tuple[np.ndarray, np.ndarray]:
+        """Return the steps of the tests and the accesses to variables, and the record of each."""
         log, code = reader.run.log, reader.run.code
         kinds = {running.GET: READ, running.SET: WRITE, running.TEST: TEST}
         records = np.flatnonzero(np.isin(log["kind"], list(kinds)))
@@ -70,8 +71,8 @@ class CompiledHistory:
         dtypes = [np.dtype("V8") if x.is_pointer else x.dtype or usual for x in code.sites]
         units = np.array([x.itemsize for x in dtypes], int)[log["site"]]
         counts = np.maximum(log["size"][records] // units[records], 1)
-        lanes = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-        records = np.repeat(records, counts)
+        of, lanes = expand(counts)
+        records = records[of]
         rows, within = log[records], lanes * units[records]
 
         steps = np.zeros(len(records), STEP)
@@ -82,10 +83,9 @@ class CompiledHistory:
         ]
         holders = [-1 - self.names.index(x.name) for x in code.variables]
         steps["holder"] = np.array([*holders, UNNAMED])[rows["other"]]
+        # A parameter's first value comes from the caller, so no line of the kernel is to blame.
         is_given = np.array([x.role == "parameter" for x in code.sites], bool)
-        steps["holder"][is_given[rows["site"]]] = (
-            UNNAMED  # no line of the kernel is to blame for it
-        )
+        steps["holder"][is_given[rows["site"]]] = UNNAMED
         steps["index"] = (rows["offset"] + within) // units[records]
         # Threads take turns on one stack, so a variable's address alone does not say whose it is.
         owners = (rows["group"].astype(np.int64) << 10) + rows["thread"] + 1
@@ -110,10 +110,8 @@ def _column(sites: list[tuple[Prepared, Site]], number: int) -> int:
 def _scopes(launches: list[tuple[LogReader, np.ndarray]], steps: np.ndarray) -> list[Scope]:
     found: list[Scope] = []
     for reader, records in launches:
-        own, steps = (
-            records[steps[steps < len(records)]],
-            steps[steps >= len(records)] - len(records),
-        )
+        own = records[steps[steps < len(records)]]
+        steps = steps[steps >= len(records)] - len(records)
         watch = reader.watch(own)
         found += [watch[rank] for rank in own.argsort().argsort().tolist()]
     return found
@@ -140,7 +138,7 @@ class _Linker:
         self.firsts, self.counts, self.times = firsts[order], counts[order], times[order]
 
     def between(self, site: int, lane: int, operand: int, its_lane: int) -> np.ndarray:
-        """Pairs of a step of `site` and one of `operand`."""
+        """Return pairs of a step of `site` and the step of `operand` that it used."""
         own, other = (slice(*np.searchsorted(self.keys, [x, x + 1])) for x in (site, operand))
         times, others = self.times[own], self.times[other]
         if not (len(times) and len(others)):
@@ -154,7 +152,6 @@ class _Linker:
         if lane != SAME_LANE:
             lanes = np.minimum(lane, counts - 1), np.minimum(its_lane, widths - 1)
             return np.array([firsts + lanes[0], sources + lanes[1]])
-        of = np.repeat(np.arange(len(firsts)), counts)
-        within = np.arange(len(of)) - (np.cumsum(counts) - counts)[of]
+        of, within = expand(counts)
         its_lanes = within * widths[of] // counts[of] if its_lane == SAME_LANE else 0
         return np.array([firsts[of] + within, sources[of] + its_lanes])

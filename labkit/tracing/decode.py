@@ -10,6 +10,7 @@ from labkit.core.machine import Array
 from labkit.machines.faults import findings
 from labkit.machines.named_arrays import RunArrays
 from labkit.opencl import gpu
+from labkit.tracing.analysis import expand
 from labkit.tracing.record import (
     EVENT,
     WATCHED,
@@ -25,7 +26,7 @@ from labkit.tracing.watch import Watch
 
 
 class LogReader:
-    """For the trace's latest launch, which comes after `before` events.
+    """Reads the log of the trace's latest launch, which comes after `before` events.
 
     For each argument, `arrays` has its layout and `numbers` its position in the trace's arrays.
     """
@@ -35,27 +36,27 @@ class LogReader:
         numbers: Sequence[int | None], before: int, limit: int,
     ) -> None:  # fmt: skip
         self.trace, self.launch, self.before = trace, launch, before
-        # Of a run that did not finish, the start is enough to show an overrun.
+        # If the run did not finish, its start is enough to show an overrun.
         log = run.log[:WATCHED] if run.is_full else run.log
         self.order = np.argsort(log["run"].astype(np.int64) << 32 | log["turn"], kind="stable")
         self.run = run._replace(log=log[self.order] if np.any(np.diff(self.order) < 0) else log)
         self.layout, self.arrays = RunArrays(self.run, launch, arrays), arrays
         self.numbers = np.array([*self._add_arrays(numbers), 0])
         self.places = np.array([*map(self._place, run.code.sites), (0, 0)])
-        self.unit, self.counts = self._pieces()
+        self.unit, self.counts = self._units_and_counts()
         self.is_too_long = run.is_full or before + self.counts.sum() > limit
         if self.is_too_long:
             self.counts[np.cumsum(self.counts) > WATCHED] = 0
 
     def events(self) -> np.ndarray:
-        """It also adds the faults to the trace."""
+        """Return the events of the launch, and add its faults to the trace."""
         log, fields = self.run.log, [x.field for x in self.layout.parts]
         starts, sizes = np.array([(x.offset, x.dtype.itemsize) for x in fields] or [(0, 1)]).T
         lengths = np.array([x.size for x in self.layout.parts], int)
 
         # A vector or a struct is one record, and an event for each of its elements.
-        of = np.repeat(np.arange(len(log)), self.counts)
-        within = (np.arange(len(of)) - (np.cumsum(self.counts) - self.counts)[of]) * self.unit[of]
+        of, lanes = expand(self.counts)
+        within = lanes * self.unit[of]
         offset, kind = log["offset"][of] + within, log["kind"][of]
         anchor = np.where(log["other"][of] >= 0, log["other"][of], offset)
         part = self.layout.find(log["region"][of], anchor)
@@ -63,7 +64,8 @@ class LogReader:
         is_element = (rest < self.unit[of]) & ((index < lengths[part]) | (kind & OUTSIDE > 0))
         if not is_element.all():  # a struct's padding, or the second half of a wider member
             of, within, kind, part, index = (x[is_element] for x in (of, within, kind, part, index))
-        self.records, self.counts = of, np.bincount(of, minlength=len(log))  # of each event
+        self.records = of  # the record of each event
+        self.counts = np.bincount(of, minlength=len(log))
         self.steps = np.cumsum(self.counts) - self.counts + self.before  # events before a record
 
         events = np.zeros(len(of), EVENT)
@@ -84,9 +86,9 @@ class LogReader:
             events["value"][same] = self.values_at(at[same], dtype)
 
         for found in findings(self.run, self.launch, self.arrays):
-            cells = [Cell(int(self.numbers[x[0]]), x[1]) for x in [found.cell] if x]
+            cells = (Cell(int(self.numbers[found.cell[0]]), found.cell[1]),) if found.cell else ()
             place, step = self._place(found.site), int(self.steps[found.record])
-            self.trace.faults.append(Fault(found.problem, found.message, *place, step, (*cells,)))
+            self.trace.faults.append(Fault(found.problem, found.message, *place, step, cells))
         return events
 
     def coverage(self) -> Coverage:
@@ -95,14 +97,15 @@ class LogReader:
             if site.role == "access":
                 found.add(Coverage(lines={(self._place(site), site.column): bool(reached)}))
             elif site.role in ("loop", "do", "fixed"):
-                rounds = {self._place(site): reached - (site.role != "do" or not reached)}
-                found.add(
-                    Coverage(rounds=rounds, fixed={*rounds} if site.role == "fixed" else set())
-                )
+                # Only a `do` loop has as many rounds as tests. -1 means that it was not reached.
+                rounds = reached if site.role == "do" and reached else reached - 1
+                found.add(Coverage(rounds={self._place(site): rounds}))
+                if site.role == "fixed":
+                    found.fixed.add(self._place(site))
         return found
 
     def watch(self, records: np.ndarray | None = None) -> Watch:
-        """The variables after these records, or else at the first events."""
+        """Return the variables after each of these records, or else at each of the first events."""
         log = self.run.log
         if records is None:
             is_late = (self.order >= self.run.watched_records) | (self.steps >= WATCHED)
@@ -122,8 +125,8 @@ class LogReader:
             log[kept], counts[kept], values.tobytes(), code.variables, code.sites, regions, arrays
         )
 
-    def _pieces(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each record, the smallest element in its region and how many such it moves."""
+    def _units_and_counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each record's smallest element in bytes, and how many of those it moves."""
         log, units = self.run.log, np.full(len(self.run.regions) + 1, 8)
         for region, field, _ in self.layout.parts:
             units[region] = min(units[region], field.dtype.itemsize)
@@ -144,7 +147,7 @@ class LogReader:
         return Place(self.trace.add_source(name, text), site.line)
 
     def _add_arrays(self, of_arguments: Sequence[int | None]) -> list[int]:
-        """The position in the trace's arrays of each part of the layout."""
+        """Add the launch's own arrays to the trace. Return the position there of every array."""
         numbers = []
         for region, field, _ in self.layout.parts:
             position = self.layout.argument(region)

@@ -18,12 +18,12 @@ NODE = np.dtype(
         ("event", "i8"),
         ("worker", "i4"),
         ("statement", "i4"),  # position in Flow.statements, or -1 if nothing wrote it
-        ("is_first", "?"),  # of the lanes that one instruction wrote
+        ("is_first", "?"),  # it is the first of the lanes that one instruction wrote
     ]
 )
-#: What a node was computed from.
+#: Says that the node `user` was computed from `node`, at a position in Flow.uses.
 OPERAND = np.dtype([("user", "i8"), ("node", "i8"), ("use", "i4")])
-#: Computations that get their variables. Of more, only those of one work-item in each warp do.
+#: If a GPU's kernel has more computations, only those of one work-item in each warp are kept.
 _MOST_COMPUTATIONS = 16_384
 #: A temporary with more operands than this stays a node, so that the operands stay few.
 _MOST_PASSED_ON = 64
@@ -49,7 +49,7 @@ class Statement(NamedTuple):
 class Flow:
     nodes: np.ndarray = field(default_factory=lambda: np.empty(0, NODE))
     operands: np.ndarray = field(default_factory=lambda: np.empty(0, OPERAND))
-    names: list[str] = field(default_factory=list)  #: of variables, as in a history
+    names: list[str] = field(default_factory=list)  #: the variables' names, as in a history
     statements: list[Statement] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)
     #: For each of the first accesses: its element, the node that it moves, and the node that is
@@ -57,10 +57,10 @@ class Flow:
     accesses: np.ndarray = field(default_factory=lambda: np.empty((3, 0), int))
     #: The nodes that are computed in registers alone, each with the worker's scope after it.
     computations: dict[int, Scope] = field(default_factory=dict)
-    has_every_worker: bool = True  #: among the computations
+    has_every_worker: bool = True  #: false if the computations of some workers are left out
 
     def of_first(self, count: int) -> "Flow":
-        """Without the computations that follow the first `count` accesses."""
+        """Return the flow of the first `count` accesses, without the computations after them."""
         nodes = self.nodes.copy()
         nodes["event"] = np.minimum(nodes["event"], count - 1)
         early = {x: y for x, y in self.computations.items() if self.nodes["event"][x] < count}
@@ -103,7 +103,7 @@ def flow_of(history: History, on_device: bool) -> Flow:
 
 
 def _is_data(history: History) -> np.ndarray:
-    """For each step, whether its instruction ever handles a value that comes from an array."""
+    """Say for each step whether its instruction ever handles a value that comes from an array."""
     steps, count = history.steps, int(history.steps["site"].max(initial=0)) + 1
     users, sources = history.sources.of_each(np.arange(len(steps)))
     sites = steps["site"].astype(np.int64)
@@ -118,8 +118,11 @@ def _is_data(history: History) -> np.ndarray:
 def _operands(
     history: History, writes: np.ndarray, is_data: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of one of these writes and a step that it used. The temporaries of its own line, which
-    have no name in the source, are replaced by what they were computed from."""
+    """Return pairs of one of these writes and a step that it used.
+
+    The temporaries of the write's own line have no name in the source, so they are replaced by what
+    they were computed from.
+    """
     steps, counts = history.steps, np.diff(history.sources.starts)
     is_unnamed = steps["holder"] == UNNAMED
     is_passed_on = is_unnamed & (counts <= _MOST_PASSED_ON)
@@ -156,7 +159,7 @@ def _nodes(history: History, kept: np.ndarray) -> tuple[np.ndarray, list[Stateme
 
 
 def _uses(history: History, used: np.ndarray) -> tuple[np.ndarray, list[Use]]:
-    """For each of these steps, a position in the list."""
+    """Return the position of each of these steps in a list of the distinct uses, and that list."""
     steps, uses = history.steps, dict[Use, int]()
     sites, first, position = np.unique(steps["site"][used], True, True)
     numbers = []
@@ -168,7 +171,7 @@ def _uses(history: History, used: np.ndarray) -> tuple[np.ndarray, list[Use]]:
 
 
 def _computations(flow: Flow, with_accesses: np.ndarray) -> np.ndarray:
-    """The first lanes of the writes to variables that make no access, and are no mere copies."""
+    """Return the first lane of each write to a variable that is no copy and makes no access."""
     nodes, operands = flow.nodes, flow.operands
     counts = np.bincount(operands["user"], minlength=len(nodes))
     differs = nodes["value"][operands["user"]] != nodes["value"][operands["node"]]

@@ -10,14 +10,14 @@ from labkit.tracing.lines import counters, left_over
 from labkit.tracing.record import Memory
 from labkit.tracing.scope import Scope, Variables, VariableValue
 
-#: As many numbers as registers could hold. A larger list is memory, whose reads are not seen.
+#: How many numbers registers could hold. A larger list is memory, whose reads are not seen.
 REGISTERS = 64
 
 
 def scope_of(
     frame: FrameType | None, kernel: Container[CodeType], arrays: Sequence[Memory]
 ) -> Scope:
-    """Of this call, and of its callers whose code is in `kernel`. An inner name hides an outer."""
+    """Return the variables of this call and of its callers in `kernel`. Inner names come first."""
     if frame is None or frame.f_code not in kernel:
         return Scope({})
     code, line = frame.f_code, frame.f_lineno
@@ -32,7 +32,11 @@ def scope_of(
 
 
 def count_elements(value: object, depth: int = 4) -> int:
-    """In nested lists. A Python int is more likely an index, and a vector is one register."""
+    """Count the numbers in nested lists.
+
+    A Python int does not count, since it is probably an index. A vector counts once, since it fits
+    in one register.
+    """
     if isinstance(value, list | tuple | dict) and depth:
         items = value.values() if isinstance(value, dict) else value
         return sum(count_elements(item, depth - 1) for item in items)
@@ -40,7 +44,7 @@ def count_elements(value: object, depth: int = 4) -> int:
 
 
 def _shown(name: str, value: object, arrays: Sequence[Memory], depth: int = 3) -> VariableValue:
-    """None for what has no value to show, such as a function."""
+    """Return a value as the stepper shows it, or None if it is not shown, as for a function."""
     if isinstance(value, int | float | str):
         return value
     if isinstance(value, np.generic | np.ndarray):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from labkit.tracing.analysis import expand
 from labkit.tracing.scope import Scope
 
 READ, WRITE, TEST = range(3)
@@ -13,7 +14,7 @@ STEP = np.dtype(
         ("kind", "i1"),
         ("outside", "?"),  # out of bounds
         ("holder", "i4"),  # position in Trace.arrays or, for a variable, -1 - its place in names
-        ("index", "i8"),  # of the element, in memory order
+        ("index", "i8"),  # the element's position in memory order
         ("cell", "i8"),  # steps on the same memory have the same number
         ("value", "f8"),  # NaN for a pointer or a view
         ("source", "i2"),
@@ -41,14 +42,12 @@ class Links:
         return sorted(set(self.items[self.starts[step] : self.starts[step + 1]].tolist()))
 
     def of_each(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """All the links of these steps: a position in `steps` for each, and where it leads."""
-        counts = self.starts[steps + 1] - self.starts[steps]
-        of = np.repeat(np.arange(len(steps)), counts)
-        within = np.arange(len(of)) - (np.cumsum(counts) - counts)[of]
+        """Return all the links from these steps: each one's position in `steps`, and its target."""
+        of, within = expand(self.starts[steps + 1] - self.starts[steps])
         return of, self.items[self.starts[steps][of] + within]
 
     def reach(self, steps: Iterable[int]) -> np.ndarray:
-        """These steps, and all that any chain of links leads to, in order."""
+        """Return these steps and every step that a chain of links leads to, in order."""
         waiting = list(found := set(steps))
         while waiting:
             new = [x for x in self[waiting.pop()] if x not in found]
@@ -58,7 +57,7 @@ class Links:
 
 
 class History:
-    """The steps are in the order in which they ran.
+    """The steps of a run in their order, and the links between them.
 
     `values` and `indices` are pairs of a step and an earlier one, from which its value or its index
     was computed. A read needs no pair for its value, which comes from the last write to its cell.
@@ -80,12 +79,12 @@ class History:
         self.indices = Links(indices, len(steps))
 
     def name(self, step: int) -> str:
-        """Of the variable that it reads or writes. Empty for an array."""
+        """Return the name of the variable that a step reads or writes, or "" for an array."""
         holder = self.steps["holder"][step]
         return self.names[-1 - holder] if holder < 0 else ""
 
     def origin(self, step: int) -> int:
-        """The step that made its value. Those after that only copied it."""
+        """Return the step that computed this step's value. The steps between only copied it."""
         values = self.steps["value"]
         while copied := [x for x in self.sources[step] if values[x] == values[step]]:
             if len(self.sources[step]) > 1:
@@ -94,7 +93,7 @@ class History:
         return step
 
     def variables(self, steps: Iterable[int]) -> list[int]:
-        """The writes to named variables that these steps are, or are directly computed from."""
+        """Return the nearest writes to named variables that these steps are, or come from."""
         found, waiting = [], list(dict.fromkeys(steps))
         for step in waiting:
             if self.steps["kind"][step] == WRITE and self.name(step):
@@ -115,5 +114,5 @@ def _previous_writes(steps: np.ndarray) -> np.ndarray:
 
 
 def cell_of(array: np.ndarray | int, index: np.ndarray | int) -> np.ndarray:
-    """The number of an array's element, which no variable has."""
+    """Return the number of the cell that holds an array's element. No variable has that number."""
     return np.asarray((np.asarray(array, np.int64) + 1 << 40) + index)

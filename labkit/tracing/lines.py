@@ -1,5 +1,4 @@
-"""Following a Python kernel line by line: what ran, how often each loop went round, and what each
-variable was given."""
+"""Following a Python kernel line by line, to see what ran and what its variables were given."""
 
 import ast
 import dis
@@ -19,13 +18,14 @@ _COMPREHENSIONS = ast.GeneratorExp | ast.ListComp
 
 
 class Outline(NamedTuple):
-    statements: set[int]  #: the lines at which they begin, in the file
-    loops: dict[int, range]  #: the lines of each one's body, by its first line
+    """What the lines of one function hold. They are numbered as in its file."""
+
+    statements: set[int]  #: the first line of each assignment or expression statement
+    loops: dict[int, range]  #: the lines of each loop's body, by the loop's first line
     stores: dict[int, list[str]]  #: the variables that each line sets
     negative: set[int]  #: the lines with a negative number or a minus sign in an index
-    #: The lines with an index that is only a name, and the negative numbers that a name is given.
-    by_name: set[int]
-    given: set[int]
+    by_name: set[int]  #: the lines with an index that is only a name
+    given: set[int]  #: the negative numbers that are assigned to a name or passed to a function
 
 
 @cache
@@ -37,26 +37,27 @@ def outline(code: CodeType) -> Outline:
             names = each.argval
             found.stores.setdefault(line, []).extend([names] if isinstance(names, str) else names)
     for node in _nodes(_file_of(code)):
-        if node.lineno not in own or code.co_name.endswith(("comp>", "genexpr>")):
-            pass
+        if node.lineno not in own:
+            continue
+        if code.co_name.endswith(("comp>", "genexpr>")):
+            pass  # the statement around a comprehension belongs to the outer function
         elif isinstance(node, ast.For | ast.While):
             body = range(node.body[0].lineno, (node.body[-1].end_lineno or 0) + 1)
             found.loops[node.lineno] = body
         elif isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr):
             found.statements.add(node.lineno)
-        if isinstance(node, ast.Subscript) and node.lineno in own:
+        if isinstance(node, ast.Subscript):
             signs = (x.op for x in ast.walk(node.slice) if isinstance(x, ast.UnaryOp))
             if any(isinstance(sign, ast.USub | ast.Invert) for sign in signs):
                 found.negative.add(node.lineno)
             if any(isinstance(x, ast.Name) for x in getattr(node.slice, "elts", [node.slice])):
                 found.by_name.add(node.lineno)
-        if node.lineno in own:
-            found.given.update(_negative_values(node))
+        found.given.update(_negative_values(node))
     return found
 
 
 def _negative_values(node: ast.AST) -> Iterator[int]:
-    """The negative numbers, written as such, that it assigns or passes to a function of its own."""
+    """Yield the negative literals that a node assigns, or passes to a function such as f(-1)."""
     values: list[ast.expr | None] = []
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id != "range":
         values += [*node.args, *(x.value for x in node.keywords)]
@@ -86,7 +87,7 @@ def _nodes(text: str) -> list[ast.stmt | ast.expr]:
 class Instruction(NamedTuple):
     offset: int = 0
     column: int = 0  #: 1 is the first byte of the line
-    #: Such as `x * b[k]`, which reads a slice that does not begin at its column.
+    #: True for an operator, as in `x * b[k]`. The slice that it reads is not at its column.
     is_operator: bool = False
 
 
@@ -100,7 +101,7 @@ def instruction(code: CodeType, offset: int) -> Instruction:
 
 @cache
 def counters(code: CodeType, line: int) -> list[str]:
-    """The variables that count the loops round a line, from the outermost in."""
+    """Return the variables that count the loops around a line, from the outermost in."""
     found: list[str] = []
     for node in sorted(_nodes(_file_of(code)), key=lambda x: (x.lineno, x.col_offset)):
         if not code.co_firstlineno <= node.lineno <= line <= (node.end_lineno or 0):
@@ -116,14 +117,17 @@ def counters(code: CodeType, line: int) -> list[str]:
 
 @cache
 def left_over(code: CodeType) -> dict[int, set[str]]:
-    """By line, the variables that may still hold a value from an earlier round of a loop.
+    """Return, for each line, the variables that may hold a value from an earlier round of a loop.
 
     Python keeps such a value, but it belongs to another element than the one being worked on.
     """
     found: dict[int, set[str]] = {}
 
     def follow(block: list[ast.stmt], unset: set[str]) -> set[str]:
-        """`unset` are those that some way to this point does not set, if no loop goes round."""
+        """Note the unset variables at each line of a block, and return those at its end.
+
+        A variable is unset if some path to this point, with no loop repeated, does not set it.
+        """
         for node in block:
             found.update(dict.fromkeys(range(node.lineno, (node.end_lineno or 0) + 1), unset))
             if isinstance(node, ast.If):
@@ -151,7 +155,11 @@ def _names(node: ast.AST, use: type[ast.expr_context]) -> KeysView[str]:
 
 
 class Follower:
-    """`places` is as in `Twins`. `assigned` gets each value that a variable is given."""
+    """Follows the lines that a kernel runs, and counts the rounds of its loops.
+
+    `places` is as in `Twins`. `returning` is called when a function returns, and `assigned` gets
+    each value that a variable is given.
+    """
 
     def __init__(
         self,
@@ -173,7 +181,7 @@ class Follower:
             sys.settrace(previous)
 
     def coverage(self) -> Coverage:
-        """Of the functions that were called. For any other, the call is a line not reached."""
+        """Return the coverage of the called functions. Any other shows as a call not reached."""
         found = Coverage()
         for code, reached in self.reached.items():
             source, before = self.places[code]

@@ -33,6 +33,7 @@ from labkit.tracing.record import (
     TracedLaunch,
     unlike_an_operand,
 )
+from labkit.tracing.rewriting import name_in_source
 from labkit.tracing.scope import Scope
 from labkit.tracing.twins import Function, Twins
 
@@ -47,15 +48,15 @@ class TracingHost:
         is_flow = Detail.FLOW in detail
         self.trace, self.limit = trace, min(limit, WATCHED) if is_flow else limit
         self.watched = WATCHED if detail & Detail.VARIABLES and not is_flow else 0
-        self.count = 0  # of the accesses
-        # What the accesses of a request share is kept once.
+        self.count = 0  # the accesses so far
+        # The fields that all the accesses of a request share are kept only once.
         self.requests: list[tuple] = []
         self.indices: list[int] = []
         self.values: list[float] = []
         self.worker = self.phase = self.epoch = 0
-        self.parallel: FrameType | None = None  # whose prange is running
-        self.shared: list[object] = []  # the variables that it had before the loop
-        self.last_line = 0, 0  # the source and line to which a returned result is put down
+        self.parallel: FrameType | None = None  # the call whose prange loop is running
+        self.shared: list[object] = []  # that call's variables before the loop
+        self.last_line = 0, 0  # the source and line that count as writing a returned result
         scope = (lambda: self._scope(self._frame())) if is_flow else None
         self.history = PythonHistory(self._where, scope) if detail & Detail.HISTORY else None
         self.twins = Twins(self)
@@ -93,18 +94,18 @@ class TracingHost:
         if isinstance(program, Clear):
             return self._clear
         if isinstance(program, FunctionCall):
-            return partial(self._run_learners, program.function)
+            return partial(self._run_own_function, program.function)
         kernel = interpreted(self.twins.of(program.load()), program)
 
         def run(*args: int) -> None:
             with self.following():
                 if not program.is_threaded:
                     return kernel(*args)
-                for worker in self.side_by_side(range(workers := args[-1])):
+                for worker in self.in_parallel(range(workers := args[-1])):
                     if program.mode == "parallel":
                         kernel(*args, worker)
                         continue
-                    # Here no worker is slow, so each does just the tasks that it is dealt.
+                    # Here no worker is slow, so none takes tasks from another.
                     own = range(args[-2] * worker // workers, args[-2] * (worker + 1) // workers)
                     for previous, task in zip([-1, *own], own, strict=False):
                         kernel(*args[:-2], task, previous, worker)
@@ -138,7 +139,7 @@ class TracingHost:
         view: int = -1, outside: bool = False,
     ) -> None:  # fmt: skip
         if array.number is None:
-            self._admit(array)
+            self._add_computed(array)
         if len(indices):
             frame = self._frame()
             self._add(array, write, indices, outside, self._origin(frame), frame, view)
@@ -150,7 +151,7 @@ class TracingHost:
         assert array.number is not None
         memory = self.trace.arrays[array.number]
         what = memory.label if shape == memory.shape else f"a slice of {memory.label}"
-        wraps = " Python would wrap a negative index round to the far end." * ("-" in key)
+        wraps = " Python would wrap a negative index round to the far end." if "-" in key else ""
         verb = "writes" if write else "reads"
         message = f"It {verb} [{key}] of {what}, which has shape {shape}.{wraps}"
         self._note_fault("out_of_bounds", message, Cell(array.number, index))
@@ -173,7 +174,10 @@ class TracingHost:
         return Recorded(self, storage, np.arange(result.size).reshape(result.shape))
 
     def update(self, array: Recorded, change: Callable[[], object]) -> None:
-        """Numba gives each thread its own copy of a whole array that the loop adds to."""
+        """Carry out `array += ...`, and mark it as a reduction if a prange loop shares the array.
+
+        Numba gives each thread its own copy of a whole array that the loop adds to.
+        """
         if self._frame() is self.parallel and any(array is x for x in self.shared):
             self.epoch = -1 - abs(self.worker)
         try:
@@ -191,7 +195,7 @@ class TracingHost:
         return frame.f_lineno in own.negative or is_given
 
     def thread(self, count: int) -> int:
-        """Which of `count` threads runs this iteration. That thread is the worker from now on."""
+        """Return which of `count` threads runs this iteration, and make that thread the worker."""
         self.worker %= count
         return self.worker
 
@@ -202,8 +206,8 @@ class TracingHost:
             return self.upload(name, array)
         return self.allocate(Array.dense(name, array.shape, array.dtype))
 
-    def side_by_side(self, workers: range) -> Iterator[int]:
-        """Each turn is a worker of its own, with a barrier before them all and one after."""
+    def in_parallel(self, workers: range) -> Iterator[int]:
+        """Run each iteration as a separate worker, with a barrier before the loop and after it."""
         if self.parallel:  # as in Numba, only the outermost loop is parallel
             yield from workers
             return
@@ -225,7 +229,7 @@ class TracingHost:
         storage.contents.fill(0)
         self.trace.arrays[storage.number].initial = storage.contents.copy()
 
-    def _run_learners(self, function: Function, *arrays: Recorded) -> None:
+    def _run_own_function(self, function: Function, *arrays: Recorded) -> None:
         for memory, name in zip(
             self.trace.arrays, parameters_of(function, len(arrays)), strict=False
         ):
@@ -250,14 +254,14 @@ class TracingHost:
         return source, max(line or 0 for *_, line in plain.__code__.co_lines()) - before
 
     def _frame(self) -> FrameType | None:
-        """The innermost call that is the kernel's own."""
+        """Return the frame of the innermost call that runs the kernel's own code."""
         frame: FrameType | None = sys._getframe(2)
         while frame and frame.f_code not in self.places:
             frame = frame.f_back
         return frame
 
     def _origin(self, frame: FrameType | None) -> tuple[int, ...]:
-        """The fields of an event from `source` to `epoch`."""
+        """Return the fields of an event from `source` to `epoch`."""
         source, line = self.last_line
         if frame:
             source, before = self.places[frame.f_code]
@@ -272,7 +276,7 @@ class TracingHost:
         if first + len(indices) > self.limit:
             raise TooLong
         self.count += len(indices)
-        if not len(self.requests) % 4096:  # tracing is far slower than the kernel, but has a limit
+        if not len(self.requests) % 4096:  # tracing is slow, so say that the kernel has not hung
             isolation.progress()
         if first < self.watched:
             self.scopes += [self._scope(frame)] * len(indices)
@@ -298,12 +302,12 @@ class TracingHost:
         running = instruction(frame.f_code, frame.f_lasti) if frame else Instruction()
         return source, line, running, self.worker, self.count
 
-    def _admit(self, array: Storage) -> None:
-        """Put a computed array on record, now that it is known to be memory."""
+    def _add_computed(self, array: Storage) -> None:
+        """Add an array that NumPy computed to the trace, once it is used as memory."""
         frame = self._frame()
         variables = frame.f_locals.items() if frame else ()
         names = (name for name, x in variables if type(x) is Recorded and x._storage is array)
-        name = unlike_an_operand(next(names, "temporary").split()[-1])
+        name = unlike_an_operand(name_in_source(next(names, "temporary")))
         array.number = len(self.trace.arrays)
         self.trace.arrays.append(Memory(name, array.shape, array.contents.dtype))
         if array.contents.size:

@@ -11,13 +11,14 @@ import numpy as np
 from labkit.tracing.arrays import Recorded, Storage
 from labkit.tracing.history import MOST_STEPS, READ, STEP, TEST, UNNAMED, WRITE, History
 from labkit.tracing.lines import Instruction
+from labkit.tracing.rewriting import is_hidden
 from labkit.tracing.scope import Scope
 
 T = TypeVar("T")
 #: The steps that made a value: one for each of its elements.
 Operand = Sequence[int]
-#: As many numbers as registers could hold. A larger array in a variable is one step.
-_REGISTERS = 64
+#: More links than this between two operands go through one extra step, so that they stay few.
+_MOST_LINKS = 4096
 
 
 @dataclass
@@ -26,16 +27,22 @@ class _Call:
 
     variables: dict[str, Operand] = field(default_factory=dict)
     values: list[Operand] = field(default_factory=list)
-    indices: list[int] = field(default_factory=list)  #: since its last access
+    indices: list[int] = field(
+        default_factory=list
+    )  #: the steps used in indices since its last access
     slices: list[int] = field(default_factory=list)
-    arguments: dict[int, list[Operand]] = field(default_factory=dict)  #: of its latest call
-    has_array: bool = False  #: whether one of those is an array, so that a number is an index
-    reads: dict[tuple[int, int], list[int]] = field(default_factory=dict)  #: each one's indices
+    arguments: dict[int, list[Operand]] = field(default_factory=dict)  #: by their position
+    has_array: bool = False  #: an argument is an array, so a later whole number is an index
+    #: For each array and element that it has read, the steps used in the index.
+    reads: dict[tuple[int, int], list[int]] = field(default_factory=dict)
 
 
 class PythonHistory:
-    """`where(back)` gives the source, line, instruction, worker and count of accesses, for the
-    kernel's innermost call or for its caller. `scope` gives its variables, if they are wanted."""
+    """Collects the steps of a Python kernel, and makes a `History` of them.
+
+    `where(back)` gives the source, line, instruction, worker and count of accesses, for the
+    kernel's innermost call or for its caller. `scope` gives its variables, if they are wanted.
+    """
 
     def __init__(
         self, where: Callable[[int], tuple[int, int, Instruction, int, int]],
@@ -47,9 +54,9 @@ class PythonHistory:
         self.value_pairs: list[tuple[int, int]] = []
         self.index_pairs: list[tuple[int, int]] = []
         self.sites: dict[tuple, int] = {}
-        self.cells: dict[int, int] = {}  # of each step that writes a variable
+        self.cells: dict[int, int] = {}  # the cell of each step that writes a variable
         self.vectors: dict[int, tuple[Operand, object]] = {}  # by id, for a loop over several
-        self.sources: dict[Storage, list[Operand]] = {}  # of what NumPy has computed
+        self.sources: dict[Storage, list[Operand]] = {}  # the operands of each computed array
 
     def finish(self) -> History | None:
         if len(self.steps) >= MOST_STEPS and not self.scope:
@@ -67,7 +74,7 @@ class PythonHistory:
     # What the rewritten code calls
 
     def enter(self, names: Sequence[str], *values: object) -> None:
-        """The parameters get their values on the caller's line."""
+        """Start a call of a function. Its parameters get their values on the caller's line."""
         caller, call = self.calls[-1], _Call()
         for position, (name, value) in enumerate(zip(names, values, strict=True)):
             operands = caller.arguments.pop(position, [])
@@ -95,13 +102,14 @@ class PythonHistory:
 
     def get(self, name: str, value: T) -> T:
         if isinstance(value, Recorded):
-            self.calls[-1].slices += [value._made] * (value._made >= 0)
+            if value._view_step >= 0:
+                self.calls[-1].slices.append(value._view_step)
         elif steps := self._variable(name):
             self.calls[-1].values.append(steps)
         return value
 
     def item(self, name: str, value: Sequence[T], key: int) -> T:
-        """value[key], which for a vector is one lane."""
+        """Return value[key], and note its use. If `value` is a vector, only one lane is used."""
         steps = self._variable(name)
         if isinstance(value, np.ndarray) and value.shape == (len(steps),) and type(key) is int:
             self.calls[-1].values.append([steps[key]])
@@ -125,27 +133,26 @@ class PythonHistory:
         call = self.calls[-1]
         if not isinstance(value, Recorded):
             old = call.variables.get(name, ())
-            is_count = type(value) is int  # of enumerate, so it is no part of a vector
+            is_count = type(value) is int  # such as enumerate's count, which uses no vector
             operands = [x for x in call.values if len(x) == 1 or not is_count or call.reads]
             call.variables[name] = self._write_variable(name, value, operands, old)
         elif (sources := self.sources.get(value._storage)) is not None:
             self.sources[value._storage] = [self._write_variable(name, value, sources, ())]
 
     def each(self, items: Iterable[T]) -> Iterator[T]:
-        """The rounds of a loop. Each item comes from what the loop's statement used."""
+        """Yield the items of a loop. Each counts as computed from what the `for` line used."""
         call = self.calls[-1]
         used, call.values = self._write_variable("", 0, call.values, ()), []
         self.index_pairs += [(step, source) for step in used for source in call.slices]
         for item in items:
-            known = self.vectors.get(
-                id(item[-1] if isinstance(item, tuple) and item else item)
-            )  # of enumerate
+            value = item[-1] if isinstance(item, tuple) and item else item  # as enumerate gives
+            known = self.vectors.get(id(value))
             call.values.append(known[0] if known else used)
             yield item
             self.begin()
 
     def change(self, name: str, value: object) -> None:
-        """One item of a list or a vector has a new value."""
+        """Note that one item of a list or a vector has a new value."""
         if type(value) is not Recorded:
             self.set(name, value)
 
@@ -161,11 +168,11 @@ class PythonHistory:
         self, storage: Storage, write: bool, indices: list[int], values: list[float],
         outside: bool, view: int,
     ) -> None:  # fmt: skip
-        """`view` is the step that made the view through which it goes, or -1."""
+        """Add the steps of an access. `view` is the step that made the slice it uses, or -1."""
         assert (array := storage.number) is not None
         call, cells = self.calls[-1], [(array + 1 << 40) + index for index in indices]
         steps = self._add(WRITE if write else READ, array, indices, cells, values, outside)
-        used, call.indices = call.indices + [view] * (view >= 0), []
+        used, call.indices = [*call.indices, view] if view >= 0 else call.indices, []
         if write:
             used = used or call.reads.get((array, indices[0]), [])  # the second half of +=
             self._link(steps, self.sources.pop(storage, call.values))
@@ -175,7 +182,7 @@ class PythonHistory:
         self.index_pairs += [(step, source) for step in steps for source in used]
 
     def view(self, outer: int) -> int:
-        """The step that makes a slice, perhaps of the slice that `outer` made."""
+        """Add the step that makes a slice, and return it. `outer` made the array that is sliced."""
         call = self.calls[-1]
         steps = self._add(WRITE, UNNAMED, [0], [len(self.steps)], [math.nan])
         self._link(steps, [[x] for x in (*call.indices, outer) if x >= 0])
@@ -186,7 +193,7 @@ class PythonHistory:
         self.sources[storage] = list(self.calls[-1].values)
 
     def use(self, storage: Storage) -> None:
-        """What NumPy has computed is passed on whole, which is no access."""
+        """Note that an array which NumPy computed is passed on whole. That is not an access."""
         call = self.calls[-1]
         call.values += [x for x in self.sources.get(storage, ()) if x not in call.values]
 
@@ -205,7 +212,7 @@ class PythonHistory:
         numbers = [math.nan]
         if is_vector or is_number or (isinstance(value, int) and value.bit_length() < 1000):
             numbers = np.ravel(np.asarray(value, float)).tolist()
-        name = "" if name.startswith("<") else name
+        name = "" if is_hidden(name) else name
         if name not in self.names:
             self.names.append(name)
         lanes = range(len(numbers))
@@ -235,17 +242,15 @@ class PythonHistory:
         return range(first, len(self.steps))
 
     def _link(self, steps: Operand, operands: list[Operand]) -> None:
-        """An operand of the same length goes element by element. Any other reaches them all."""
+        """Link steps to each operand: one to one if the lengths agree, or else all to all."""
         for operand in operands if steps else ():
             if len(operand) == len(steps):
                 self.value_pairs += zip(steps, operand, strict=True)
-            elif len(operand) * len(steps) <= _REGISTERS**2 or len(steps) == 1:
+            elif len(operand) * len(steps) <= _MOST_LINKS or len(steps) == 1:
                 self.value_pairs += [(step, source) for step in steps for source in operand]
-            else:  # through a step of its own, so that the pairs stay few
-                self._link(
-                    whole := self._add(WRITE, UNNAMED, [0], [len(self.steps)], [math.nan]),
-                    [operand],
-                )
+            else:
+                whole = self._add(WRITE, UNNAMED, [0], [len(self.steps)], [math.nan])
+                self._link(whole, [operand])
                 self.value_pairs += [(step, source) for step in steps for source in whole]
 
 

@@ -20,7 +20,7 @@ from labkit.tracing.scope import Scope, Scopes, Variables
 LIMIT = 4_000_000
 #: Variables are kept for this many accesses, which is all that the stepper shows.
 WATCHED = 100_000
-#: A loop has then had a first round, a last one, and one between.
+#: With this many rounds, a loop has a first round, a last one, and one between them.
 MANY_ROUNDS = 3
 
 EVENT = np.dtype(
@@ -29,10 +29,10 @@ EVENT = np.dtype(
         ("outside", "?"),  # out of bounds, and so not carried out
         ("atomic", "?"),
         ("array", "i4"),  # position in Trace.arrays
-        ("index", "i8"),  # of the element, in memory order
+        ("index", "i8"),  # the element's position in memory order
         ("value", "f8"),
         ("source", "i2"),  # position in Trace.sources
-        ("line", "i4"),  # 1 is that source's first
+        ("line", "i4"),  # the first line of that source is 1
         ("launch", "i4"),  # position in Trace.launches
         ("group", "i4"),
         ("worker", "i4"),  # a thread, a prange iteration, or a work-item within its group
@@ -45,12 +45,12 @@ EVENT = np.dtype(
 
 
 class Detail(Flag):
-    """What a trace keeps beside its accesses. Each takes time."""
+    """What a trace keeps in addition to its accesses. Each detail makes tracing slower."""
 
     NONE = 0
     COVERAGE = 1
-    VARIABLES = 2  #: what the stepper shows
-    TYPES = 4  #: of a Python kernel's variables
+    VARIABLES = 2  #: the variables that the stepper shows
+    TYPES = 4  #: the types of a Python kernel's variables
     HISTORY = 8
     FLOW = HISTORY | VARIABLES  #: a history of the first accesses only, with its variables
 
@@ -81,7 +81,7 @@ class Coverage:
         return sorted({place for (place, _), reached in self.lines.items() if not reached})
 
     def endless_loop(self, length: int) -> Place | None:
-        """The longest, if it went round far more often than a size of `length` explains."""
+        """Return the longest loop that ran far more rounds than a size of `length` explains."""
         least = {x: 10_000 if x in self.fixed else max(32, 4 * length) for x in self.rounds}
         found = (x for x, rounds in self.rounds.items() if rounds > least[x])
         return max(found, key=self.rounds.__getitem__, default=None)
@@ -124,12 +124,12 @@ class Memory:
         return self.parameter or self.name
 
     def as_matrix(self, flat: np.ndarray) -> np.ndarray:
-        """A value for each place in memory, in this array's rows and columns."""
+        """Arrange one value for each place in memory into this array's rows and columns."""
         shaped = flat.reshape(self.shape, order=self.order)
         return shaped.reshape(-1, *self.shape[-1:] or (1,))
 
     def element(self, index: int) -> str:
-        """How the element at this place in memory is written: A[1, 2]."""
+        """Return the name of the element at this place in memory, such as A[1, 2]."""
         if not 0 <= index < self.size:
             return f"{self.label}[{index}]"
         if not self.shape:
@@ -163,7 +163,7 @@ class Fault(NamedTuple):
     source: int = 0
     line: int | None = None
     step: int = 0  #: how many accesses came before it
-    cells: tuple[Cell, ...] = ()  #: that the message names
+    cells: tuple[Cell, ...] = ()  #: the elements that the message names
     #: What is left to do, if the kernel is a stub that raised NotImplementedError.
     todo: str | None = None
 
@@ -176,7 +176,7 @@ class Trace:
     sources: list[Text] = field(default_factory=list)
     launches: list[TracedLaunch] = field(default_factory=list)
     events: np.ndarray = field(default_factory=lambda: np.empty(0, EVENT))
-    watches: list[Scopes] = field(default_factory=list)  #: of the first accesses, in order
+    watches: list[Scopes] = field(default_factory=list)  #: the scopes of the first accesses
     language: str = "python"
     faults: list[Fault] = field(default_factory=list)
     result: np.ndarray = field(default_factory=lambda: np.empty(0))  #: empty if it did not finish
@@ -185,7 +185,7 @@ class Trace:
     #: Where data left the tracer's sight, for a "library" or a "list". The counts leave that out.
     unseen: list[Fault] = field(default_factory=list)
     coverage: Coverage = field(default_factory=Coverage)
-    lines_run: set[tuple[str, int]] = field(default_factory=set)  #: of Python, with their files
+    lines_run: set[tuple[str, int]] = field(default_factory=set)  #: Python's files and lines
     history: History | None = None  #: if it was asked for, and is not too long
     #: Runs the kernel again, to learn where its values come from. That is slow, so it waits for
     #: the stepper to ask.
@@ -201,12 +201,12 @@ class Trace:
         counts = (
             f"{name}: {self.reads(name):,} reads, {self.writes(name):,} writes" for name in names
         )
-        warning = [f"These counts are too low. {x.message}" for x in self.unseen[:1]]
+        warning = [f"These counts are too low. {self.unseen[0].message}"] if self.unseen else []
         return "\n  ".join([f"Trace of {self.kernel}, {len(self):,} accesses", *counts, *warning])
 
     @property
     def on_device(self) -> bool:
-        """Whether it is of an OpenCL or a CUDA kernel."""
+        """Whether the kernel is in OpenCL or CUDA."""
         return any(launch.grid for launch in self.launches)
 
     @property
@@ -219,7 +219,7 @@ class Trace:
         return min(sum(map(len, self.watches)), len(self))
 
     def variables(self, event: int) -> Variables:
-        """What was in scope for the worker that made `events[event]`, the innermost first.
+        """Return the variables of the worker that made `events[event]`, the innermost first.
 
         A variable that has no value yet is left out.
         """
@@ -234,7 +234,7 @@ class Trace:
         raise Unsupported(f"this trace has variables for its first {self.watched:,} accesses only")
 
     def code(self, source: int, line: int | None) -> str:
-        """The text of a line, where it is known."""
+        """Return the text of a line, or "" if it is not known."""
         lines = self.sources[source].text.split("\n") if self.sources else []
         return lines[line - 1].strip() if line and line <= len(lines) else ""
 
@@ -245,18 +245,18 @@ class Trace:
         return self.arrays[cell.array].element(cell.element)
 
     def fault_at(self, step: int, problem: str, message: str) -> Fault:
-        """A fault of one access."""
+        """Return a fault that points to one access."""
         source, line = (int(self.events[name][step]) for name in ("source", "line"))
         return Fault(problem, message, source, line, int(step), (self.cell(step),))
 
     def operand(self, name: str) -> np.ndarray:
-        """What an input held at the start."""
+        """Return what an input held at the start."""
         memory = self.arrays[self.ids(name)[0]]
         assert memory.initial is not None
         return memory.as_matrix(memory.initial)
 
     def ids(self, name: str | None = None, space: str | None = None) -> list[int]:
-        """Positions in `arrays`. Several share a name where each thread has its own."""
+        """Return the matching positions in `arrays`. Threads' own arrays can share one name."""
         if name is not None and all(memory.name != name for memory in self.arrays):
             known = ", ".join(dict.fromkeys(memory.name for memory in self.arrays))
             raise ValueError(f"this trace has no array {name!r}. It has {known}")
@@ -267,18 +267,18 @@ class Trace:
         ]
 
     def accesses(self, name: str | None = None, space: str | None = None) -> np.ndarray:
-        """The events on one array, or in one space."""
+        """Return the events on one array, or in one space."""
         return self.events[np.isin(self.events["array"], self.ids(name, space))]
 
     def reads(self, name: str | None = None) -> int:
-        """Elements read from one array, or from all of global memory."""
+        """Count the elements read from one array, or from all of global memory."""
         return int((~self.accesses(name, None if name else "global")["write"]).sum())
 
     def writes(self, name: str | None = None) -> int:
         return int(self.accesses(name, None if name else "global")["write"].sum())
 
     def addresses(self, events: np.ndarray, line: int = 128) -> np.ndarray:
-        """Byte addresses, with the arrays laid end to end and each starting on a new line."""
+        """Return the byte address of each event, as if each array began on the next cache line."""
         sizes = np.array([memory.dtype.itemsize for memory in self.arrays])
         lengths = -(-sizes * [memory.size for memory in self.arrays] // line) * line
         starts = np.cumsum(lengths) - lengths
@@ -296,7 +296,7 @@ class Trace:
         return analysis.CacheRun(int(hit.sum()), int((~hit).sum()), line, by_array, hit)
 
     def sectors(self, name: str | None = None) -> int:
-        """32-byte sectors of global memory, summed over the requests of 32-item warps."""
+        """Count the 32-byte sectors of global memory, summed over the requests of 32-item warps."""
         events = self.accesses(name, "global")
         return int(analysis.sectors(events["request"], self.addresses(events))[1].sum())
 
@@ -304,7 +304,7 @@ class Trace:
         return len(np.unique(self.accesses(name, None if name else "global")["request"]))
 
     def bank_conflicts(self, name: str | None = None) -> int:
-        """Extra passes over 32 four-byte banks, summed over requests. A broadcast is free."""
+        """Count the extra passes over 32 four-byte banks, in all requests. A broadcast is free."""
         return int(self.conflicts_by_request(name)[1].sum())
 
     def conflicts_by_request(self, name: str | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -315,14 +315,14 @@ class Trace:
         )
 
     def bytes_moved(self, cache: analysis.CacheRun | None = None) -> int:
-        """What the kernel asked of global memory, or what `cache` had to fetch for it."""
+        """Count the bytes that the kernel asked of global memory, or that `cache` had to fetch."""
         if cache:
             return cache.misses * cache.line
         sizes = np.array([memory.dtype.itemsize for memory in self.arrays])
         return int(sizes[self.accesses(space="global")["array"]].sum())
 
     def intensity(self, cache: analysis.CacheRun | None = None) -> float:
-        """Operations per byte moved."""
+        """Return the number of operations per byte moved."""
         return self.operations / max(self.bytes_moved(cache), 1)
 
     def add_source(self, name: str, text: str) -> int:
@@ -336,5 +336,5 @@ class TooLong(Exception):
 
 
 def unlike_an_operand(name: str) -> str:
-    """A, B and C name the operands in every trace, whatever the kernel calls them."""
+    """Add ′ to the names A, B and C, which every trace keeps for its operands."""
     return f"{name}′" if name in ("A", "B", "C") else name

@@ -12,9 +12,23 @@ from labkit.learner.functions import codes
 HISTORY = "__history__"
 
 
+def _hidden_name(position: int, target: ast.expr) -> str:
+    """Name the variable that holds one value of `x, y = a, b`. No source can use such a name."""
+    return f"<{position}>{target.id if isinstance(target, ast.Name) else 'temporary'}"
+
+
+def is_hidden(variable: str) -> bool:
+    return variable.startswith("<")
+
+
+def name_in_source(variable: str) -> str:
+    """Return the name that a hidden variable stands for. Any other name stays as it is."""
+    return variable.rpartition(">")[2]
+
+
 @cache
 def reporting(code: CodeType) -> CodeType:
-    """The same function with the same lines, or `code` itself if its source cannot be found."""
+    """Return code with the same lines that reports each step, or `code` if it has no source."""
     try:
         tree = ast.parse("".join(linecache.getlines(code.co_filename)))
     except SyntaxError:  # the file has changed since it was loaded
@@ -26,7 +40,9 @@ def reporting(code: CodeType) -> CodeType:
             names = {name for x in codes(code) for name in (*x.co_varnames, *x.co_cellvars)}
             # An outer function gives it the same free variables as it had.
             module = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass")
-            module.body[0].body = [_Rewriter(names).visit(node)]  # type: ignore[attr-defined]
+            outer = module.body[0]
+            assert isinstance(outer, ast.FunctionDef)
+            outer.body = [_Reporter(names).visit(node)]
             compiled = compile(ast.fix_missing_locations(module), code.co_filename, "exec")
             same = (x for x in codes(compiled) if x.co_firstlineno == code.co_firstlineno)
             found = next((x for x in same if x.co_name == code.co_name), code)
@@ -53,18 +69,19 @@ def _name(name: str) -> ast.Name:
 
 
 def _sets(target: ast.expr, at: ast.AST) -> list[ast.stmt]:
-    """Reports of the variables that an assignment to `target` has changed."""
+    """Return statements that report the variables which an assignment to `target` changes."""
     if isinstance(target, ast.Tuple | ast.List):
         return [x for part in target.elts for x in _sets(part, at)]
     if isinstance(target, ast.Name):
         return [_statement("set", at, target.id, _name(target.id))]
     while isinstance(target, ast.Subscript):
         target = target.value
-    is_named = isinstance(target, ast.Name)
-    return [_statement("change", at, target.id, _name(target.id))] if is_named else []  # type: ignore[attr-defined]
+    if isinstance(target, ast.Name):
+        return [_statement("change", at, target.id, _name(target.id))]
+    return []
 
 
-class _Rewriter(ast.NodeTransformer):
+class _Reporter(ast.NodeTransformer):
     def __init__(self, variables: set[str]) -> None:
         self.variables, self.in_index = variables, False
 
@@ -74,7 +91,8 @@ class _Rewriter(ast.NodeTransformer):
         block = ast.Module(node.body, [])
         self.generic_visit(block)
         names = [x.arg for x in (*node.args.posonlyargs, *node.args.args)]
-        enter = _statement("enter", node, ast.Constant(tuple(names)), *map(_name, names))  # type: ignore[arg-type]
+        listed = ast.Tuple([ast.Constant(x) for x in names], ast.Load())
+        enter = _statement("enter", node, listed, *map(_name, names))
         node.body = [enter, ast.Try(block.body, [], [], [_statement("leave", node)])]
         return node
 
@@ -113,12 +131,15 @@ class _Rewriter(ast.NodeTransformer):
     def _in_pairs(
         self, node: ast.Assign, targets: list[ast.expr], values: list[ast.expr]
     ) -> list[ast.stmt]:
-        """Of `x, y = a, b`, so that x does not seem to come from b."""
-        parts = [f"<part {at} of {getattr(x, 'id', 'temporary')}" for at, x in enumerate(targets)]
+        """Split `x, y = a, b` into single assignments, so that x does not seem to come from b.
+
+        The values first go into hidden variables, since `b` may use the old x.
+        """
+        parts = [_hidden_name(at, x) for at, x in enumerate(targets)]
         self.variables.update(parts)
-        pairs = [([ast.Name(x, ast.Store())], y) for x, y in zip(parts, values, strict=True)]
-        pairs += [([x], _name(y)) for x, y in zip(targets, parts, strict=True)]  # type: ignore[list-item]
-        assignments = (ast.copy_location(ast.Assign(*pair, lineno=0), node) for pair in pairs)  # type: ignore[arg-type]
+        lefts = [*(ast.Name(x, ast.Store()) for x in parts), *targets]
+        pairs = zip(lefts, [*values, *map(_name, parts)], strict=True)
+        assignments = (ast.copy_location(ast.Assign([x], y, lineno=0), node) for x, y in pairs)
         return [x for y in assignments for x in self.visit_Assign(ast.fix_missing_locations(y))]
 
     def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
@@ -132,11 +153,13 @@ class _Rewriter(ast.NodeTransformer):
         return [*self.visit_Expr(node), *(_sets(node.target, node) if node.value else ())]
 
     def visit_Expr(self, node: ast.stmt) -> list[ast.stmt]:
-        return [_statement("begin", node), self.generic_visit(node)]  # type: ignore[list-item]
+        self.generic_visit(node)
+        return [_statement("begin", node), node]
 
     def visit_Return(self, node: ast.Return) -> list[ast.stmt]:
         statements = self.visit_Expr(node)
-        node.value = node.value and _report("result", node, node.value)
+        if node.value:
+            node.value = _report("result", node, node.value)
         return statements
 
     def visit_For(self, node: ast.For) -> list[ast.stmt]:

@@ -9,12 +9,12 @@ Variables = dict[str, VariableValue]
 
 class Scope(NamedTuple):
     variables: Variables  #: the innermost first
-    #: Of the loops that are running, the outermost first. Two may have the same name.
+    #: The counters of the running loops, the outermost first. Two may have the same name.
     counters: tuple[tuple[str, VariableValue], ...] = ()
 
 
 class Scopes(Protocol):
-    """One for each of some accesses in a row."""
+    """A sequence with the scope at each of several consecutive accesses."""
 
     def __len__(self) -> int: ...
 

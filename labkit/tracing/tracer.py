@@ -72,17 +72,17 @@ def trace(
         operands_for = partial(_operands_of_spec, found_kernel, find_spec(spec), any_type)
     found_kernel.check_size((m, n, k))
     at_size = partial(_trace, operands_for, semiring, threads, params)
-    job = (at_size, found_kernel, (m, n, k), LIMIT)
+    job = (at_size, found_kernel, (m, n, k))
     if isinstance(found_kernel, OwnKernel):
-        found = isolation.call(_if_it_fits, *job, limits=_LIMITS)
+        found = isolation.call(_trace_if_it_fits, *job, limits=_LIMITS)
     else:
-        found = _if_it_fits(*job)
+        found = _trace_if_it_fits(*job)
     found.follow = follower(partial(at_size, (m, n, k)), found_kernel)
 
     for fault in found.faults:
         where = f"line {fault.line}: " if fault.line else ""
         if fault.problem == "too_long":
-            raise _too_long((m, n, k), 4 * LIMIT, LIMIT)
+            raise _too_long((m, n, k), 4 * LIMIT)
         if fault.problem == "compile":
             raise CompileError(fault.message, fault.line)
         if fault.problem == "untraceable":
@@ -126,7 +126,10 @@ def record(
 
 
 def follower(again: Callable[[Detail], Trace], kernel: Kernel) -> Callable[[], Flow]:
-    """A trace's `follow`. A learner's kernel is copied now, and loaded only in another process."""
+    """Return the function for a trace's `follow`, which traces `again` with a history.
+
+    A learner's kernel is copied now, and loaded only in another process.
+    """
     if not isinstance(kernel, OwnKernel):
         return partial(_follow, again)
     try:
@@ -136,7 +139,7 @@ def follower(again: Callable[[Detail], Trace], kernel: Kernel) -> Callable[[], F
 
 
 def _follow_copy(again: bytes) -> Flow:
-    with redirect_stdout(io.StringIO()):  # it has printed this once
+    with redirect_stdout(io.StringIO()):  # the first trace has already printed it all
         return _follow(pickle.loads(again))
 
 
@@ -145,10 +148,10 @@ def _follow(again: Callable[[Detail], Trace]) -> Flow:
     return flow_of(found.history, found.on_device) if found.history else Flow()
 
 
-def _if_it_fits(
-    at_size: Callable[[Size, Detail], Trace], kernel: Kernel, size: Size, limit: int
+def _trace_if_it_fits(
+    at_size: Callable[[Size, Detail], Trace], kernel: Kernel, size: Size
 ) -> Trace:
-    """The trace, unless smaller sizes already show that it would be far too long."""
+    """Make the trace. Raise Unsupported if smaller sizes show that it would be far too long."""
     counts: list[int] = []
     volumes: list[int] = []
     side = 16
@@ -164,10 +167,10 @@ def _if_it_fits(
     if len(counts) > 1:
         growth = min(1, math.log(counts[-1] / counts[-2], volumes[-1] / volumes[-2]))
         expected = counts[-1] * (math.prod(size) / volumes[-1]) ** growth
-        if expected > 1.1 * limit:
-            raise _too_long(size, expected, limit)
-    if max(size) * sorted(size)[1] > limit:  # one matrix alone has too many elements
-        raise _too_long(size, 2 * math.prod(size), limit)
+        if expected > 1.1 * LIMIT:
+            raise _too_long(size, expected)
+    if max(size) * sorted(size)[1] > LIMIT:  # one matrix alone has too many elements
+        raise _too_long(size, 2 * math.prod(size))
     return at_size(size, Detail.VARIABLES)
 
 
@@ -181,10 +184,8 @@ def _operands(
     operation, ring = kernel.operation, find_semiring(semiring)
     if operation.is_product:
         dtype = np.dtype(dtype or kernel.usual_type(ring.dtypes[0]))
-        digits, result_type = (
-            (0, 2) if ring is OR_AND else (1, 10),
-            operands.types_for(dtype, ring)[2],
-        )
+        digits = (0, 2) if ring is OR_AND else (1, 10)
+        result_type = operands.types_for(dtype, ring)[2]
     else:
         result_type = dtype = np.dtype(dtype or operation.dtype)
         order, digits = "C", (1, 24)
@@ -198,15 +199,12 @@ def _operands_of_spec(kernel: Kernel, spec: Spec, any_type: bool, size: Size) ->
     inputs = spec.inputs(size)
     if type(spec).inputs is Spec.inputs and spec.semiring != "or_and":  # so any numbers will do
         inputs = [x.astype(spec.dtype) for x in _whole_numbers(spec.shapes(*size), 1, 10)]
-    return (
-        with_spec(kernel, spec, len(inputs)),
-        inputs,
-        np.asarray(spec.expected(inputs), order="C"),
-    )
+    kernel = with_spec(kernel, spec, len(inputs))
+    return kernel, inputs, np.asarray(spec.expected(inputs), order="C")
 
 
 def _whole_numbers(shapes: Sequence[Shape], low: int, high: int) -> list[np.ndarray]:
-    """They are easy to follow, and their sums are exact in any order."""
+    """Return arrays of whole numbers: they are easy to follow, and every sum of them is exact."""
     return [np.random.default_rng(seed).integers(low, high, x) for seed, x in enumerate(shapes)]
 
 
@@ -233,10 +231,10 @@ def _trace(
     return found
 
 
-def _too_long(sizes: Size, expected: float, limit: int) -> Unsupported:
+def _too_long(sizes: Size, expected: float) -> Unsupported:
     axes = sum(size > 1 for size in sizes) or 1
-    fits = [max(1, int(size * (0.9 * limit / expected) ** (1 / axes))) for size in sizes]
+    fits = [max(1, int(size * (0.9 * LIMIT / expected) ** (1 / axes))) for size in sizes]
     return Unsupported(
-        f"a trace holds at most {limit:,} accesses, and m, n, k = {sizes} needs more. "
+        f"a trace holds at most {LIMIT:,} accesses, and m, n, k = {sizes} needs more. "
         f"Try {tuple(fits)}"
     )

@@ -15,13 +15,13 @@ from labkit.learner.functions import WHOLE_FILE, codes, plain_function, source_o
 from labkit.tracing import arrays
 from labkit.tracing.arrays import Recorded
 from labkit.tracing.record import Trace
-from labkit.tracing.rewriting import HISTORY, reporting
+from labkit.tracing.rewriting import HISTORY, name_in_source, reporting
 
 Function = Callable[..., object]
 _ALLOCATORS = [
     f"{fill}{like}" for fill in ("empty", "zeros", "ones", "full") for like in ("", "_like")
 ]
-#: These return the array that they are given, if it is already as they want it.
+#: These functions return the very array that they are given, if it needs no conversion.
 _CONVERTERS = (np.asarray, np.asanyarray, np.ascontiguousarray)
 
 
@@ -30,12 +30,14 @@ class TwinListener(arrays.Listener, Protocol):
 
     def new_array(self, name: str, array: np.ndarray, is_set: bool) -> Recorded: ...
 
-    def side_by_side(self, workers: range) -> Iterator[int]: ...
+    def in_parallel(self, workers: range) -> Iterator[int]: ...
 
     def thread(self, count: int) -> int: ...
 
 
 class Twins:
+    """Makes the *twin* of a function: a copy whose globals are replaced by ones that record."""
+
     def __init__(self, host: TwinListener) -> None:
         self.host = host
         #: For the code of each twin: its source, and how many lines of its file come before that.
@@ -83,7 +85,7 @@ class Twins:
             return value
         name, home = getattr(value, "__name__", ""), getattr(value, "__module__", None) or ""
         if name == "prange" and home.startswith("numba"):
-            return range if serial else lambda *bounds: self.host.side_by_side(range(*bounds))
+            return range if serial else lambda *bounds: self.host.in_parallel(range(*bounds))
         if name == "get_thread_id" and home.startswith("numba"):
             return lambda: self.host.thread(sys.modules["numba"].get_num_threads())
         if id(value) == id(vars(np).get(name)) and not isinstance(value, type | np.ufunc):
@@ -92,7 +94,10 @@ class Twins:
         return self.of(value) if own_helper or hasattr(value, "py_func") else value
 
     def _source_of(self, function: types.FunctionType) -> tuple[int, int]:
-        """A rung is shown as its whole file, and a learner's function by itself."""
+        """Add a function's source to the trace, and return its entry for `places`.
+
+        A rung is shown as its whole file, and a learner's function by itself.
+        """
         module, add_source = function.__module__ or "", self.host.trace.add_source
         if module.startswith(("labkit_", "labkit.")):
             path = function.__code__.co_filename
@@ -116,7 +121,7 @@ class Twins:
     def _allocate(
         self, allocator: Callable[..., np.ndarray], /, *args: object, **options: object
     ) -> Recorded | np.ndarray:
-        """An array that the kernel makes for itself, under the name that it is assigned to."""
+        """Allocate an array for the kernel, and name it after the variable that receives it."""
         args = tuple(x._unrecorded() if isinstance(x, Recorded) else x for x in args)
         array, frame = allocator(*args, **options), sys._getframe(1)
         if array.dtype.kind not in "biuf":
@@ -138,7 +143,8 @@ class _Module:
 
 @cache
 def _stored_after(code: types.CodeType, offset: int) -> str:
+    """Return the name of the variable that receives the result of the instruction at `offset`."""
     after = next(i for i in dis.get_instructions(code) if i.offset > offset)
-    named = after.opname.startswith("STORE") and after.argval
-    # The hidden variables of rewriting.py end with the name that they stand for.
-    return str(np.ravel(after.argval)[0]).split()[-1] if named else "temporary"
+    if not (after.opname.startswith("STORE") and after.argval):
+        return "temporary"
+    return name_in_source(str(np.ravel(after.argval)[0]))  # one instruction may have two names

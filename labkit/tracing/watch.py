@@ -24,19 +24,19 @@ class _Contents:
 
 @dataclass(eq=False)
 class Watch:
-    log: np.ndarray  #: of the runtime
+    log: np.ndarray  #: records of runtime.c
     counts: np.ndarray  #: how many times the scope after each record is wanted
     values: bytes
     variables: list[Variable]
     sites: list[Site]
-    regions: list[tuple[int, int]]  #: the tag of each, and its variable
-    arrays: list[tuple[int, int, Memory]]  #: each with its region and its offset there
-
-    def __len__(self) -> int:
-        return self.length
+    regions: list[tuple[int, int]]  #: the tag and the variable of each region
+    arrays: list[tuple[int, int, Memory]]  #: each array after its region and its offset there
 
     def __post_init__(self) -> None:
         self.length = int(self.counts.sum())
+
+    def __len__(self) -> int:
+        return self.length
 
     def __getitem__(self, event: int) -> Scope:
         return self._by_event[event]
@@ -70,27 +70,25 @@ class Watch:
         return found
 
     def _scope(self, frame: dict[int, _Contents], site: Site) -> Scope:
-        """An inner name hides an outer one, even before it has a value."""
+        """Return the variables that a site sees. Even an unset inner name hides an outer one."""
         found: Variables = {}
         for number in site.visible:
             variable, contents = self.variables[number], frame.get(number)
             if contents and contents.has_changed:
-                contents.value, contents.has_changed = (
-                    self._value(contents, variable.type, 0),
-                    False,
-                )
+                contents.value = self._value(contents, variable.type, 0)
+                contents.has_changed = False
                 if variable.type.is_pointer and self._is_array(variable.name, contents.value):
                     contents.value = None
-            found.setdefault(variable.name, contents and contents.value)  # type: ignore[arg-type]
+            found.setdefault(variable.name, contents.value if contents else None)
         counters = ((self.variables[x].name, frame[x].value) for x in site.counters if x in frame)
         return Scope({name: x for name, x in found.items() if x is not None}, tuple(counters))
 
     def _is_array(self, name: str, value: VariableValue) -> bool:
-        """Whether this pointer is only the name of one of the trace's arrays."""
+        """Say whether a pointer has the name of one of the trace's arrays, and is at its start."""
         return any(x.label == name and value == f"&{x.element(0)}" for *_, x in self.arrays)
 
     def _value(self, contents: _Contents, kind: Type, start: int) -> VariableValue:
-        """None where nothing has set it."""
+        """Decode the value of a type at the byte `start`. A part that nothing has set is None."""
         if not (kind.shape or kind.lanes or any(contents.is_set[start : start + kind.nbytes])):
             return None
         if kind.dtype is not None:
@@ -122,7 +120,7 @@ class Watch:
         if not 0 <= region < len(self.regions):
             return "a pointer to no array" if address else "NULL"
         tag, variable = self.regions[region]
-        own = [x[1:] for x in self.arrays if x[0] == region]
-        for start, memory in [*own[:1], *(x for x in own if x[0] <= address - tag)][-1:]:
+        if own := [x[1:] for x in self.arrays if x[0] == region]:
+            start, memory = next((x for x in reversed(own) if x[0] <= address - tag), own[0])
             return f"&{memory.element((address - tag - start) // memory.dtype.itemsize)}"
         return f"&{self.variables[variable].name}" if variable >= 0 else "a pointer"

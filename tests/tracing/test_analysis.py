@@ -71,5 +71,5 @@ def test_wide_accesses_are_served_by_parts_of_a_warp(kind, index, passes, device
 
 
 def test_a_cache_that_cannot_exist():
-    with pytest.raises(ValueError, match="multiple of line × ways"):
+    with pytest.raises(ValueError, match="256"):
         lk.trace("cpu.naive", 1, 1, 1).cache(100, 64, 4)

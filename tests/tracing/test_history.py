@@ -45,6 +45,17 @@ def by_slices(a, b):
     return c
 
 
+def test_a_history_names_arrays_from_a_tuple_assignment_as_the_source_does():
+    def kernel(a, b, c):
+        made, computed = np.zeros(2), 2 * a[0]
+        first, second = computed, b[0] + 1
+        c[0, 0] = made[0] + first[0] + second[0]
+
+    trial = Trial(find_kernel(kernel), find_spec("plus_times"), None, {})
+    trace = trial.trace(trial.case((2, 2, 2)), Detail.HISTORY)
+    assert [x.name for x in trace.arrays[3:]] == ["made", "computed", "second"]
+
+
 FILES = ["walking.cu", "structs.cu", "syncwarp.cu", "atomics.cu", "intrinsics.c"]
 
 

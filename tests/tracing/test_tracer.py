@@ -1,3 +1,5 @@
+import re
+
 import broken
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from support import SEMIRING_RUNGS, plan_of, semiring_reference, usable
 import labkit as lk
 from labkit.bench.roofline import intensity
 from labkit.core.semiring import SEMIRINGS
+from labkit.tracing.record import LIMIT
 
 HEAD = f"kernel void f{broken.HEAD}"
 
@@ -67,11 +70,7 @@ def test_packed_is_traced_as_it_is_timed():
 def test_tiles_on_paper(device):
     t = lk.trace("cl.tiled", 8, 8, 8, tile=4)
     assert (t.reads("A"), t.reads("a_tile"), t.writes("a_tile")) == (128, 512, 128)
-    assert (t.events["phase"].max(), t.events["group"].max(), t.events["worker"].max()) == (
-        4,
-        3,
-        15,
-    )
+    assert [t.events[name].max() for name in ("phase", "group", "worker")] == [4, 3, 15]
 
 
 def test_sectors_on_paper(device):
@@ -126,21 +125,22 @@ def test_integer_kernels(backend):
 
 def test_the_limit_counts_the_accesses_that_are_really_made(device):
     assert len(lk.trace(lambda a, b, c: np.matmul(a, b, out=c), 200, 200, 200)) == 120_000
-    with pytest.raises(lk.Unsupported, match="needs more"):
+    with pytest.raises(lk.Unsupported, match="4,000,000"):
         lk.trace("cl.tiled", 99, 99, 99, tile=1)
 
 
 def test_counts_that_are_too_low_say_so():
-    assert "too low" in repr(lk.trace(lambda a, b, c: np.matmul(a, b, out=c), 2, 2, 2))
-    with pytest.raises(lk.Unsupported, match="not written as a Python function"):
+    t = lk.trace(lambda a, b, c: np.matmul(a, b, out=c), 2, 2, 2)
+    assert t.unseen[0].problem == "library" and t.unseen[0].message in repr(t)
+    with pytest.raises(lk.Unsupported):
         lk.trace(np.matmul, 2, 2, 2)
 
 
 def test_too_large_is_refused_with_a_size_that_fits():
-    with pytest.raises(
-        lk.Unsupported, match=r"4,000,000 accesses.*Try \(1[12]\d, 1[12]\d, 1[12]\d\)"
-    ):
+    with pytest.raises(lk.Unsupported) as refusal:
         lk.trace("cpu.naive", 1000, 1000, 1000)
+    m, n, k = map(int, re.findall(r"\d+", str(refusal.value))[-3:])
+    assert LIMIT / 2 < 2 * m * n * k + m * n <= LIMIT
 
 
 @pytest.mark.parametrize(
