@@ -1,4 +1,4 @@
-"""Why a launch has the limit that it has, in words, and which lesson treats that."""
+"""Explaining in words what limits a launch, and which lesson teaches the remedy."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import numpy as np
 from labkit.estimating.model import H100, Prediction
 from labkit.estimating.sampling import Workload
 
-#: What each limit is.
+#: A description of each limit.
 LIMITS = {
     "arithmetic": "the arithmetic alone",
     "instructions": "the rate at which a multiprocessor starts instructions",
@@ -83,14 +83,12 @@ def _cause(work: Workload, timing: Prediction, limit: str, place: int) -> tuple[
         case "L1" | "L2":
             return (
                 "Each value from global memory serves too little arithmetic. Share tiles in "
-                f"{words.local} memory, or make them larger.",
-                8,
-            )
+                f"{words.local} memory, or make them larger."
+            ), 8
         case "DRAM":
             return (
-                "It moves each element about once, so only fewer bytes can make it much faster.",
-                18,
-            )
+                "It moves each element about once, so only fewer bytes can make it much faster."
+            ), 18
         case "atomics":
             return f"Add within each {words.group} first, and make one atomic operation for it.", 8
         case "latency" if timing.occupancy < 0.5:
@@ -101,9 +99,8 @@ def _cause(work: Workload, timing: Prediction, limit: str, place: int) -> tuple[
             ), 9
         case "latency":
             return (
-                "A warp has few reads under way at once. Start several before it uses the first.",
-                10,
-            )
+                "A warp has few reads under way at once. Start several before it uses the first."
+            ), 10
     share = timing.limits["arithmetic"].sum() / timing.limits["instructions"].sum()
     if share > 0.7:
         return "Most of them are arithmetic, so it is near the peak. Tensor cores go beyond it.", 11

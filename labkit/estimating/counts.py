@@ -8,33 +8,33 @@ from labkit.compiler.running import ATOMIC, OUTSIDE, WRITE, Run
 from labkit.compiler.sites import LOCAL
 from labkit.tracing.analysis import BANK_WIDTH, BANKS, SECTOR, WARP, run_starts
 
-#: For one line. An instruction is that of a whole warp.
+#: The counts for one line of the source. An instruction counts once for a whole warp.
 COUNTS = np.dtype(
     [
-        ("operations", "f8"),  # of all work-items together. A multiply-add is two
+        ("operations", "f8"),  # summed over the work-items. A multiply-add is two
         ("single", "f8"),  # instructions of arithmetic, in float32 or narrower
         ("double", "f8"),
-        ("integer", "f8"),  # only on the elements of integer arrays
-        ("special", "f8"),  # such as a division or exp
+        ("integer", "f8"),  # arithmetic on the elements of integer arrays
+        ("special", "f8"),  # functions such as a division or exp
         ("shuffle", "f8"),
         ("indexed", "f8"),  # accesses to private arrays that cannot be in registers
         ("indexed_stores", "f8"),  # the writes among those that go to L2
-        ("private", "f8"),  # accesses to private arrays that can
+        ("private", "f8"),  # accesses to private arrays that can be in registers
         ("global_requests", "f8"),
-        ("sectors", "f8"),  # of those requests
-        ("needed_sectors", "f8"),  # if their bytes lay side by side
-        ("global_passes", "f8"),  # over L1, which has the same banks as local memory
+        ("sectors", "f8"),  # the sectors that the global requests touch
+        ("needed_sectors", "f8"),  # the sectors that they would touch with their bytes side by side
+        ("global_passes", "f8"),  # their passes over L1, which has the same banks as local memory
         ("fetched", "f8"),  # sectors that the group reads for the first time
         ("stored", "f8"),  # sectors that it writes
-        ("stored_lines", "f8"),  # of 128 bytes, that those sectors are in
-        ("atomics", "f8"),  # on the address that gets the most
+        ("stored_lines", "f8"),  # the lines of 128 bytes that it writes to
+        ("atomics", "f8"),  # atomic operations on the address that gets the most
         ("local_requests", "f8"),
-        ("passes", "f8"),  # over the banks, for those requests
+        ("passes", "f8"),  # the local requests' passes over the banks
         ("conflicts", "f8"),  # the passes that another layout would save
-        # How often the slowest warp has to wait for a read:
-        ("far_waits", "f8"),  # that misses L1
-        ("near_waits", "f8"),  # of L1 or local memory
-        ("far_reads", "f8"),  # that it makes in those waits
+        # These four are counted for the slowest warp only.
+        ("far_waits", "f8"),  # waits for reads that miss L1
+        ("near_waits", "f8"),  # waits for reads from L1 or local memory
+        ("far_reads", "f8"),  # the reads in the far waits
         ("barriers", "f8"),
     ]
 )
@@ -44,12 +44,12 @@ LINE = BANKS * BANK_WIDTH
 _ROOM = 104
 #: How many lines L1 can look up together.
 _LINES_IN_A_PASS = 3
-#: A read that so many of local memory follow is a prefetch. Nothing waits for it.
+#: A global read is a prefetch if this many local reads follow it. Nothing waits for a prefetch.
 _WORK_AFTER_A_PREFETCH = 8
 
 
 class Sample(NamedTuple):
-    by_site: np.ndarray  #: of COUNTS
+    by_site: np.ndarray  #: COUNTS for each site
     #: For each region, the bytes that the group moves between it and L2.
     traffic: np.ndarray
     hottest: tuple[int, int]  #: the region and offset that get the most atomics
@@ -59,7 +59,7 @@ def count(run: Run, is_cuda: bool, private_words: int) -> Sample:
     log = run.log[(run.log["kind"] & (OUTSIDE - 1) <= WRITE) & (run.log["region"] >= 0)]
     is_local = run.regions["space"][log["region"]] == LOCAL
     found = np.zeros(len(run.code.sites), COUNTS)
-    is_read_of_atomic = log["kind"] & (ATOMIC | WRITE) == ATOMIC  # its write stands for both
+    is_read_of_atomic = log["kind"] & (ATOMIC | WRITE) == ATOMIC  # only the write is counted
     near = _Requests(_joined(_without_repeats(log[is_local]), run, is_cuda, private_words))
     far = _Requests(_without_repeats(log[~is_local & ~is_read_of_atomic]))
     _count_local(found, near)
@@ -69,7 +69,10 @@ def count(run: Run, is_cuda: bool, private_words: int) -> Sample:
 
 
 class _Requests:
-    """Accesses, and the request of a warp that each is a part of."""
+    """Some accesses, grouped into the requests that warps make.
+
+    `of` has the request of each access, and `heads` has the first access of each request.
+    """
 
     def __init__(self, log: np.ndarray) -> None:
         self.log = log
@@ -77,7 +80,7 @@ class _Requests:
         self.heads = log[self.firsts]
 
     def distinct(self, values: np.ndarray) -> np.ndarray:
-        """For each request, how many different ones it has."""
+        """Count the distinct values in each request. `values` has one for each access."""
         return np.bincount(self.of[_groups(self.of, values)[0]], minlength=len(self.heads))
 
     def add(self, total: np.ndarray, each: np.ndarray | float) -> None:
@@ -85,7 +88,7 @@ class _Requests:
 
 
 def _groups(*keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first position of each distinct row of keys, and for each position its row's number."""
+    """Return the first position of each distinct row of keys, and each position's row number."""
     combined = np.zeros(len(keys[0]), np.int64)
     for key in keys:
         key = key.astype(np.int64) - key.min(initial=0)
@@ -98,14 +101,17 @@ def _groups(*keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _without_repeats(log: np.ndarray) -> np.ndarray:
-    """What a work-item has read in this stretch is still in a register."""
+    """Drop each access that a work-item repeats within a stretch, since a register serves it."""
     keys = (log[name] for name in ("thread", "stretch", "region", "kind", "offset", "size"))
     return log[np.sort(_groups(*keys, log["turn"] * (log["kind"] & ATOMIC > 0))[0])]
 
 
 def _joined(log: np.ndarray, run: Run, is_cuda: bool, private_words: int) -> np.ndarray:
-    """The compiler joins neighbours in local memory into a vector of 8 or 16 bytes, if it knows
-    that they are aligned. It does where that holds for every work-item of the group."""
+    """Join neighbouring accesses to local memory into vectors of 8 or 16 bytes.
+
+    The compiler does so if it knows that they are aligned. The model takes it to know that where it
+    holds for every work-item of the group.
+    """
     firsts, instruction = _groups(log["stretch"], log["site"], log["visit"])
     apart = np.zeros(len(firsts), np.int64)
     np.bitwise_or.at(apart, instruction, log["offset"] ^ log["offset"][firsts][instruction])
@@ -132,7 +138,7 @@ def _joined(log: np.ndarray, run: Run, is_cuda: bool, private_words: int) -> np.
 
 
 def _passes(requests: _Requests) -> tuple[np.ndarray, np.ndarray]:
-    """For each request, its passes over the banks, and the fewest that could move its bytes.
+    """Return each request's passes over the banks, and the fewest that could move its bytes.
 
     A bank gives one word in a pass. So vectors of 8 bytes are served to half a warp at a time, and
     those of 16 to a quarter. Twice as many lanes are served if they want their vectors in pairs.
@@ -164,7 +170,7 @@ def _count_local(found: np.ndarray, requests: _Requests) -> None:
 def _count_global(
     found: np.ndarray, requests: _Requests, regions: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the bytes for each region, and whether each request reads a sector that is new."""
+    """Count global requests. Return each region's bytes, and which requests read a new sector."""
     log, heads = requests.log, requests.heads
     vectors, is_write = np.ceil(heads["size"] / 16), heads["kind"] & WRITE > 0
     each = np.ceil(heads["size"] / SECTOR)
@@ -205,7 +211,7 @@ def _count_atomics(found: np.ndarray, requests: _Requests) -> tuple[int, int]:
 
 
 def _count_waits(found: np.ndarray, near: _Requests, far: _Requests, is_new: np.ndarray) -> None:
-    """The reads of one stretch start together, so a warp waits once for them all."""
+    """Count the slowest warp's waits. The reads of one stretch start together, and share a wait."""
     heads = np.concatenate([far.heads, near.heads])
     order = np.lexsort((heads["turn"], heads["run"], heads["thread"] // WARP))
     heads, is_new = heads[order], np.pad(is_new, (0, len(near.heads)))[order]
@@ -221,7 +227,7 @@ def _count_waits(found: np.ndarray, near: _Requests, far: _Requests, is_new: np.
     is_work &= ~run_starts(warps[starts], heads["phase"][starts])
     is_new &= ~np.repeat(np.append(is_work[1:], False), lengths)
 
-    # Of each stretch, one read counts: one that misses L1, if there is any.
+    # In each stretch, one read counts: one that misses L1, if there is any.
     reads = np.flatnonzero(is_read)[np.argsort(~is_new[is_read], kind="stable")]
     waits = reads[_groups(warps[reads], heads["stretch"][reads])[0]]
     phases = np.flatnonzero(run_starts(warps, heads["phase"]) & (heads["phase"] > 0))

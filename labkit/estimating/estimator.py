@@ -21,12 +21,14 @@ from labkit.estimating.model import H100, Prediction, time_of
 from labkit.estimating.sampling import SourceLine, Workload, sample
 from labkit.learner.adoption import KernelLike, find_kernel
 
-#: Large enough to fill the GPU, and the size of the rungs' recording.
+#: The default size. It fills the GPU, and the rungs' recorded timings have this size too.
 USUAL_SIZE = 4096
+#: Keywords of `trace` that have no meaning for an estimate. `rate_or_reason` ignores them.
+_ONLY_FOR_A_TRACE = ("device", "threads", "order")
 
 
 class EstimatedLaunch(NamedTuple):
-    """One launch."""
+    """The counts of one launch, and the time that the model gives it."""
 
     work: Workload
     timing: Prediction
@@ -34,17 +36,17 @@ class EstimatedLaunch(NamedTuple):
 
 class LineCost(NamedTuple):
     place: SourceLine
-    share: float  #: of the whole time
-    counts: np.void  #: of one group, as in counts.py
+    share: float  #: the line's share of the whole time
+    counts: np.void  #: the line's COUNTS for one group, as in counts.py
 
 
 @dataclass(repr=False)
 class Estimate:
     kernel: str
     problem: str  #: its sizes and its type
-    seconds: float  #: of all its launches together
+    seconds: float  #: the time of all its launches together
     operations: float  #: 2·M·N·K for a product, and otherwise as counted in the code
-    bytes: int  #: with a spec that is no product: of its inputs and its result
+    bytes: int  #: the size of the inputs and the result, or 0 for a product
     parts: list[EstimatedLaunch]
 
     @property
@@ -57,7 +59,7 @@ class Estimate:
 
     @property
     def rate(self) -> float:
-        """In its `unit`."""
+        """The speed, in the unit that `unit` names."""
         return (self.bytes or self.operations) / self.seconds / 1e9
 
     @property
@@ -69,17 +71,17 @@ class Estimate:
 
     @property
     def limit(self) -> str:
-        """The one that holds it back most."""
+        """The name of the limit that slows the kernel most."""
         return next(iter(self.limits))
 
     @property
     def occupancy(self) -> float:
-        """From 0 to 1, in its longest launch."""
+        """The occupancy of the longest launch, from 0 to 1."""
         return max(self.parts, key=lambda part: part.timing.seconds).timing.occupancy
 
     @property
     def line(self) -> int | None:
-        """Of the source, that is most responsible for the limit."""
+        """The line of the source that is most responsible for the limit, if there is one."""
         part, advice = self._advice()
         return None if advice.place is None else part.work.places[advice.place].line
 
@@ -88,7 +90,7 @@ class Estimate:
         return self._advice()[1].lesson
 
     def lines(self) -> Iterator[LineCost]:
-        """A limit counts for a line as much as it does for the whole: by its square."""
+        """Yield each line's share of the time. The limits are weighted by their squares."""
         for work, timing in self.parts:
             costs = [
                 cost * cost.sum() for name, cost in timing.limits.items() if name != "arithmetic"
@@ -122,8 +124,9 @@ class Estimate:
 def rate_or_reason(
     kernel: KernelLike, size: int | Size, settings: Mapping[str, object]
 ) -> float | str:
-    """The estimated rate, at the nearest size that the kernel takes, or why there is none."""
+    """Return the estimated rate at the nearest size that the kernel takes, or why there is none."""
     found = find_kernel(kernel)
+    settings = {name: x for name, x in settings.items() if name not in _ONLY_FOR_A_TRACE}
     try:
         return estimate(found, found.fit(_lengths(size)), **settings).rate  # type: ignore[arg-type]
     except (Unsupported, CompileError) as reason:
@@ -145,7 +148,7 @@ def estimate(
     spec: str | Spec | None = None,
     **settings: object,
 ) -> Estimate:
-    """How fast an OpenCL or CUDA kernel would run on an NVIDIA H100, and what holds it back.
+    """Estimate how fast an OpenCL or CUDA kernel would run on an NVIDIA H100, and what limits it.
 
     `size` is n, or (M, N, K). `spec`, `dtype` and `semiring` are as in `trace`. A rung takes the
     settings that it would have on that GPU, unless they are given. It runs a few of the kernel's

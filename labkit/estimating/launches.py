@@ -21,10 +21,10 @@ from labkit.planning.planner import Layout, dense_layout, plan_for
 
 #: A spec's reference is run at sizes up to twice this, to learn the shape of its result.
 _SMALL = 48
-LOCAL_BYTES_IN_OPENCL = 48 << 10  # of a work-group
+LOCAL_BYTES_IN_OPENCL = 48 << 10  # the most for one work-group
 
 
-class _Planner(Simulator):
+class _ModelGpu(Simulator):
     """An H100 as its OpenCL driver describes it, so that a rung takes the settings it has there."""
 
     capacity = Capacity(1024, (1024, 1024, 64), LOCAL_BYTES_IN_OPENCL, units=H100.multiprocessors)
@@ -40,7 +40,7 @@ class _Planner(Simulator):
 def record(
     kernel: Kernel, size: Size, spec: str | Spec | None, settings: Mapping[str, object]
 ) -> Plan:
-    """`settings` may have a `dtype` and a `semiring` too."""
+    """Return the plan that a kernel has on an H100. `settings` may hold `dtype` and `semiring`."""
     settings = dict(settings)
     dtype, semiring = settings.pop("dtype", None), settings.pop("semiring", "plus_times")
     if isinstance(spec, str) and spec in SEMIRINGS:
@@ -60,11 +60,11 @@ def record(
         *inputs, out = (dense_layout(*array) for array in _arrays_of(wanted, size))
         kernel = with_spec(kernel, wanted, len(inputs))
         kernel.check_size(size)
-    return plan_for(kernel, tuple(inputs), out, semiring, None, _Planner(), settings)  # type: ignore[arg-type]
+    return plan_for(kernel, tuple(inputs), out, semiring, None, _ModelGpu(), settings)  # type: ignore[arg-type]
 
 
 def _arrays_of(spec: Spec, size: Size) -> list[tuple[Shape, np.dtype]]:
-    """The inputs and the result. Their shapes follow from how they grow with small sizes."""
+    """Return the shape and type of each input and the result, from how they grow at small sizes."""
 
     def at(lengths: Mapping[int, int]) -> list[np.ndarray]:
         m, n, k = (lengths.get(length, length) for length in size)

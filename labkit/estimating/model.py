@@ -25,22 +25,22 @@ class GpuFigures(NamedTuple):
     multiprocessors: int
     hertz: float
     l2_bytes: int
-    # The same, for each multiprocessor
+    # Published figures for one multiprocessor
     schedulers: int  #: each starts one instruction of one warp in a cycle
     registers: int
     registers_of_an_item: int
     local_bytes: int  #: each group takes 1 KB more than it asks for
     warps: int
     groups: int
-    bytes_from_l2: int  #: in a cycle
+    bytes_from_l2: int  #: the most in one cycle
 
-    # Measured by tools/gpu_study/probes.cu, for the whole GPU. The rates are for each second.
+    # Measured by tools/gpu_study/probes.cu, for the whole GPU. The rates are per second.
     l2_rate: float  #: bytes
     dram_rate: float  #: bytes
     store_rate: float  #: lines of which a request writes any part
-    atomic_rate: float  #: on one address
+    atomic_rate: float  #: atomic operations on one address
     start_rate: float  #: groups
-    launch_seconds: dict[str, float]  #: of an empty kernel, by its language
+    launch_seconds: dict[str, float]  #: the time of an empty kernel, by its language
     l2_latency: int  #: cycles
     dram_latency: int
 
@@ -54,35 +54,37 @@ H100 = GpuFigures(
 )  # fmt: skip
 
 # What a compiler and a GPU typically do. These were chosen to fit half of the measured kernels.
-REGISTERS_FOR_INDICES = 24  # of a work-item
-REGISTERS_FOR_A_NUMBER = 1.15  # with the temporary copies
-INSTRUCTIONS_FOR_ARITHMETIC = 1.12  # with those of the loops round it
-INSTRUCTIONS_FOR_A_REQUEST = 2.5  # to global memory, with those for its address
+REGISTERS_FOR_INDICES = 24  # in each work-item
+REGISTERS_FOR_A_NUMBER = 1.15  # this includes temporary copies
+INSTRUCTIONS_FOR_ARITHMETIC = 1.12  # this includes the instructions of the loops around it
+INSTRUCTIONS_FOR_A_REQUEST = 2.5  # for global memory. This includes computing the address
 INSTRUCTIONS_FOR_A_FUNCTION = 8
 SPILLS_THAT_ARE_STORED = 0.33  # the others stay in registers for a few more uses
-CYCLES_AFTER_A_REQUEST = 5  # to local memory, before the same warp goes on
-CYCLES_FOR_EACH_READ = 22  # of those that a warp waits for together
-NEAR_LATENCY = 60  # of L1 and local memory, and of a barrier
-GROUP_LATENCY = 800  # to start a group and to end it
-MISSES = 0.1  # of the reads of arrays that are far larger than L2, however often they are reused
+CYCLES_AFTER_A_REQUEST = 5  # a warp pauses this long after a request to local memory
+CYCLES_FOR_EACH_READ = 22  # each global read adds this to the wait that it shares with others
+NEAR_LATENCY = 60  # the cycles of a wait for L1, local memory or a barrier
+GROUP_LATENCY = 800  # the cycles to start a group and to end it
+MISSES = 0.1  # the least share of reads that miss L2, if the arrays are far larger than it
 
 
 class Prediction(NamedTuple):
     seconds: float
-    limits: dict[str, np.ndarray]  #: the seconds that each would take alone, for each line
+    limits: dict[str, np.ndarray]  #: the seconds that each limit alone takes, for each line
     resident: int  #: how many groups a multiprocessor has room for
     occupancy: float  #: the share of its places for warps that they fill
-    registers: int  #: of each work-item
+    registers: int  #: how many registers each work-item has
     spills: np.ndarray  #: a group's accesses to private numbers that are not in registers
 
 
 def room_for(work: Workload, gpu: GpuFigures) -> tuple[int, float, int]:
-    """A work-item's registers, the share of its numbers that do not fit in them and so spill to
-    memory, and how many groups fit on a multiprocessor."""
+    """Return a work-item's registers, its spills, and how many groups fit on a multiprocessor.
+
+    The spills are the share of its numbers that do not fit in registers, and so go to memory.
+    """
     warps, words = pieces(work.items, WARP), work.private_words
     most = min(gpu.registers_of_an_item, gpu.registers // (warps * WARP))
     registers = min(most, round(REGISTERS_FOR_INDICES + REGISTERS_FOR_A_NUMBER * words))
-    needed = words + REGISTERS_FOR_INDICES / 2  # if the compiler has to save
+    needed = words + REGISTERS_FOR_INDICES / 2  # when registers are short, indices take half
     resident = min(
         gpu.groups,
         gpu.warps // warps,

@@ -23,7 +23,7 @@ from labkit.tracing.analysis import WARP
 
 #: More groups are sampled until there are this many, or they have made this many accesses.
 _GROUPS, _ACCESSES = 8, 100_000
-#: In one group, even with its long loops cut short.
+#: The limits for one group, after its long loops are cut short.
 _MOST_ACCESSES, _MOST_ROUNDS = 1_500_000, 1 << 22
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, whatever the grid's shape
 
@@ -39,11 +39,11 @@ class Workload(NamedTuple):
 
     function: str
     groups: int
-    items: int  #: in each group
-    local_bytes: int  #: of each group
-    private_words: int  #: of the numbers that a work-item would keep in registers
+    items: int  #: the work-items in each group
+    local_bytes: int  #: the local memory of each group
+    private_words: int  #: the 4-byte words of data that a work-item would keep in registers
     places: list[SourceLine]
-    counts: np.ndarray  #: of one group: COUNTS for each of those lines
+    counts: np.ndarray  #: one group's COUNTS, for each of the `places`
     footprint: float  #: the bytes of global memory that the launch touches
 
 
@@ -64,8 +64,8 @@ def sample(launch: Launch, arguments: Sequence[Argument], operands: Sequence[Arr
         if (faults or has_integers) and not runs:
             other = _run(compiled, launch, arguments, number, -2 if has_integers else 2)
             _refuse_if_different(run, other, launch)
-        for fault in faults[:1]:
-            raise overrun(launch.source.name, launch, operands[:-1], fault)
+        if faults:
+            raise overrun(launch.source.name, launch, operands[:-1], faults[0])
         runs.append(run)
         if sum(len(x.log) for x in runs) > _ACCESSES:
             break
@@ -115,7 +115,7 @@ def _run(
 
 
 def _refuse_if_different(run: Run, other: Run, launch: Launch) -> None:
-    """They are of the same group, with other numbers in the arrays."""
+    """Raise Unsupported if two runs of one group, with different data, use different addresses."""
     length = min(len(run.log), len(other.log))
     one, two = run.log[:length], other.log[:length]
     differs = (one["site"] != two["site"]) | (one["offset"] != two["offset"])
@@ -130,7 +130,7 @@ def _refuse_if_different(run: Run, other: Run, launch: Launch) -> None:
 def _add_work(
     counts: np.ndarray, places: dict[tuple, int], run: Run, has_integers: bool, share: float
 ) -> None:
-    """A warp runs a block of code as often as its busiest lane does."""
+    """Add a run's instructions to `counts`. A warp runs a block as often as its busiest lane."""
     by_warp = np.maximum.reduceat(run.visits, np.arange(0, len(run.visits), WARP)).sum(axis=0)
     by_item = run.visits.sum(axis=0)
     for site, file, line, kind, instructions, operations, is_store in run.code.work:
@@ -144,7 +144,7 @@ def _add_work(
 
 
 def _private_words(run: Run) -> int:
-    """The most that are in scope at once. Indices and pointers are left out."""
+    """Return the most words of data that are in scope at once, without indices and pointers."""
 
     def words(kind: Type) -> int:
         is_data = kind.shape or kind.lanes or (kind.dtype is not None and kind.dtype.kind == "f")

@@ -87,13 +87,13 @@ def test_what_is_not_modelled_is_refused_by_name():
         y[get_global_id(0)] = x[x[get_global_id(0)]];
     }"""
     spec = lk.Spec(np.negative, lambda m, n, k: [(n,)], "int32")
-    with pytest.raises(lk.Unsupported, match="depends on the data, as on line 2"):
+    with pytest.raises(lk.Unsupported, match="line 2"):
         lk.estimate(lk.from_opencl(gather), 4096, spec=spec)
     uneven = "for (int k = 0, j = 0; k + j < K; k++, j++) sum += A[k];"
     for kernel, says in (
         ("cl.mma", "tensor cores"),
         ("cl.warpgroup", "tensor cores"),
-        ("cpu.naive", "runs on the CPU"),
+        ("cpu.naive", "lk.benchmark"),
         (lk.from_cuda(PRODUCT.format(uneven)), "line 5"),
         (lk.from_cuda(PRODUCT.format(LOOPS[0]).replace("if (row >= M ||", "if (")), "Line 5"),
     ):

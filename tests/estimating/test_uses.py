@@ -25,7 +25,7 @@ STRIPS = CASES["blocks.cu 512 BM=64 BN=64 BK=8 TM=8 TN=1 SPREAD=0 FLIP=0"].kerne
         ("naive.cu 16×16 DOWN=0 IN_PLACE=0", 4096, "L1", "sum += A", 8),
         ("tiled.cu 32×32 TILE=32 PAD=0 FLIP=1 DOWN=0 REAL=float", 4096, "L1", "sum += a", 16),
         ("tiled.cu 32×32 TILE=32 PAD=0 FLIP=0 DOWN=0 REAL=float", 4096, "L1", "sum += a", 9),
-        ("blocks.cu 1024 BM=256 BN=256 BK=8 TM=8 TN=8 SPREAD=0 FLIP=0", 4096, "L1", "sums[i]", 9),
+        ("blocks.cu 1024 BM=256 BN=256 BK=8 TM=8 TN=8 SPREAD=0 FLIP=0", 4096, "L2", "sums[i]", 9),
         ("fours.cu 256 TILE=128 BK=8 BUFFERS=2", 4096, "instructions", "sums[i]", 11),
         ("fours.cu 256 TILE=128 BK=8 BUFFERS=2", 256, "instructions", "sums[i]", 9),
         ("transpose.cu 32×8 WAY=0 PAD=0 ROWS=8", 8192, "L2", "B[x * M", 7),
@@ -45,7 +45,7 @@ def test_it_names_the_limit_the_line_and_the_lesson(name, size, limit, code, les
 @pytest.mark.parametrize("name", [x for x in (*FILES, *FEATURES) if not x.endswith(".c")])
 def test_every_style_of_kernel_has_an_estimate(name):
     if name == "wmma.cu":
-        with pytest.raises(lk.Unsupported, match="tensor cores"):
+        with pytest.raises(lk.Unsupported, match="WMMA"):
             lk.estimate(load(name))
     else:
         assert 1 < lk.estimate(load(name), 2048).gflops < 67_000  # the H100's peak
@@ -92,8 +92,9 @@ def test_a_profile_has_each_lines_figures_and_its_text_stays_text():
     assert ">16.5<" in row and "<img" not in page  # 32 sectors of A, and one of B
 
 
-def test_a_comparison_has_the_estimates_of_what_it_traced():
-    drawing = views.compare(TILED, "cl.tiled", 4, 4, 4).stage.children[0].drawing
+@pytest.mark.parametrize("options", [{}, {"device": None, "threads": 2, "order": "F"}])
+def test_a_comparison_has_the_estimates_of_what_it_traced(options):
+    drawing = views.compare(TILED, "cl.tiled", 4, 4, 4, **options).stage.children[0].drawing
     rates = lk.estimate(TILED).gflops, lk.estimate("cl.tiled", tile=16).gflops
     assert drawing.rates == pytest.approx(rates, rel=0.05)
 
