@@ -17,7 +17,7 @@ class Choice(NamedTuple):
 
 class TableRow(NamedTuple):
     case: str
-    matches: Callable[[int, int, bool], bool]  # of M, N, and whether the type is float64
+    matches: Callable[[int, int, bool], bool]  #: it takes M, N, and whether the type is float64
     row_major: Choice | None
     column_major: Choice
 
@@ -58,7 +58,7 @@ TABLE = (
 
 
 def choose(m: int, n: int, dtype: DTypeLike = "float32", order: str = "C") -> Choice:
-    """The rung that `cpu.classic` hands an M × N result to, with the reason."""
+    """Return the rung that `cpu.classic` uses for an M × N result, with the reason."""
     m, n, dtype = whole_number("m", m, 0), whole_number("n", n, 0), np.dtype(dtype)
     if dtype.kind != "f" or dtype.itemsize > 8:
         raise TypeError(f"the classic kernels take float32 or float64, not {dtype}")

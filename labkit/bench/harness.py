@@ -90,7 +90,7 @@ def run(
     info = discovery.find_device(device) if device is not None else None
     if on_device and discovery.devices():
         info = discovery.find_device(device)
-        # cuBLAS, through PyTorch, takes its results from a pool, and we ask the driver for ours.
+        # To be fair, nobody allocates: PyTorch has a pool for results, but labkit asks the driver.
         cases = [replace(case, out=not case.spec) for case in cases]
     about = describe_hardware(info if on_device else None)  # it tests the device's clock
 
@@ -103,26 +103,25 @@ def run(
     contenders = [_screened(x, cases[0], refused) for x in contenders]
     timings: list[Timing] = []
 
-    def rest() -> isolation.Work[Timing | float]:
+    def remaining_work() -> isolation.Work[Timing | float]:
         left = cases[len(timings) // len(contenders) :]
         return partial(
             _measure, contenders, left, discovery.portable(device), budget / len(cases), refused
         )
 
     def recover(stop: isolation.Stopped) -> isolation.Work[Timing | float]:
-        # A stray write may bring the process down only later, under another's name.
+        # A stray write may crash the process later, in the turn of a kernel that is not at fault.
         blamed = [x for x in ([stop.step] if stop.step in own else own) if x not in refused]
         if not blamed:
             raise stop
         refused.update(dict.fromkeys(map(str, blamed), str(stop)))
-        return rest()
+        return remaining_work()
 
     limits = Limits(TIMEOUT + budget / len(cases))
-    is_apart = not own.keys() <= refused.keys()
+    isolate = not own.keys() <= refused.keys()
     with progress_bar("Timing", len(cases)) as bar:
-        for step in (
-            isolation.stream(rest(), limits=limits, recover=recover) if is_apart else rest()()
-        ):
+        work = remaining_work()
+        for step in isolation.stream(work, limits=limits, recover=recover) if isolate else work():
             if isinstance(step, Timing):
                 timings.append(step)
             else:
@@ -164,7 +163,7 @@ def _measure(
                     if contender.label not in left_out:
                         problem = problem_of(_own_case(contender.kernel, case))
                         runners[contender.label] = prepare(contender, problem, device, allowance)
-                except Exception as reason:
+                except Exception as reason:  # `why_not` raises it again if it is labkit's own
                     left_out[contender.label] = Timing(
                         contender.label,
                         case,

@@ -7,11 +7,11 @@ import psutil
 from labkit.core import hardware
 
 _TICKS = 0.03  # seconds: the system's counts are only this exact
-_SHORTEST = 0.3  # seconds that it takes to tell
+_SHORTEST = 0.3  # seconds: a shorter watch cannot show the load
 
 
 class Load:
-    """Watches from the moment that it is made. `threads` is how many the measurement uses."""
+    """Watches other programs from the moment that it is made, for a measurement on `threads`."""
 
     def __init__(self, threads: int) -> None:
         self.cores = hardware.usable_cores()
@@ -19,7 +19,7 @@ class Load:
         self.start, self.before = time.perf_counter(), self._used_by_others()
 
     def taken(self) -> float:
-        """How many of the needed cores they took, on average. Zero if too few to matter."""
+        """Return how many of the needed cores others took on average, or 0 if that is very few."""
         time.sleep(max(0, self.start + _SHORTEST - time.perf_counter()))
         used = self._used_by_others() - self.before - _TICKS
         taken = used / (time.perf_counter() - self.start) - (len(self.cores) - self.needed)
@@ -27,7 +27,7 @@ class Load:
         return min(taken, self.needed) if taken > 0.25 + 0.04 * self.needed else 0.0
 
     def _used_by_others(self) -> float:
-        """Seconds. On a virtual machine, time that the host gave to other guests counts too."""
+        """Return the processor seconds that other programs and other virtual machines used."""
         each = psutil.cpu_times(percpu=True)
         kinds = ("user", "nice", "system", "steal")
         mine = (times for core, times in enumerate(each) if core in self.cores)

@@ -25,7 +25,7 @@ class CLBlastTimer(DeviceTimer):
     """Times whole calls by the host's clock, since CLBlast reports only its last kernel."""
 
     def __init__(self, problem: Problem, device: DeviceName) -> None:
-        _plain_float32("CLBlast", problem)
+        _check_plain_float32("CLBlast", problem)
         _check_clblast(portable(device))
         self.sgemm, self.case = _clblast().CLBlastSgemm, problem.case
         c = np.ones((self.case.m, self.case.n), np.float32)  # version 1.5 reads C, and keeps a NaN
@@ -79,7 +79,7 @@ class CuBLASTimer(Timer):
     """Times cuBLAS through PyTorch. CUDA's events clock calls that run one after another."""
 
     def __init__(self, problem: Problem, tf32: bool) -> None:
-        _plain_float32("cuBLAS", problem)
+        _check_plain_float32("cuBLAS", problem)
         torch = _pytorch("cuBLAS")
         if not torch.cuda.is_available():
             raise Unsupported("PyTorch finds no CUDA device")
@@ -154,7 +154,7 @@ def _pytorch(peer: str) -> ModuleType:
         raise Unsupported(f"{peer} is reached through PyTorch, which is not installed") from None
 
 
-def _plain_float32(peer: str, problem: Problem) -> None:
+def _check_plain_float32(peer: str, problem: Problem) -> None:
     case = problem.case
     if (case.dtype, case.semiring, case.batch, case.orders) != ("float32", "plus_times", 1, "CC"):
         raise Unsupported(f"{peer} is timed on row-major float32 plus_times only")

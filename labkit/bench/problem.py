@@ -19,7 +19,7 @@ _FULL_COMPARISON = 1 << 30
 
 
 class WrongResult(Exception):
-    pass
+    """A contender's result is not the right one, so it is not timed."""
 
 
 class Problem:
@@ -66,7 +66,7 @@ class Problem:
         return np.clip(np.rint(x * y / qc.scale + qc.zero_point), 0, 255).astype(np.uint8)
 
     def verify(self, result: np.ndarray, epsilon: float | None = None) -> float:
-        """The relative error of a result that passes."""
+        """Return the result's relative error. Raise WrongResult if it is too far from the exact."""
         if np.isnan(result.max()):
             raise WrongResult("its result holds NaN")
         rows, exact = self._exact
@@ -85,7 +85,7 @@ class Problem:
 
     @cached_property
     def expected(self) -> np.ndarray:
-        """By the case's spec."""
+        """The result that the case's spec expects."""
         assert self.case.spec
         return self.case.spec.expected(self.inputs)
 

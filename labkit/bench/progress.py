@@ -26,7 +26,7 @@ class _Line(io.StringIO):
 
 @contextmanager
 def progress_bar(what: str, total: float) -> Iterator[tqdm]:
-    """It appears only once the work has gone on for a while, and leaves nothing behind."""
+    """Show a progress bar once the work has taken two seconds, and remove it at the end."""
     job = jobs.current.get()
     show = job.show_progress if job else _in_a_cell()
     quiet = bool(os.environ.get("LABKIT_QUIET")) or not (show or sys.stderr.isatty())
@@ -38,7 +38,10 @@ def progress_bar(what: str, total: float) -> Iterator[tqdm]:
 
 
 def _in_a_cell() -> Callable[[str], None] | None:
-    """Not a widget, which would show as an error once the notebook is saved and opened again."""
+    """Return a function that shows a line of text in the running cell, or None outside Jupyter.
+
+    It uses no widget, which would show as an error in a notebook that is saved and opened again.
+    """
     ipython = sys.modules.get("IPython")
     if not (ipython and hasattr(ipython.get_ipython(), "kernel")):
         return None

@@ -40,22 +40,22 @@ RECORDINGS = Path(__file__).parent / "recordings"
 
 @dataclass(frozen=True)
 class Case:
-    """One problem."""
+    """One problem to time: its sizes, its type and the conditions of the run."""
 
     m: int
     n: int
     k: int
     dtype: str = "float32"
     semiring: str = "plus_times"  #: empty where the operation is no product
-    orders: str = "CC"  #: of A and of B
+    orders: str = "CC"  #: the orders of A and of B
     batch: int = 1
     threads: int = 1
     group: str = ""  #: which table of a suite it belongs to
     out: bool = False  #: every call is given the same array to write to
-    #: Or "pixelwise", the quantised multiply of two M × N arrays, or else the name of a spec.
+    #: "matmul", "pixelwise" for the quantised multiply of two M × N arrays, or the name of a spec.
     operation: str = "matmul"
-    bytes: int = 0  #: with a spec: of its inputs and its result
-    shape: str = ""  #: with a spec: of its first input
+    bytes: int = 0  #: with a spec, the size of the inputs and the result
+    shape: str = ""  #: with a spec, the shape of the first input
     spec: Spec | None = field(default=None, compare=False, repr=False)  #: it is not saved
 
     @property
@@ -68,7 +68,7 @@ class Case:
 
     @property
     def operations(self) -> int:
-        """What its rate counts. With a spec, that is bytes."""
+        """The number of operations that a rate counts. With a spec, it counts bytes."""
         return self.bytes or self.batch * self.m * self.n * (2 * self.k if self.is_product else 1)
 
     @property
@@ -99,22 +99,22 @@ class Timing:
     seconds: float | None = None  #: the median. None if it was left out
     low: float | None = None  #: the lower quartile
     high: float | None = None  #: the upper quartile
-    transfer: float | None = None  #: to copy A and B to the device, and C back
+    transfer: float | None = None  #: the seconds to copy A and B to the device, and C back
     error: float | None = None  #: ‖result - exact‖ / ‖exact‖
     rounds: int = 0
     note: str = ""  #: why it was left out
-    call: float | None = None  #: a whole `matmul` of device arrays, and the wait for its result
+    call: float | None = None  #: the seconds for a whole `matmul` of device arrays, with the wait
     call_low: float | None = None
     call_high: float | None = None
-    threads: int = 0  #: how many it was allowed. 0 on a device
+    threads: int = 0  #: how many threads it was allowed. It is 0 on a device
     busy: float = 0  #: how many of the needed cores other programs took
     one_thread: float | None = None  #: NumPy's median on one thread, where it was allowed more
-    own_type: str = ""  #: of its operands, where that is not the case's
+    own_type: str = ""  #: the type of its operands, if that is not the case's type
     too_slow: bool = False  #: it was left out because one run would not fit the time budget
 
     @property
     def rate(self) -> float | None:
-        """In its case's unit: GFLOP/s or, with a spec, GB/s."""
+        """The speed in its case's unit: GFLOP/s or, with a spec, GB/s."""
         return self.case.operations / self.seconds / 1e9 if self.seconds else None
 
     @property
@@ -123,12 +123,12 @@ class Timing:
 
     @property
     def is_kernel_time(self) -> bool:
-        """A device's own clock timed it, so it leaves out the cost of a call."""
+        """Whether a device's own clock timed it, which leaves out the cost of a call."""
         return self.kernel.startswith("cublas") or bool(self.transfer and self.kernel != "clblast")
 
     @property
     def has_collapsed(self) -> bool:
-        """Its threads waited for each other so long that one alone was much faster."""
+        """Whether its threads waited for each other so long that one alone was much faster."""
         return bool(self.seconds and self.one_thread and self.seconds > 1.5 * self.one_thread)
 
     @property
@@ -138,7 +138,7 @@ class Timing:
         return "device" if self.transfer or self.is_kernel_time else "CPU"
 
     def whole_call(self) -> Timing:
-        """The same, with the time of a whole call. In a long run the two hardly differ."""
+        """Return this timing with the time of a whole call in the place of the kernel time."""
         if not self.call:
             return self
         return replace(self, seconds=self.call, low=self.call_low, high=self.call_high)
@@ -174,13 +174,13 @@ class Results:
 
     @property
     def device_is_cpu(self) -> bool:
-        """A driver for a CPU gives its device that CPU's name."""
+        """Whether the OpenCL device is the CPU. A driver gives such a device the CPU's name."""
         cpu, device = (str(self.hardware.get(key, "")) for key in ("cpu", "device"))
         return bool(cpu) and cpu.partition(",")[0] in device
 
     @property
     def own_caveats(self) -> str:
-        """Of learners' kernels that did not run as they would elsewhere."""
+        """The caveats for learners' kernels that did not run as they would elsewhere."""
         caveats, labels = self.extras.get("caveats", {}), dict[str, list[str]]()
         for label in dict.fromkeys(t.kernel for t in self.timings if t.seconds):
             if label in caveats:
@@ -217,7 +217,7 @@ class Results:
         return " ".join(filter(None, said))
 
     def fair_ratio(self, timing: Timing) -> float | None:
-        """How many times faster than NumPy it was. None if the comparison is not fair."""
+        """Return how many times faster than NumPy a timing is, or None if that would be unfair."""
         numpy = self.find("numpy", timing.case)
         is_fair = not (self.busy or numpy.has_collapsed)
         return (
@@ -225,23 +225,23 @@ class Results:
         )
 
     def find(self, kernel: str, case: Case | None = None) -> Timing:
-        """A contender's timing on `case`, by default the last. Blank if it did not take part."""
+        """Return a contender's timing on `case`, by default the last, or else a blank timing."""
         case = case or self.cases[-1]
         matches = (t for t in self.timings if t.kernel == kernel and t.case == case)
         return next(matches, Timing(kernel, case, note="not run"))
 
     def ratio(self, kernel: str, to: str = "numpy", case: Case | None = None) -> float | None:
-        """How many times faster `kernel` was than `to`."""
+        """Return how many times faster `kernel` was than `to`."""
         ours, theirs = self.find(kernel, case).seconds, self.find(to, case).seconds
         return theirs / ours if ours and theirs else None
 
     def select(self, *kernels: str, **case: object) -> Results:
-        """Only these contenders, on the cases with these values: select("cl.tiled", n=4096)."""
+        """Keep only these kernels, and the cases with these values: select("cl.tiled", n=4096)."""
         kept = [
             timing
             for timing in self.timings
             if timing.kernel in (kernels or self.kernels)
-            and all(getattr(timing.case, key) == value for key, value in _upgraded(case).items())
+            and all(getattr(timing.case, key) == value for key, value in case.items())
         ]
         return Results(kept, self.hardware, self.command, self.extras, self.recorded)
 
@@ -264,17 +264,17 @@ class Results:
         for case in self.cases:
             lines += [
                 "",
-                f"{case.label}, {case.threads} thread{'s' * (case.threads > 1)}",
+                f"{case.label}, {case.threads} {'threads' if case.threads > 1 else 'thread'}",
                 f"{'kernel':{width}} {case.unit:>9}   × NumPy     median  spread   transfer"
                 "     error  what is timed",
             ]
             for t in (t for t in self.timings if t.case == case):
                 what = "kernel time" if t.is_kernel_time else f"call, {t.runs_on}"
-                what += f", in {t.own_type}" * bool(t.own_type)
+                what += f", in {t.own_type}" if t.own_type else ""
                 lines.append(f"{t.kernel:{width}} {self._row(t, what)}")
                 if t.call:
                     lines.append(f"{'':{width}} {self._row(t.whole_call(), 'call, device')}")
-        notes = (self.warning and f"WARNING. {self.warning}", self.caveat)
+        notes = (f"WARNING. {self.warning}" if self.warning else "", self.caveat)
         return "\n".join([*lines, "", *(textwrap.fill(x, 100) for x in notes if x)]).rstrip()
 
     def _row(self, t: Timing, what: str) -> str:
@@ -306,8 +306,12 @@ def load_results(path: str | Path) -> Results:
 
 
 def _timing(row: dict) -> Timing:
-    row = row | {"case": _checked(Case(**_upgraded(row["case"])))}
-    timing = _checked(Timing(**row))
+    case = row["case"]
+    if case.get("semiring") == "pixelwise":  # format 1 has no `operation`
+        case = case | {"semiring": "", "operation": "pixelwise"}
+    timing = _checked(Timing(**row | {"case": _checked(Case(**case))}))
+    if "too_slow" not in row:  # an older file says this only in the note
+        timing = replace(timing, too_slow=timing.note.startswith("too slow"))
     rung = RUNGS.get(name := timing.kernel.partition(" ")[0])
     if "threads" in row or timing.transfer or not (rung or name in ("numpy", "auto")):
         return timing
@@ -316,7 +320,7 @@ def _timing(row: dict) -> Timing:
 
 
 def _checked(row: Row) -> Row:
-    """Each field has its type, and no number is negative, infinite or NaN."""
+    """Raise ValueError for a field of the wrong type, or a negative, infinite or NaN number."""
     for name, kind in _FIELDS[type(row)].items():
         value = getattr(row, name)
         is_number = isinstance(value, int | float)
@@ -326,14 +330,8 @@ def _checked(row: Row) -> Row:
     return row
 
 
-def _upgraded(case: dict) -> dict:
-    """Format 1 had no `operation`, and gave "pixelwise" as a semiring."""
-    is_old = case.get("semiring") == "pixelwise"
-    return case | {"semiring": "", "operation": "pixelwise"} if is_old else case
-
-
 def recording(name: str) -> Results:
-    """A benchmark that ships with labkit, such as "h100" or "xeon"."""
+    """Return a benchmark that ships with labkit, such as "h100" or "xeon"."""
     known = sorted(path.stem for path in RECORDINGS.glob("*.json"))
     if name not in known:
         raise ValueError(f"unknown recording {name!r}. There are: {', '.join(known)}")
@@ -358,7 +356,7 @@ def describe_hardware(device: cl.Device | None = None) -> dict[str, object]:
 
 
 def describe_blas() -> str:
-    """NumPy's BLAS, which is loaded first, and the set of kernels ("core") that it picked."""
+    """Name NumPy's BLAS, and the set of kernels ("core") that it chose for this CPU."""
     built_with = np.show_config(mode="dicts")["Build Dependencies"]["blas"]["name"]
     if built_with.lower() == "accelerate":  # which threadpoolctl cannot see
         return ACCELERATE

@@ -75,7 +75,7 @@ class Roofline:
             f"GB/s from memory and {figure(self.cache)} GB/s from cache"
         )
         rows = (f"{p.kernel:14} {p.intensity:6.3g} per byte: {p.reason}" for p in self.points)
-        return "\n".join([head, *rows, self.warning and f"WARNING. {self.warning}"]).rstrip()
+        return "\n".join([head, *rows, f"WARNING. {self.warning}" if self.warning else ""]).rstrip()
 
 
 @jobs.alone()
@@ -116,7 +116,7 @@ def roofline(
     if isinstance(machine, Device):
         name, limits = machine.name, _device_limits(machine)
     else:
-        name = f"{machine.name}, {threads} thread{'s' * (threads > 1)}"
+        name = f"{machine.name}, {threads} {'threads' if threads > 1 else 'thread'}"
         limits = _cpu_limits(machine, threads)
     taken = max(load.taken(), results.busy)
     warning = f"{busy_warning(taken)} {results.own_caveats}".strip()
@@ -124,7 +124,7 @@ def roofline(
 
 
 def intensity(rung: Rung, settings: Params) -> tuple[float, str]:
-    """Operations per byte in float32, and the working."""
+    """Return a rung's operations per byte in float32, and how that was worked out."""
     elements, sizes = rung.traffic_with(settings)
     used = [f"{name} = {size}" for name, size in sizes.items()]
     return _per_byte(elements, f", with {' and '.join(used)}" if used else "")
@@ -135,7 +135,7 @@ def _per_byte(elements: float, remark: str) -> tuple[float, str]:
 
 
 def _traced_intensity(contender: Contender, n: int) -> tuple[float, str]:
-    """As for a rung, the reads of whole tiles, at a size that is small enough to trace."""
+    """Return a kernel's intensity, as counted in a small trace that has only whole tiles."""
     kernel = find_kernel(contender.kernel)
     side = 24
     if not kernel.is_python:
@@ -167,7 +167,7 @@ def _cpu_limits(host: Host, threads: int) -> tuple[float, float, float]:
             kernel(*arguments)
             return time.perf_counter() - start
 
-        return _best(threads * count * work, clock)
+        return _best_rate(threads * count * work, clock)
 
     def reading(size: int, passes: int) -> float:
         length = size // 16 // lanes * lanes
@@ -190,7 +190,7 @@ def _device_limits(device: Device) -> tuple[float, float, float]:
 
     def rate(function: str, work: int, *args: object) -> float:
         launch = partial(device.call, program, function, items, group, *args)
-        return _best(items * work, partial(device.time, launch))
+        return _best_rate(items * work, partial(device.time, launch))
 
     def reading(span: int, reads: int, step: int) -> float:
         # On a GPU neighbouring items read neighbouring vectors. On a CPU each reads its own run.
@@ -205,6 +205,6 @@ def _device_limits(device: Device) -> tuple[float, float, float]:
     )
 
 
-def _best(work: int, clock: Callable[[], float]) -> float:
-    """Billions a second. A limit is the best that was seen, not the usual."""
+def _best_rate(work: int, clock: Callable[[], float]) -> float:
+    """Return the best of seven rates, in billions a second. A limit is the best that was seen."""
     return work / min(clock() for _ in range(7)) / 1e9

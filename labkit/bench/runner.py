@@ -84,39 +84,46 @@ def why_not(contender: Contender, error: Exception) -> str:
 
 
 def prepare(contender: Contender, problem: Problem, device: DeviceName, allowance: float) -> Runner:
-    """Compile and verify it, unless smaller sizes show that it would take too long."""
+    """Compile a contender, verify its result, and choose how many runs make one sample."""
     case, kernel = problem.case, contender.kernel
-    # BLAS is the yardstick, so it always runs. So does "auto" on the CPU, which takes as long.
+    # BLAS is the baseline, so it always runs. So does "auto" on the CPU, which takes as long.
     is_blas = kernel in ("numpy", "mkl") or (kernel == "auto" and device is None)
     is_blas &= case.suits_blas
     # Numba's code, if it is wrong at some sizes, may crash at a smaller one.
     is_risky = contender.failure and isinstance(kernel, PythonKernel) and kernel.compiled
-    for small in () if is_blas or is_risky else smaller_cases(case):
-        jobs.checkpoint()
-        try:
-            probe = contender.timer(Problem(small), device)
-            took, scale = probe.clock(1), problem.case.operations / small.operations
-            if took * scale > allowance:
-                took = min(took, probe.clock(1))  # the first run may have been compiling
-        except Exception:  # it may not take this size. The real one will show
-            continue
-        # A short run is mostly overhead, and says little about a long one.
-        if took > allowance / 8 and took * scale > allowance:
-            raise TooSlow(f"too slow for the time budget (about {duration(took * scale)} a run)")
+    if not (is_blas or is_risky):
+        _check_speed(contender, case, device, allowance)
     jobs.checkpoint()
     timer = contender.timer(problem, device)
     problem.verify(timer.first_result(), timer.epsilon)
     if case.threads > 1 and contender.may_use_threads:
-        settle()  # BLAS made the reference
+        settle()  # BLAS made the reference, and its threads may still spin
     start = time.perf_counter()
     timer.clock(1)
-    if time.perf_counter() - start < SAMPLE:  # a second opinion, now that all is warm
+    if time.perf_counter() - start < SAMPLE:  # time a short run again, with warm caches
         timer.clock_calls(1)
         timer.clock(1)
         start = time.perf_counter()
         timer.clock(1)
     repeats = max(1, int(min(SAMPLE, allowance / 4) / (time.perf_counter() - start)))
     return Runner(timer, problem, repeats, contender.may_use_threads)
+
+
+def _check_speed(contender: Contender, case: Case, device: DeviceName, allowance: float) -> None:
+    """Raise TooSlow if smaller cases show that one run would take more than `allowance`."""
+    for small in smaller_cases(case):
+        jobs.checkpoint()
+        try:
+            probe = contender.timer(Problem(small), device)
+            took, scale = probe.clock(1), case.operations / small.operations
+            if took * scale > allowance:
+                took = min(took, probe.clock(1))  # the first run may have been compiling
+        except Exception as error:  # it may not take this size, and yet take the real one
+            why_not(contender, error)  # this raises the error if it is labkit's own
+            continue
+        # A short run is mostly overhead, and says little about a long one.
+        if took > allowance / 8 and took * scale > allowance:
+            raise TooSlow(f"too slow for the time budget (about {duration(took * scale)} a run)")
 
 
 def summarise(label: str, runner: Runner, case: Case) -> Timing:

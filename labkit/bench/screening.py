@@ -12,10 +12,11 @@ from labkit.checking.checker import check
 from labkit.core.kernel import Kernel, Size
 from labkit.core.spec import Spec
 
+#: A kernel with one of these problems is never timed.
 _AT_ANY_SIZE = ("compile", "race", "modified_input")
-#: What a kernel for whole tiles shows at a ragged size. It may hide a race.
+#: The problems of a kernel for whole tiles at a ragged size. Any of them may hide a race.
 _RAGGED = ("out_of_bounds", "misaligned", "barrier", "unwritten", "exception")
-#: Python is slow to trace, and gets only the first.
+#: Sizes that are whole numbers of tiles. Python is slow to trace, and gets only the first.
 _WHOLE_TILES = ((16, 16, 32), (32, 32, 64), (64, 64, 128), (128, 128, 32))
 
 

@@ -29,7 +29,7 @@ from labkit.planning.planner import layout_of, plan_for
 class Timer(ABC):
     """One contender, set up on one problem."""
 
-    epsilon: float | None = None  # where it rounds more coarsely than its type
+    epsilon: float | None = None  #: its precision, if it rounds more coarsely than its type
     is_on_host = False
 
     @abstractmethod

@@ -53,7 +53,7 @@ class Landscape:
     #: For each combination along the axes, its rate in the case's unit, or why it has none.
     cells: dict[tuple[int, ...], float | str]
     best: Params  #: empty if nothing beat the present settings, or if the machine was busy
-    gflops: float  #: of the best
+    gflops: float  #: the rate with the best settings
     present: float  #: GFLOP/s with the present settings, timed in turn with the best
     by_learner: bool = False
     #: All that the best was timed with: its own settings, and those that were not searched.
@@ -63,8 +63,10 @@ class Landscape:
     is_estimate: bool = False
 
     def store(self) -> Path | None:
-        """Make the winner this machine's default near this size. Returns the file. With no
-        winner, it says why, and returns None."""
+        """Make the winner this machine's default near this size, and return the file's path.
+
+        If there is no winner, print why and return None.
+        """
         if self.is_estimate:
             raise Unsupported("only a winner that was timed on this machine is stored")
         if self.by_learner:
@@ -87,15 +89,9 @@ class Landscape:
         head += f": {how} {tried} of {len(self.cells)} settings"
         reasons = Counter(cell for cell in self.cells.values() if isinstance(cell, str))
         left_out = [f"{n} left out: {why.splitlines()[0]}" for why, n in reasons.most_common(3)]
-        warning = self.warning and f"WARNING. {self.warning}"
-        lines = (
-            f"{head}.",
-            *(left_out if self.by_learner else ()),
-            self.verdict,
-            self.caveat,
-            warning,
-        )
-        return "\n".join(filter(None, lines))
+        warning = f"WARNING. {self.warning}" if self.warning else ""
+        lines = [f"{head}.", *left_out] if self.by_learner else [f"{head}."]
+        return "\n".join(filter(None, [*lines, self.verdict, self.caveat, warning]))
 
     @property
     def verdict(self) -> str:
@@ -144,19 +140,16 @@ def tune(
     cells: dict[tuple[int, ...], float | str]
     cells = dict.fromkeys(itertools.product(*grid.values()), NOT_REACHED)
     settings = {cell: rung.check_params(dict(zip(grid, cell, strict=True))) for cell in cells}
+    dtype = dtype or cases.usual_type([rung], spec)
     if estimate:
-        return _by_estimate(
-            rung, size, dtype or cases.usual_type([rung], spec), spec, grid, settings, seconds
-        )
+        return _by_estimate(rung, size, dtype, spec, grid, settings, seconds)
     machine = machine_for("cpu", device) if rung.backend == "cpu" else gpu_for(rung, device)
     caveat = ""
     if isinstance(rung, OwnKernel) and (said := rung.caveat_on(device)):
         caveat = f"{rung.name} {said}"
     elif isinstance(machine, Device) and not machine.is_gpu:
         caveat = CPU_CAVEAT.replace("lk.estimate", "estimate=True")
-    (case,) = cases.cases_for(
-        size, dtype or cases.usual_type([rung], spec), threads=threads, spec=spec
-    )
+    (case,) = cases.cases_for(size, dtype, threads=threads, spec=spec)
     cases.check_memory(case, 4)
     (with_spec(rung, case.spec) if case.spec else rung).check_size((case.m, case.n, case.k))
     search = _Search(rung, case, portable(device), seconds / 20, time.time() + 0.8 * seconds)
@@ -172,7 +165,7 @@ def tune(
             cells[cell] = rate
             bar.update()
 
-    # The best of many noisy timings is partly luck, so the leaders meet again, in turn.
+    # The best of many noisy timings is partly luck, so the two best are timed again, in turn.
     timed = {cell: rate for cell, rate in cells.items() if not isinstance(rate, str)}
     leaders: list[Params] = []
     in_use = search.all_settings({})
@@ -183,7 +176,7 @@ def tune(
             cells[cell] = refusal
         else:
             leaders.append(settings[cell])
-    ((rates, taken),) = search.run(partial(search.play_off, [{}, *leaders]))
+    ((rates, taken),) = search.run(partial(search.time_again, [{}, *leaders]))
     rates_and_settings = zip(rates, [{}] if taken else [{}, *leaders], strict=False)
     rate, best = max(rates_and_settings, key=lambda pair: pair[0] * (1 if pair[1] else 1.03))
     return Landscape(
@@ -237,7 +230,7 @@ class _Search:
     deadline: float
 
     def rates(self, settings: list[Params]) -> Iterator[float | str]:
-        """For each, its GFLOP/s or why it has none, until the time is over."""
+        """Yield the rate with each of the settings, or why there is none, until the deadline."""
         done: list[float | str] = []
 
         def recover(stop: isolation.Stopped) -> isolation.Work[float | str]:
@@ -251,7 +244,7 @@ class _Search:
             yield rate
 
     def all_settings(self, params: Params) -> Params:
-        """With those that the kernel would choose itself."""
+        """Return `params`, with the settings that the kernel would choose for the rest."""
         if isinstance(self.kernel, OwnKernel):
             return self.kernel.check_params(self.kernel.trace_settings) | params
         (m, n, k), dtype = (self.case.m, self.case.n, self.case.k), np.dtype(self.case.dtype)
@@ -262,7 +255,7 @@ class _Search:
         ).settings
 
     def refusal(self, params: Params) -> str:
-        """Why a learner's kernel may not win with these settings, though its result was right."""
+        """Return why a learner's kernel may not win with these settings, or an empty text."""
         if not isinstance(self.kernel, OwnKernel):
             return ""
         failure, is_refused = screen(self.kernel, params, self.case.spec or self.case.semiring)
@@ -273,13 +266,13 @@ class _Search:
         work: isolation.Work[T],
         recover: Callable[[isolation.Stopped], isolation.Work[T]] | None = None,
     ) -> Iterator[T]:
-        """A learner's kernel runs in a process that can be stopped."""
+        """Yield what `work` yields. A learner's kernel runs in a process that can be stopped."""
         if not isinstance(self.kernel, OwnKernel):
             return work()
         return isolation.stream(work, limits=Limits(TIMEOUT + 20 * self.allowance), recover=recover)
 
-    def play_off(self, settings: list[Params]) -> Iterator[tuple[list[float], float]]:
-        """Their rates, and how many cores other programs took."""
+    def time_again(self, settings: list[Params]) -> Iterator[tuple[list[float], float]]:
+        """Time the settings in turn. Yield their rates, and how many cores other programs took."""
         problem, kernels = Problem(self.case), [self._contender({})]
         with threadpool_limits(1, "blas"):
             runners = [self._prepare(x, problem) for x in settings]
@@ -297,7 +290,7 @@ class _Search:
                 isolation.begin_step(params)
                 try:
                     yield _rates([self._prepare(params, problem)], self.case, rounds=2)[0]
-                except Exception as reason:
+                except Exception as reason:  # `why_not` raises it again if it is labkit's own
                     yield runner.why_not(self._contender(params), reason)
 
     def _contender(self, params: Params) -> Contender:

@@ -48,7 +48,7 @@ class Account(NamedTuple):
         return self.base / "work"
 
     def options(self, **variables: str) -> ProcessOptions:
-        """What starts a process as this user, with these environment variables added."""
+        """Return the options that start a process as this user, with these variables added."""
         path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
         variables |= {"PATH": path}  # sudo does not keep an environment active
         if self.user is None:
@@ -70,7 +70,7 @@ class Account(NamedTuple):
                 os.chown(path, self.user, self.user, follow_symlinks=False)
 
     def end_processes(self) -> None:
-        """End all that the hand-in left running."""
+        """End every process that the hand-in left running."""
         while self.user is not None and (left := _processes_of(self.user)):
             for process in left:
                 with suppress(psutil.NoSuchProcess):
@@ -79,7 +79,7 @@ class Account(NamedTuple):
 
 @contextmanager
 def for_hand_in(is_apart: bool) -> Iterator[Account]:
-    """An empty working folder and, if `is_apart`, a user who has no other files or processes."""
+    """Provide an empty working folder and, if `is_apart`, a new user who owns nothing else."""
     account = _new_user() if is_apart else Account(None, Path(tempfile.mkdtemp()).resolve())
     try:
         for folder in (account.work, account.base / "home"):
@@ -93,7 +93,7 @@ def for_hand_in(is_apart: bool) -> Iterator[Account]:
 
 @cache
 def obstacle() -> str:
-    """Why a hand-in cannot run as another user here. Empty if it can."""
+    """Return why a hand-in cannot run as another user here, or an empty text if it can."""
     if sys.platform == "win32" or os.geteuid() != 0:
         return "only root can run a hand-in as another user"
     command = [sys.executable, "-P", "-c", "import labkit"]
@@ -104,7 +104,7 @@ def obstacle() -> str:
 
 
 def keep_from_others(paths: Iterable[Path]) -> None:
-    """As `chmod o-rwx`, for those that exist."""
+    """Take all permissions from other users, as `chmod o-rwx` does. Skip paths that are missing."""
     for path in paths:
         with suppress(FileNotFoundError):
             if (mode := path.stat().st_mode) & 0o007:
@@ -112,7 +112,7 @@ def keep_from_others(paths: Iterable[Path]) -> None:
 
 
 def _new_user() -> Account:
-    """The id needs no entry in /etc/passwd. Its folder keeps other markers from taking it."""
+    """Claim a free user id by making its folder. The id needs no entry in /etc/passwd."""
     import grp
     import pwd
 

@@ -15,7 +15,7 @@ import platformdirs
 from labkit.core.storage import write_atomically
 
 UNUSED_DAYS = 30
-MOST_BYTES = 128 << 20  # in each of its folders
+MOST_BYTES = 128 << 20  # the limit for each folder of the cache
 
 
 def folder() -> Path:
@@ -23,7 +23,7 @@ def folder() -> Path:
 
 
 def read(name: str) -> bytes | None:
-    """The entry, unless it is missing or damaged."""
+    """Return the content of an entry, or None if it is missing or damaged."""
     path = folder() / "kernels" / name
     try:
         stored = path.read_bytes()
@@ -48,8 +48,7 @@ def _prune_once(kernels: Path) -> None:
 
 
 def prune(entries: Iterable[Path], damaged: Callable[[Path], bool] = lambda file: False) -> None:
-    """Delete these files or folders if they are damaged or have long been unused, and then the
-    oldest, until the rest are within the limit."""
+    """Delete the entries that are damaged or long unused, and then the oldest beyond the limit."""
     found = []
     for entry in entries:
         files = [path for path in (entry, *entry.rglob("*")) if path.is_file()]
@@ -60,11 +59,14 @@ def prune(entries: Iterable[Path], damaged: Callable[[Path], bool] = lambda file
     for used, size, entry in sorted(found, reverse=True):
         total += size
         if used < oldest or total > MOST_BYTES:
-            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
 
 
 def writable_folder(name: str) -> Path:
-    """For a compiler that cannot work without one. It is temporary if the cache has no room."""
+    """Return a folder for a compiler's own cache. It is temporary if our cache has no room."""
     try:
         (path := folder() / name).mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=path) as trial:

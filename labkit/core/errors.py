@@ -2,7 +2,7 @@
 
 
 class Unsupported(ValueError):
-    """This rung or device cannot do that. The message says what can."""
+    """A rung or a device cannot do what was asked. The message says which one can."""
 
 
 class DoesNotFit(Unsupported):
@@ -10,19 +10,21 @@ class DoesNotFit(Unsupported):
 
 
 class Overrun(Unsupported):
-    """At this size, a learner's kernel would leave its arrays, fail an assert, or have only a part
-    of a group reach a barrier."""
+    """A learner's kernel cannot run safely at this size.
+
+    It would leave its arrays, fail an assert, or reach a barrier with only a part of a group.
+    `problem` and `cause` have the meanings that they have in a check's report.
+    """
 
     def __init__(
         self, message: str, line: int | None = None, problem: str = "exception", cause: str = ""
     ) -> None:
-        """`problem` and `cause` are as a check's report would give them."""
         super().__init__(message)
         self.line, self.problem, self.cause = line, problem, cause or message
 
 
 class Interrupted(Exception):
-    """Compiled code gave up, because a product was stopped. It never reaches a caller."""
+    """Compiled code ended early, because its product was stopped. No caller ever sees this."""
 
 
 class CompileError(ValueError):
@@ -38,7 +40,7 @@ class SeveralKernels(CompileError):
 
 
 class Untraceable(Unsupported):
-    """OpenCL that a driver builds, but labkit's compiler does not."""
+    """A driver can build this OpenCL source, but labkit's compiler cannot."""
 
     def __init__(self, cause: str, line: int | None = None) -> None:
         super().__init__(cause)

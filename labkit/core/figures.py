@@ -4,7 +4,7 @@ import re
 
 
 def figure(value: float | None) -> str:
-    """Three digits, and never an exponent."""
+    """Write a number with about three significant digits, and never with an exponent."""
     if not value:
         return "-"
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}" if value >= 1e-3 else f"{value:.6f}"
@@ -18,10 +18,10 @@ def duration(seconds: float | None) -> str:
 
 
 def about(text: str) -> str:
-    """A figure without the zeros that end its fraction, which an estimate does not know."""
+    """Remove the zeros that end each fraction in `text`, since an estimate is not so exact."""
     return re.sub(r"(\.\d*[1-9])0+\b|\.0+\b", r"\1", text)
 
 
 def rounded(value: float) -> float:
-    """To two digits, for an estimate."""
+    """Round an estimate to two significant digits."""
     return float(f"{value:.2g}")

@@ -31,13 +31,13 @@ class Caches(NamedTuple):
     known: bool = False
 
 
-#: Its level, its size and the length of its lines.
+#: A cache's level, its size and the length of its lines.
 _Cache = tuple[int, int, int]
 
 
 @cache
 def _features() -> list[str]:
-    """Of the CPU that Numba compiles for (NUMBA_CPU_FEATURES counts)."""
+    """Return the features of the CPU that Numba compiles for. NUMBA_CPU_FEATURES can set them."""
     with interrupts.deferred():
         from numba import config
         from numba.core.codegen import get_host_cpu_features
@@ -47,7 +47,7 @@ def _features() -> list[str]:
 
 
 def byte_dot_types() -> tuple[str, str] | None:
-    """The operands of its instruction for a dot product of four bytes, if it has one."""
+    """Return the types that the CPU's dot product of four bytes takes, or None if it has none."""
     if "+dotprod" in _features() or (sys.platform, vector_unit().name) == ("darwin", "NEON"):
         return "int8", "int8"
     wanted = "+avx512vnni" if vector_unit().name == "AVX-512" else "+avxvnni"
@@ -56,7 +56,7 @@ def byte_dot_types() -> tuple[str, str] | None:
 
 @cache
 def vector_unit() -> VectorUnit:
-    """Its widest vectors."""
+    """Return the CPU's widest vector unit."""
     features = _features()
     if platform.machine().lower() in ("arm64", "aarch64"):
         return VectorUnit("NEON", 16, 32)
@@ -69,7 +69,7 @@ def vector_unit() -> VectorUnit:
 
 @cache
 def caches() -> Caches:
-    """Where cores differ, those of the fast ones."""
+    """Return the sizes of the CPU's caches. Where cores differ, these are of the fast cores."""
     found = {"darwin": _mac_caches, "win32": _windows_caches}.get(sys.platform, _linux_caches)()
     levels = [max((size for at, size, _ in found if at == n), default=0) for n in (1, 2, 3)]
     if not all(levels[:2]):
@@ -103,7 +103,11 @@ def _windows_caches() -> list[_Cache]:
     ask(table := ctypes.create_string_buffer(length.value), ctypes.byref(length))
     # Each row is a SYSTEM_LOGICAL_PROCESSOR_INFORMATION. Relation 2 is a cache, and kind 1 is code.
     rows = struct.iter_unpack("<8xI4xBxHII4x", table.raw)
-    return [(at, size, line) for of, at, line, size, kind in rows if of == 2 and kind != 1]
+    return [
+        (level, size, line)
+        for relation, level, line, size, kind in rows
+        if relation == 2 and kind != 1
+    ]
 
 
 @cache
@@ -119,24 +123,24 @@ def cpu_name() -> str:
 
 @cache
 def cpu_flags() -> str:
-    """The instructions that Linux lists for it. Virtual machines of one name may differ in them."""
+    """Return the CPU's flags as Linux lists them. Virtual CPUs of one name may differ in them."""
     lines = _read(Path("/proc/cpuinfo")).splitlines()
     return next((line for line in lines if line.startswith(("flags", "Features"))), "")
 
 
 def usable_cores() -> set[int]:
-    """Those that this process may run on: a class may share one server."""
+    """Return the cores that this process may run on. On a shared server that may not be all."""
     return os.sched_getaffinity(0) if sys.platform == "linux" else set(range(os.cpu_count() or 1))
 
 
 def core_count() -> int:
-    """How many it can keep busy. A container may allow less time than its cores have."""
+    """Return how many cores this process can keep busy, within any quota of its container."""
     return math.ceil(min(len(usable_cores()), cpu_quota()))
 
 
 @cache
 def cpu_quota(root: Path = Path("/")) -> float:
-    """In cores: the least of this process's control group and those above it, in v1 or v2."""
+    """Return how many cores' worth of time the control groups (v1 or v2) allow this process."""
     quotas = [math.inf]
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
@@ -145,7 +149,8 @@ def cpu_quota(root: Path = Path("/")) -> float:
             files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
             with suppress(ValueError):  # no limit is "max", or no file
                 allowed, period = map(int, " ".join(_read(folder / x) for x in files).split())
-                quotas += [allowed / period] * (allowed > 0)
+                if allowed > 0:
+                    quotas.append(allowed / period)
     return min(quotas)
 
 
@@ -155,7 +160,7 @@ def default_threads() -> int:
 
 
 def _read(path: Path) -> str:
-    """Empty if the system does not offer it."""
+    """Return the text of a system file, or an empty text if it cannot be read."""
     with suppress(OSError):
         return path.read_text().strip()
     return ""

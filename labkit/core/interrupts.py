@@ -8,20 +8,20 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
-#: Makes a running function end. It is given a function that waits for the end.
+#: A Cancel makes a running function end. Its argument is a function that waits for that end.
 Cancel = Callable[[Callable[[], object]], None]
 #: Seconds for which a product may run with no chance to stop it.
 LONGEST_RUN = 0.4
 
 
 def in_main_thread() -> bool:
-    """Python raises KeyboardInterrupt in no other."""
+    """Say whether this is the main thread, the only one that gets KeyboardInterrupt."""
     return threading.current_thread() is threading.main_thread()
 
 
 @contextmanager
 def deferred() -> Iterator[None]:
-    """A stop takes effect when the block ends. A package that is half imported stays broken."""
+    """Delay any stop until the block ends. A package that is half imported would stay broken."""
     handler = signal.getsignal(signal.SIGINT)
     if not (in_main_thread() and callable(handler)):
         yield
@@ -39,7 +39,7 @@ def deferred() -> Iterator[None]:
 def in_background(function: Callable[[], T], cancel: Cancel | None = None) -> T:
     """Run `function` in another thread, so that a stop ends the wait for it at once.
 
-    It then runs on to its end, unless there is a `cancel`.
+    After a stop, the function runs on to its end, unless `cancel` ends it.
     """
     if not in_main_thread():
         return function()

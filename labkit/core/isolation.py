@@ -35,10 +35,10 @@ _HEAD, _TAIL = 2000, 20_000
 _POLL = 0.1
 #: OpenCL compilers print this, beside the messages that a report has already.
 _COUNT_OF_ERRORS = re.compile(r"^\d+ (error|warning).* generated\.\n", re.MULTILINE)
-#: Its input closes when this process ends, however that happens. The kernel may then be in a
-#: compiled loop, where no thread of its own process could act.
+#: A third process ends the child when its own input closes, which is when this process ends. The
+#: child cannot do that itself, since none of its threads can act during a compiled loop.
 _GUARDIAN = "import sys; sys.stdin.read(); from labkit.core.limits import end; end({})"
-#: In the other process, sends a message to this one.
+#: The function with which a child sends a message to its parent. It is None in the parent.
 _send: Callable[[str, object], None] | None = None
 _idle: list["_Child"] = []  # at most one
 if sys.platform != "win32":
@@ -53,15 +53,18 @@ class Stopped(RuntimeError):
     ) -> None:
         super().__init__(message)
         self.excess = excess
-        self.stack = stack  #: its (file, line)s, innermost first
-        self.step = step  #: what it last gave to `begin_step`
+        self.stack = stack  #: the file and the line of each frame, innermost first
+        self.step = step  #: what the process last gave to `begin_step`
 
 
 def call(
     function: Callable[..., T], *args: object, limits: Limits, account: Account | None = None,
     keep: bool = False,
 ) -> T:  # fmt: skip
-    """What function(*args) returns there. From another `account`, only plain data comes back."""
+    """Run function(*args) in another process, and return its result.
+
+    From another `account`, only plain data comes back.
+    """
 
     def once() -> Iterator[T]:
         yield function(*args)
@@ -73,7 +76,7 @@ def stream(
     work: Work[T], *, limits: Limits, recover: Callable[[Stopped], Work[T] | None] | None = None,
     account: Account | None = None, keep: bool = False,
 ) -> Iterator[T]:  # fmt: skip
-    """What work() yields there. Each item begins a new step.
+    """Run work() in another process, and yield what it yields. Each item begins a new step.
 
     If the process is stopped, `recover` gives the work that is left for a new one, or None. With
     `keep`, the process waits for the next such call, which then starts at once.
@@ -83,7 +86,7 @@ def stream(
         # A notebook cell is no file, so its text has to travel with the functions from it.
         cells = {name: entry for name, entry in linecache.cache.items() if entry[1:2] == (None,)}
         job, left = transfer.dumps((cells, left)), None
-        child = (keep and _idle_child()) or _Child(limits, account)
+        child = (_idle_child() if keep else None) or _Child(limits, account)
         try:
             yield from cast(Iterator[T], child.run(job))
         except Stopped as stop:
@@ -106,7 +109,7 @@ def _close_idle() -> None:
 
 
 def _idle_child() -> "_Child | None":
-    """The kept process, unless it is out of date."""
+    """Return the kept process, or None if there is none or it is out of date."""
     try:
         child = _idle.pop()
     except IndexError:
@@ -118,7 +121,10 @@ def _idle_child() -> "_Child | None":
 
 
 def _surroundings() -> dict[str, object]:
-    """What a process takes from this one. A module that is loaded again gets a new spec."""
+    """Return what a child inherits: the folder, the path, the variables and the modules' specs.
+
+    A module that is loaded again gets a new spec.
+    """
     specs = {
         name: id(vars(x).get("__spec__"))
         for name, x in list(sys.modules.items())
@@ -127,7 +133,7 @@ def _surroundings() -> dict[str, object]:
     return {**specs, "": (os.getcwd(), tuple(sys.path), dict(os.environ))}
 
 
-# What the code in the other process may call. Elsewhere these do nothing.
+# The code in the other process may call these functions. Elsewhere they do nothing.
 
 
 def is_inside() -> bool:
@@ -148,7 +154,7 @@ def progress() -> None:
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
-    """This block has the allowance for compiling, and not that for running."""
+    """Count the time of this block against the limit for compiling, and not for running."""
     _count_compilers(1)
     try:
         yield
@@ -158,17 +164,17 @@ def compiling() -> Iterator[None]:
 
 @cache
 def allow_for_numba() -> None:
-    """From now on Numba's work counts as compiling, even in the middle of a kernel."""
+    """Count all later work of Numba's compiler as compiling, even in the middle of a kernel."""
     from numba.core import event
 
-    class Listener(event.Listener):
+    class CompileListener(event.Listener):
         def on_start(self, _: object) -> None:
             _count_compilers(1)
 
         def on_end(self, _: object) -> None:
             _count_compilers(-1)
 
-    event.register("numba:compile", Listener())
+    event.register("numba:compile", CompileListener())
 
 
 def _count_compilers(change: int) -> None:
@@ -177,7 +183,7 @@ def _count_compilers(change: int) -> None:
 
 
 def serve(memory: float | None, name: str) -> None:
-    """The other end of `stream`."""
+    """Run the jobs that `stream` sends, and send back their items. This is the child's loop."""
     global _send
     answers, lock, pid = os.fdopen(os.dup(1), "wb"), threading.Lock(), os.getpid()
     os.dup2(2, 1)  # what the kernel prints must not mix with the answers
@@ -215,7 +221,7 @@ def serve(memory: float | None, name: str) -> None:
 def _load(job: IO[bytes]) -> tuple[dict, Work[object]]:
     try:
         return pickle.load(job)
-    except Exception as error:
+    except Exception as error:  # loading runs the learner's code, such as its imports
         raise transfer.CannotCopy(
             "the kernel runs in another process, which could not load it "
             f"({type(error).__name__}: {error})"
@@ -231,8 +237,10 @@ class _Child:
         self.messages: queue.SimpleQueue[tuple[str, object]] = queue.SimpleQueue()
         self.name = f"labkit-{uuid.uuid4().hex}"
         serving = f"from {__name__} import serve; serve({limits.memory}, {self.name!r})"
-        self.process = _python(serving, subprocess.PIPE, account)
-        self.guardian = _python(_GUARDIAN.format(self.process.pid), subprocess.DEVNULL)
+        self.process = _start_python(serving, subprocess.PIPE, account)
+        assert self.process.stdin
+        self.jobs_pipe = self.process.stdin
+        self.guardian = _start_python(_GUARDIAN.format(self.process.pid), subprocess.DEVNULL)
         self.readers = [
             threading.Thread(target=read, args=[pipe], daemon=True)
             for read, pipe in (
@@ -245,24 +253,24 @@ class _Child:
 
     def run(self, job: bytes) -> Iterator[object]:
         meter, compilers, step = Meter(self.process.pid, self.limits), 1, None
-        self.is_idle, pipe = False, cast(IO[bytes], self.process.stdin)
+        self.is_idle = False
         self.has_printed_all.clear()
         with contextlib.suppress(OSError):
-            pipe.write(job)
-            pipe.flush()
+            self.jobs_pipe.write(job)
+            self.jobs_pipe.flush()
         while True:
             kind, value = self._receive(meter)
             if kind != "compilers":
                 meter.begin_step()
             if kind == "item":
                 yield value
-            elif kind == "step" and self.is_trusted:
-                step = pickle.loads(cast(bytes, value))
-            elif kind == "compilers":
-                compilers += cast(int, value)
+            elif kind == "step" and self.is_trusted and isinstance(value, bytes):
+                step = pickle.loads(value)
+            elif kind == "compilers" and isinstance(value, int):
+                compilers += value
                 meter.is_compiling = compilers > 0
-            elif kind == "error":
-                raise cast(Exception, value)
+            elif kind == "error" and isinstance(value, Exception):
+                raise value
             elif kind == "excess":
                 raise self._stop(cast(Excess | None, value), step)
             elif kind == "done":
@@ -270,13 +278,13 @@ class _Child:
                 return
 
     def is_current(self) -> bool:
-        """Whether it is alive, and would do what a new process would."""
+        """Say whether the process is alive, and would do what a new process would."""
         before, self.surroundings = self.surroundings, _surroundings()
         is_same = all(self.surroundings.get(name) == value for name, value in before.items())
         return is_same and self.process.poll() is None
 
     def printed(self) -> str:
-        """The start of what its last job printed."""
+        """Return the start of what the last job printed."""
         self.has_printed_all.wait(1)
         text, self.head = self.head.partition(self.name.encode())[0][:_HEAD], b""
         return text.decode(errors="replace").replace("\r\n", "\n")
@@ -284,7 +292,7 @@ class _Child:
     def close(self) -> None:
         end(self.process.pid)
         with contextlib.suppress(OSError):
-            cast(IO[bytes], self.process.stdin).close()
+            self.jobs_pipe.close()
         self.guardian.kill()
         self.guardian.communicate()
         self.process.wait()
@@ -335,7 +343,9 @@ class _Child:
             self.has_printed_all.set()
 
 
-def _python(code: str, output: int, account: Account | None = None) -> subprocess.Popen[bytes]:
+def _start_python(
+    code: str, output: int, account: Account | None = None
+) -> subprocess.Popen[bytes]:
     variables = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
     options = (
         account.options(**variables) if account else ProcessOptions(env=os.environ | variables)

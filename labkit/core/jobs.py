@@ -1,6 +1,6 @@
 """Work that a view has asked for, which runs outside any cell and so cannot be interrupted.
 
-It ends at its next checkpoint instead.
+Work that is cancelled ends at its next checkpoint instead.
 """
 
 import threading
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 
 class Cancelled(BaseException):
-    """Like KeyboardInterrupt, it is no error of the work that it ends."""
+    """A job was cancelled. Like KeyboardInterrupt, this is not an error of the job's work."""
 
 
 @dataclass
@@ -31,7 +31,7 @@ def checkpoint() -> None:
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """Measurements and redraws take turns, so that none slows another or changes its threads."""
+    """Wait until no other measurement or redraw runs, so that none disturbs another."""
     while not _turn.acquire(timeout=0.1):
         checkpoint()
     try:

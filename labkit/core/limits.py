@@ -12,7 +12,7 @@ import psutil
 
 #: Seconds of processor time that one step may take before it counts as endless.
 TIMEOUT = 14.0
-#: The same, for all the starting up and compiling in one step.
+#: Seconds of processor time for all the starting up and compiling in one step.
 COMPILE_TIMEOUT = 120.0
 #: A process that gets less than this share of a core is taken to be waiting, and not working.
 _LEAST_SHARE = 1 / 50
@@ -41,10 +41,8 @@ class Limits:
 
 
 @dataclass
-class _Time:
-    """Seconds."""
-
-    worked: float = 0  #: of all processors
+class _Seconds:
+    worked: float = 0  #: the sum over all processors
     elapsed: float = 0
     waited: float = 0
 
@@ -59,10 +57,10 @@ class Meter:
         self.begin_step()
 
     def begin_step(self) -> None:
-        self.running, self.compiling, self.window = _Time(), _Time(), _Time()
+        self.running, self.compiling, self.window = _Seconds(), _Seconds(), _Seconds()
 
     def excess(self) -> Excess | None:
-        """The limit that has been passed, if one has."""
+        """Return the limit that the process has passed, or None."""
         processor = memory = 0.0
         suspended = False
         for process in family(self.process):
@@ -84,7 +82,7 @@ class Meter:
         if window.elapsed >= _WINDOW:
             if window.worked < _LEAST_SHARE * window.elapsed:
                 spent.waited += window.elapsed
-            self.window = _Time()
+            self.window = _Seconds()
         allowed = self.limits.compiling if self.is_compiling else self.limits.timeout
         # Many threads use processor time faster than the clock runs, which is no fault.
         if min(spent.worked, spent.elapsed) > allowed:
@@ -95,7 +93,7 @@ class Meter:
 
 
 def peak_memory() -> int:
-    """The most bytes that this process has held, or 0 where the system does not say."""
+    """Return the most bytes that this process has held, or 0 if the system does not say."""
     with contextlib.suppress(OSError), open("/proc/self/status", "rb") as status:
         return sum(1024 * int(line.split()[1]) for line in status if line.startswith(b"VmHWM"))
     return 0

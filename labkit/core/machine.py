@@ -25,7 +25,7 @@ def check_order(order: str) -> Order:
 
 
 def dense_strides(shape: Shape, itemsize: int, order: Order) -> Shape:
-    """The strides of a stack of matrices that are each contiguous in `order`."""
+    """Return the strides of a stack of matrices that are each contiguous in `order`."""
     if order == "F" and len(shape) > 1:
         *stack, column, row = dense_strides((*shape[:-2], shape[-1], shape[-2]), itemsize, "C")
         return (*stack, row, column)
@@ -67,12 +67,12 @@ class Array:
 
     @property
     def mT(self) -> "Array":
-        """As in NumPy: the same memory, with the last two axes swapped."""
+        """The transpose, as in NumPy: the same memory, with the last two axes swapped."""
         shape, strides = ((*x[:-2], x[-1], x[-2]) for x in (self.shape, self.strides))
         return self.transpose_of or replace(self, shape=shape, strides=strides, transpose_of=self)
 
     def allocator(self) -> Callable[[], np.ndarray]:
-        """A function that makes a NumPy array of this layout, which must have no gaps."""
+        """Return a function that makes a NumPy array of this layout, which must have no gaps."""
         if self.is_dense("C"):
             return partial(np.empty, self.shape, self.dtype)
         return lambda: np.ndarray(self.shape, self.dtype, strides=self.strides)
@@ -85,7 +85,7 @@ class Array:
 
 @dataclass(frozen=True)
 class Local:
-    """For a parameter in local memory, or CUDA's `extern __shared__`: the bytes of one group."""
+    """The bytes of local memory that each group gets for a parameter, or `extern __shared__`."""
 
     nbytes: int
 
@@ -105,7 +105,7 @@ class Machine(Protocol[Runnable, Buffer]):
     def bind(self, program: Runnable, work: float = 0) -> Callable[..., object]:
         """Compile `program`, and return a function of its arguments.
 
-        `work` is about how many elements it reads. Much work is run so that it can be stopped.
+        `work` is about how many elements it reads. A long program is run so that it can be stopped.
         """
 
 
@@ -119,13 +119,12 @@ class SeparateMemory(Machine[Runnable, Buffer], Protocol):
 
 
 def poison(size: int, dtype: np.dtype, sign: int = 0) -> np.ndarray:
-    """What memory holds before anything writes it. With a `sign`, a number of great magnitude."""
+    """Return values that stand for unset memory. With a `sign`, they are huge numbers of it."""
     if dtype.kind == "f":
         return np.full(size, sign * np.sqrt(np.finfo(dtype).max) if sign else np.nan, dtype)
     if sign and dtype.kind != "b":
-        return np.full(
-            size, np.iinfo(dtype).max // 2 if sign > 0 else np.iinfo(dtype).min // 2, dtype
-        )
+        limits = np.iinfo(dtype)
+        return np.full(size, (limits.max if sign > 0 else limits.min) // 2, dtype)
     return np.full(size, 113, dtype)
 
 

@@ -42,7 +42,7 @@ class Recording(Generic[Code]):
         return array
 
     def replay(self, machine: Machine[Code, Buffer], work: float = 0) -> Callable[..., object]:
-        """A function of the operands' buffers that makes the same calls on `machine`."""
+        """Return a function of the operands' buffers that makes the same calls on `machine`."""
         kernels = [machine.bind(call.program, work) for call in self.calls]
         if [[*map(id, call.arguments)] for call in self.calls] == [[*map(id, self.operands)]]:
             return kernels[0]
@@ -72,8 +72,8 @@ class Recording(Generic[Code]):
 
 
 def _picker(positions: list[int]) -> Callable[[list], Sequence]:
-    """itemgetter is quick, but gives a tuple only for several."""
-    return itemgetter(*positions) if positions[1:] else lambda x: [x[i] for i in positions]
+    """Return a function that picks these positions. itemgetter is quick, but needs at least two."""
+    return itemgetter(*positions) if len(positions) > 1 else lambda x: [x[i] for i in positions]
 
 
 class Recorder(Generic[Code]):

@@ -9,7 +9,7 @@ _OPERATIONS: dict[str, np.ufunc] = {
 
 
 def semiring_product(a: np.ndarray, b: np.ndarray, name: str) -> np.ndarray:
-    """By broadcasting, a few rows at a time so that the temporary stays near 2**22 elements."""
+    """Compute a product by broadcasting, in blocks of rows of about 2**22 elements each."""
     reduce, combine = (_OPERATIONS[word] for word in name.split("_"))
     rows = max(1, (1 << 22) // b.size)
     blocks = (combine(a[i : i + rows, :, None], b) for i in range(0, len(a), rows))

@@ -25,8 +25,8 @@ class Language(NamedTuple):
     """How Python or C spells the parts of a semiring, for one type of element."""
 
     number: Callable[[float], str]
-    arithmetic: Callable[[str, str, str], str]  #: of (x, operator, y)
-    extremum: Callable[[str, str, str], str]  #: of ("min" or "max", x, y)
+    arithmetic: Callable[[str, str, str], str]  #: it takes (x, operator, y)
+    extremum: Callable[[str, str, str], str]  #: it takes ("min" or "max", x, y)
 
 
 @dataclass(frozen=True)
@@ -55,23 +55,23 @@ class Semiring:
         if not isinstance(self.identity, int | float | np.number) or math.isnan(self.identity):
             raise ValueError(f"a semiring's identity is a number, not {self.identity!r}")
         object.__setattr__(self, "dtypes", names)
-        for name in names:  # only to refuse what no language could spell
+        for name in names:  # this raises an error for an expression that is not allowed
             self.translate(np.dtype(name), Language(str, "".format, "".format))
 
     @cached_property
     def ordered(self) -> bool:
-        """Whether it takes a min or a max, which NaN has no place in."""
+        """Whether it takes a min or a max, and so cannot take NaN."""
         return any(word in self.reduce + self.combine for word in ("min", "max"))
 
     def zero(self, dtype: np.dtype) -> np.generic:
-        """The identity in `dtype`. An integer type's extremes stand in for the infinities."""
+        """Return the identity in `dtype`. An integer type's extremes stand for the infinities."""
         if dtype.kind != "f" and math.isinf(self.identity):
             limits = np.iinfo(dtype)
             return dtype.type(limits.max if self.identity > 0 else limits.min)
         return self.constant(self.identity, dtype)
 
     def constant(self, value: float, dtype: np.dtype) -> np.generic:
-        """`value` in `dtype`. An integer type must hold it exactly."""
+        """Return `value` in `dtype`. Raise TypeError if an integer type cannot hold it exactly."""
         if dtype.kind in "iu" and (
             value % 1 or not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
         ):
@@ -82,18 +82,21 @@ class Semiring:
         return dtype.type(value)
 
     def stand_in(self, dtype: np.dtype) -> np.generic | None:
-        """The integer that stands for an infinite identity, and must stay the identity when its
-        type changes. An unsigned type has none for minus infinity: its 0 is a number."""
+        """Return the integer that stands for an infinite identity in `dtype`, or None.
+
+        That integer must stay the identity when its type changes. An unsigned type has none for
+        minus infinity, since its 0 is an ordinary number.
+        """
         if dtype.kind in "iu" and math.isinf(self.identity):
             return self.zero(dtype) or None
         return None
 
     def transposed(self) -> "Semiring":
-        """The semiring for Cᵀ = BᵀAᵀ, where combine meets its arguments the other way round."""
+        """Return the semiring for Cᵀ = BᵀAᵀ, in which `combine` has its arguments swapped."""
         return self if self in SEMIRINGS.values() else replace(self, mirrored=not self.mirrored)
 
     def translate(self, dtype: np.dtype, language: Language) -> tuple[str, str]:
-        """reduce and combine, as expressions in x and y."""
+        """Return `reduce` and `combine` in `language`, as expressions in x and y."""
         integer = dtype.kind != "f"
         operators = _ARITHMETIC | (_BITWISE if integer else {})
 
@@ -125,7 +128,7 @@ class Semiring:
                 "lists only integer types, & | ^ and add_sat"
             )
 
-        combine = (integer and self.integer_combine) or self.combine
+        combine = self.integer_combine if integer and self.integer_combine else self.combine
         x, y = ("y", "x") if self.mirrored else ("x", "y")
         return spell(self._parse(self.reduce), "x", "y"), spell(self._parse(combine), x, y)
 
@@ -144,7 +147,7 @@ SEMIRINGS = {
     ring.name: ring
     for ring in (
         PLUS_TIMES,
-        # An integer "no edge" is only a large number, so it has to be told to absorb.
+        # In integers, "no edge" is only a large number. So a sum with it is set to "no edge".
         Semiring(
             "min_plus",
             "min(x, y)",

@@ -15,7 +15,7 @@ from labkit.core.semiring import SEMIRINGS, Semiring
 
 @dataclass(frozen=True)
 class Spec:
-    """`reference` takes the inputs as NumPy arrays, and returns what C must hold.
+    """What a kernel must compute. `reference` takes the inputs, and returns what C must hold.
 
     `shapes` gives the inputs' shapes for (m, n, k). With one input, the kernel is f(a) or
     f(a, c), or in OpenCL (int M, int N, A, C).
@@ -26,10 +26,10 @@ class Spec:
     dtype: str = "float32"
     #: The built-in semiring that it multiplies in, which lets a report speak of terms.
     semiring: str | None = None
-    result_type: str = ""  #: where it is wider than `dtype`
+    result_type: str = ""  #: the result's type, if that is wider than `dtype`
 
     def inputs(self, size: Size) -> list[np.ndarray]:
-        """Random, of both signs, and far enough from 0 that any missing term shows."""
+        """Return random inputs of both signs. Floats are far from 0, so a missing term shows."""
         rng, dtype = np.random.default_rng(size), np.dtype(self.dtype)
 
         def draw(shape: Shape) -> np.ndarray:
@@ -43,11 +43,11 @@ class Spec:
         return [draw(shape) for shape in self.shapes(*size)]
 
     def start(self, shape: Shape) -> np.ndarray | None:
-        """What the result holds before the kernel runs. None if that may be anything."""
+        """Return what the result holds before the kernel runs, or None if it may hold anything."""
         return None
 
     def volume(self, size: Size) -> int:
-        """M · N · K, without the sizes that its shapes do not depend on."""
+        """Return M · N · K, without the sizes that the inputs' shapes do not depend on."""
         longer = ((*size[:axis], size[axis] + 1, *size[axis + 1 :]) for axis in range(3))
         shapes = self.shapes(*size)
         return math.prod(
@@ -64,7 +64,7 @@ class Spec:
         return result.astype(self.result_type or self.dtype) if is_rounded else result
 
     def allowed_error(self, size: Size, inputs: list[np.ndarray], expected: np.ndarray) -> float:
-        """How far a right result may be from `expected`."""
+        """Return how far a right result may be from `expected`."""
         sums_along_k = self.shapes(*size) != self.shapes(*size[:2], size[2] + 1)
         # With a wider result, the products may still be rounded to the inputs' type.
         is_narrow = self.result_type and inputs[0].dtype.kind == "f"
@@ -82,7 +82,7 @@ class Spec:
         return SEMIRINGS[self.semiring] if self.semiring else None
 
     def corners(self, size: Size) -> Iterator[tuple[str, list[np.ndarray]]]:
-        """Inputs that random ones never are, each with words for it.
+        """Yield special inputs, such as zeros or very large numbers, each with a description.
 
         A subclass that makes its own inputs has none, since only it knows what is allowed.
         """
@@ -112,8 +112,10 @@ class Spec:
             yield "inputs equal to 1 or -1", signs  # with others, rounding can hide a term
 
     def _is_fair(self, inputs: list[np.ndarray], is_exact: bool = False) -> bool:
-        """Whether the reference has one clear answer: it does not fail or overflow, and rounding
-        the inputs would not change it."""
+        """Say whether the reference has one clear answer for these inputs.
+
+        It must not fail or overflow, and rounding the inputs must not change its answer.
+        """
         with np.errstate(all="ignore"):
             try:
                 expected = self.expected(inputs)
@@ -139,7 +141,7 @@ def operand_names(inputs: int) -> tuple[str, ...]:
 
 
 def tolerance(expected: np.ndarray, terms: int = 1, epsilon: float | None = None) -> float:
-    """How far rounding may take a result that is a sum of this many terms, each near 1.
+    """Return the largest rounding error for a sum of this many terms, each of them near 1.
 
     `epsilon` is for a kernel that rounds more coarsely than the result's type.
     """

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """A reader sees the old file or the new one, never a part."""
+    """Write a file so that a reader sees the old content or the new, and never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}.tmp")
     try:
@@ -17,7 +17,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def read_versioned(path: Path, newest: int) -> dict:
-    """A JSON file of any format from 1 to `newest`."""
+    """Read a JSON file. Raise ValueError unless its format is from 1 to `newest`."""
     stored = json.loads(path.read_bytes())
     if stored["format"] not in range(1, newest + 1):
         raise ValueError(

@@ -15,7 +15,7 @@ from labkit.core import storage
 
 FORMAT = 2
 NEAR = 2  #: a winner applies where M, N and K are each within this factor of its own
-#: Seconds until another process's change is seen. A look takes longer than a small product.
+#: Seconds between looks at the file for changes. A look takes longer than a small product.
 _DELAY = 1
 _revision: tuple[object, ...] = ()
 _next_look = 0.0
@@ -26,10 +26,10 @@ class Winner(NamedTuple):
     rung: str
     dtype: str
     params: dict[str, int]
-    size: tuple[int, ...] | None = None  #: where it was found. Format 1 did not say
+    size: tuple[int, ...] | None = None  #: the M, N and K of its search. Format 1 lacks this
 
     def distance(self, size: tuple[int, ...]) -> float:
-        """As a factor. One with no size applies everywhere, unless another is near."""
+        """Return the largest factor between `size` and its own. With no size, it is always near."""
         if self.size is None:
             return NEAR
         return max(max(x, y) / max(1, min(x, y)) for x, y in zip(self.size, size, strict=True))
@@ -46,12 +46,12 @@ def path() -> Path:
 
 
 def revision() -> tuple[object, ...]:
-    """Changes soon after the file does, so that older plans are not used."""
+    """Return a value that changes soon after the file does, so that older plans are not used."""
     return _revision if time.monotonic() < _next_look else look()
 
 
 def look() -> tuple[object, ...]:
-    """The same, at once."""
+    """Look at the file at once, and return its revision."""
     global _revision, _next_look
     file = path()
     try:
@@ -64,7 +64,7 @@ def look() -> tuple[object, ...]:
 
 
 def winners() -> list[Winner]:
-    return _remembered(revision())
+    return _winners_at(revision())
 
 
 def winner_for(device: str, rung: str, dtype: str, size: tuple[int, ...]) -> Winner | None:
@@ -73,31 +73,31 @@ def winner_for(device: str, rung: str, dtype: str, size: tuple[int, ...]) -> Win
 
 
 def store(winner: Winner) -> Path:
-    """It replaces only one for the same device, rung, type and size."""
+    """Store a winner, in the place of any for the same device, rung, type and size."""
     from filelock import FileLock  # slow to import
 
     file = path()
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(file.with_name(f"{file.name}.lock")):
-        if (stored := _read(file)) is None:  # it is still the user's
+        if (stored := _read(file)) is None:  # keep a damaged file under another name
             ends = itertools.chain([""], (f"-{n}" for n in itertools.count(2)))
             names = (file.with_name(f"{file.name}.unreadable{end}") for end in ends)
             file.replace(next(name for name in names if not name.exists()))
         kept = [x for x in stored or () if x._replace(params=winner.params) != winner]
         rows = [x._asdict() for x in (*kept, winner)]
         storage.write_atomically(file, json.dumps({"format": FORMAT, "winners": rows}, indent=1))
-    _remembered.cache_clear()
+    _winners_at.cache_clear()
     look()
     return file
 
 
 @lru_cache(maxsize=1)
-def _remembered(revision: tuple[object, ...]) -> list[Winner]:
+def _winners_at(revision: tuple[object, ...]) -> list[Winner]:
     return _read(path()) or []
 
 
 def _read(file: Path) -> list[Winner] | None:
-    """None if it is damaged."""
+    """Return the winners in a file. If it is damaged, warn and return None."""
     try:
         return [_checked(Winner(**row)) for row in storage.read_versioned(file, FORMAT)["winners"]]
     except FileNotFoundError:

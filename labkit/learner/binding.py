@@ -1,5 +1,8 @@
-"""What each parameter of a learner's kernel gets: by a keyword, or else by its name, or else by
-its position. Where the source's own indices contradict that, they decide."""
+"""Decides what each parameter of a learner's kernel gets.
+
+A keyword decides first, then the parameter's name, and then its position. Where the source's own
+indices contradict the name or the position, the indices decide.
+"""
 
 import math
 import re
@@ -34,12 +37,12 @@ class Role(NamedTuple):
 def bind(
     entry: EntryPoint, ranks: Sequence[int], order: str, given: Mapping[str, object]
 ) -> dict[str, Role]:
-    """`ranks` has the number of axes of each array, the result last. `given` are keywords.
+    """Return the role of each parameter. One in local memory is left out, unless it is given.
 
-    A parameter in local memory is left out, unless it is given.
+    `ranks` has the number of axes of each array, the result last. `given` are the keywords.
     """
-    for name in given.keys() - {x.name for x in entry.parameters}:
-        raise entry.error(f"the keyword {name} names no parameter of {entry.function}")
+    if unknown := given.keys() - {x.name for x in entry.parameters}:
+        raise entry.error(f"the keyword {min(unknown)} names no parameter of {entry.function}")
     pointers = [x for x in entry.parameters if x.kind == "array"]
     if len(pointers) != len(ranks):
         wanted = "A, B and C" if len(ranks) == 3 else f"{len(ranks)}, the result last"
@@ -50,11 +53,12 @@ def bind(
     roles = {name: Role(value, "keyword") for name, value in given.items()}
     numbers = [x for x in entry.parameters if x.kind == "number" and x.name not in given]
     named = {x.name: role for x in numbers if (role := role_of(x.name))}
-    is_lone = ranks[0] == 1 and len(size_types(entry)) == 1  # then it is the length
-    kinds = [x.kind for x in entry.parameters]  # as in a transpose, where names mean little
+    is_length = ranks[0] == 1 and len(size_types(entry)) == 1  # a vector's only size, by any name
+    # Two numbers and then the arrays, as in a transpose, go by position. Their names mean little.
+    kinds = [x.kind for x in entry.parameters]
     by_position = not given and len(ranks) != 3 and kinds == ["number"] * 2 + ["array"] * len(ranks)
     for name, role in named.items():
-        if not (role in SIZES and (is_lone or by_position)):
+        if not (role in SIZES and (is_length or by_position)):
             roles[name] = Role(role, "name")
     free = [size for size in SIZES if all(x.value != size for x in roles.values())]
     for x in (x for x in numbers if x.name not in roles):
@@ -72,7 +76,7 @@ def bind(
 
 
 def role_of(name: str) -> str | None:
-    """What a name such as M, alpha, lda, rowsA or b_width says."""
+    """Return the role that a name such as M, alpha, lda, rowsA or b_width shows, or None."""
     plain, words = name.lower().strip("_"), _words(name)
     if plain.upper() in SIZES:
         return plain.upper()
@@ -84,7 +88,7 @@ def role_of(name: str) -> str | None:
 
 
 def _by_use(entry: EntryPoint, roles: Mapping[str, Role], order: str) -> dict[str, Role]:
-    """A product's three sizes as its indices use them, if that is not how they are bound.
+    """Return a product's three sizes as its indices use them, if they differ from `roles`.
 
     B and C have rows of N, and A of K. The indices into B and C must agree, so one slip is not
     enough to change the sizes. In column-major order, A and C have columns of M, and B of K.
@@ -96,7 +100,7 @@ def _by_use(entry: EntryPoint, roles: Mapping[str, Role], order: str) -> dict[st
         return {}
     try:
         code = instrument(front.prepare(entry.source.unit, entry.function), "history")
-    except CompileError:  # only a driver builds it
+    except CompileError:  # only a driver can build this source
         return {}
     a, b, c = ({names[at] for at in code.in_index(arrays[x])} & sizes.keys() for x in range(3))
     shared, other, inner, twin = ("N", "M", a, b) if order == "C" else ("M", "N", b, a)
@@ -107,7 +111,7 @@ def _by_use(entry: EntryPoint, roles: Mapping[str, Role], order: str) -> dict[st
 
 
 def size_types(entry: EntryPoint) -> dict[str, np.dtype]:
-    """Of the parameters that may be a size."""
+    """Return the type of each parameter that may be a size."""
     return {
         x.name: x.dtype
         for x in entry.parameters
@@ -117,18 +121,18 @@ def size_types(entry: EntryPoint) -> dict[str, np.dtype]:
 
 
 def largest_size(entry: EntryPoint) -> float:
-    """That the types of all its sizes hold."""
+    """Return the largest size that the types of all the size parameters can hold."""
     return min((np.iinfo(dtype).max for dtype in size_types(entry).values()), default=math.inf)
 
 
 def is_square(entry: EntryPoint, given: Mapping[str, object]) -> bool:
-    """Whether one size stands for all three. Beside a lone K, the grid may give M and N."""
+    """Say whether one size stands for all three. With K alone, the grid may give M and N."""
     sizes, arrays = list(size_types(entry)), sum(x.kind == "array" for x in entry.parameters)
     return arrays == 3 and len(sizes) == 1 and sizes[0] not in given and sizes[0].upper() != "K"
 
 
 def in_order(pointers: Sequence[Parameter]) -> Sequence[Parameter]:
-    """As A, B and C. Without such names, the only one that is not const is the result."""
+    """Sort the pointers as A, B and C. Without such names, the one that is not const is last."""
     written = [x for x in pointers if not x.is_const]
     unnamed = sorted(pointers, key=written.__contains__) if len(written) == 1 else pointers
     return _by_letter(pointers) or unnamed
@@ -141,5 +145,5 @@ def _by_letter(pointers: Sequence[Parameter]) -> list[Parameter] | None:
 
 
 def _words(name: str) -> list[str]:
-    """Of numARows: num, a, rows."""
+    """Split a name into words. "numARows" gives "num", "a" and "rows"."""
     return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]

@@ -6,7 +6,6 @@ import pickle
 import sys
 from collections.abc import Callable, Hashable
 from types import FunctionType, ModuleType
-from typing import cast
 
 import numpy as np
 
@@ -14,15 +13,16 @@ from labkit.core import transfer
 from labkit.learner.functions import codes, plain_function
 
 Function = Callable[..., object]
-#: A mistake with these raises an exception. It never ends the process.
+#: A mistake with these modules raises an exception. It never ends the process.
 _HARMLESS = {"builtins", "functools", "itertools", "labkit", "math", "numpy", "operator", "time"}
 _UNSAFE_IN_NUMPY = {"as_strided", "ctypes"}
-#: By the pickle of a function: its twin with checks, and the layouts on which that has run.
+_MOVES = {("labkit.cpu.vector", "load"), ("labkit.cpu.vector", "store")}
+#: Maps a function's pickle to its twin with checks, and the layouts on which the twin has run.
 _twins: dict[bytes, tuple[Function | None, set[Hashable]]] = {}
 
 
 def is_plain_python(function: object, seen: tuple[object, ...] = ()) -> bool:
-    """Whether it and its helpers use only Python and NumPy."""
+    """Say whether a function and its helpers use only Python and NumPy."""
     plain = plain_function(function)
     if plain is None or _is_jitted(getattr(function, "func", function)):
         return False
@@ -43,21 +43,24 @@ def is_plain_python(function: object, seen: tuple[object, ...] = ()) -> bool:
 
 
 def with_checks(function: Function, layouts: Hashable) -> Function | None:
-    """None if it has no Numba code, or has already run on these layouts with checks."""
+    """Return the function's twin with checks, or None if there is no need to run one.
+
+    There is no need if it has no Numba code, or if its twin has already run on these layouts.
+    """
     if "numba" not in sys.modules or is_plain_python(function):
         return None
     try:
-        twin, safe = _entry(function)
+        twin, safe = _twin_and_layouts(function)
     except transfer.CannotCopy:
         return None
     return None if layouts in safe else twin
 
 
 def note_safe(function: Function, layouts: Hashable) -> None:
-    _entry(function)[1].add(layouts)
+    _twin_and_layouts(function)[1].add(layouts)
 
 
-def _entry(function: Function) -> tuple[Function | None, set[Hashable]]:
+def _twin_and_layouts(function: Function) -> tuple[Function | None, set[Hashable]]:
     if (key := transfer.dumps(function)) not in _twins:
         (pickler := _WithChecks(file := io.BytesIO())).dump(function)
         if len(_twins) > 64:
@@ -76,9 +79,8 @@ class _WithChecks(transfer.Pickler):
     has_numba = False
 
     def reducer_override(self, value: object) -> object:
-        is_vectors = isinstance(value, FunctionType) and value.__module__ == "labkit.cpu.vector"
-        if is_vectors and (name := cast(FunctionType, value).__name__) in ("load", "store"):
-            return _checked_move, (name,)
+        if isinstance(value, FunctionType) and (value.__module__, value.__name__) in _MOVES:
+            return _checked_move, (value.__name__,)
         if isinstance(value, type) or not _is_jitted(value):
             return super().reducer_override(value)
         self.has_numba, own = True, vars(value)
@@ -92,7 +94,7 @@ def _jitted(function: Function, options: dict) -> Function:
 
 
 def _checked_move(name: str) -> Function:
-    """A vector's load or store, which Numba's own checks do not reach."""
+    """Return a vector's load or store with a check of its bounds, which Numba would not add."""
     from labkit.cpu import vector
 
     def load(array: np.ndarray, row: int, col: int, lanes: int) -> np.ndarray:

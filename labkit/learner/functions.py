@@ -15,7 +15,7 @@ WHOLE_FILE = "learners_file"
 
 
 def source_of(function: FunctionType) -> tuple[str, int]:
-    """A learner's function as text, and how many lines of its file come before that text."""
+    """Return a learner's function as text, and how many lines of its file come before that text."""
     code = function.__code__
     if function.__module__ == WHOLE_FILE:
         return "".join(linecache.getlines(code.co_filename)), 0
@@ -26,19 +26,20 @@ def source_of(function: FunctionType) -> tuple[str, int]:
 
 
 def plain_function(function: object) -> FunctionType | None:
-    """The Python function inside a Numba function, a partial, a method or an object."""
+    """Return the Python function inside a Numba function, a partial, a method or an object."""
     for wrapped in ("py_func", "func", "__func__"):
         if hasattr(function, wrapped):
             return plain_function(getattr(function, wrapped))
     if isinstance(function, FunctionType):
         return function
-    call = type(function).__call__  # of a learner's own class, and not of a compiled function
-    is_own = isinstance(call, FunctionType) and not call.__module__.startswith(("numba", "numpy"))
-    return cast(FunctionType, call) if is_own else None
+    call: object = type(function).__call__
+    if isinstance(call, FunctionType) and not call.__module__.startswith(("numba", "numpy")):
+        return call  # the method of a learner's own class
+    return None
 
 
 def codes(code: CodeType) -> Iterator[CodeType]:
-    """`code`, and that of the functions and comprehensions inside it."""
+    """Yield `code`, and the code of the functions and comprehensions inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -46,22 +47,25 @@ def codes(code: CodeType) -> Iterator[CodeType]:
 
 
 def parameters_of(function: Callable[..., object], arrays: int) -> list[str]:
-    """The names under which it gets its arrays, as far as they are known."""
+    """Return the names under which a function gets its arrays, as far as they are known."""
     names = [x.name for x in _positional(function) if x.kind != x.VAR_POSITIONAL]
-    return names[: arrays - returns_result(function, arrays)]
+    return names[: arrays - 1 if returns_result(function, arrays) else arrays]
 
 
 def returns_result(function: Callable[..., object], arrays: int) -> bool:
-    """Whether it is f(a, b), perhaps with settings, and not f(a, b, c)."""
+    """Say whether a function is f(a, b), perhaps with settings, and not f(a, b, c)."""
     parameters, inputs = _positional(function), arrays - 1
     if len(parameters) < inputs or any(x.kind == x.VAR_POSITIONAL for x in parameters):
         return False
-    return all(x.default is not None and x.default is not x.empty for x in parameters[inputs:][:1])
+    if len(parameters) == inputs:
+        return True
+    after = parameters[inputs]  # it is the result if it has no default, or is as in `c=None`
+    return after.default is not None and after.default is not after.empty
 
 
 def taken(function: Callable[..., object], arrays: Sequence[T]) -> Sequence[T]:
-    """Those of the inputs and the result that it is called with."""
-    return arrays[: len(arrays) - returns_result(function, len(arrays))]
+    """Return the arrays that a function is called with: the inputs, and perhaps the result."""
+    return arrays[:-1] if returns_result(function, len(arrays)) else arrays
 
 
 def store(returned: object, c: np.ndarray) -> None:
@@ -92,13 +96,13 @@ def for_a_gpu(kind: str) -> str:
 
 
 def gpu_library(function: object) -> str:
-    """The library whose GPU kernel this is, if it is one."""
+    """Return the name of the library whose GPU kernel this is, or an empty text."""
     module = type(function).__module__
     return next((kind for start, kind in _GPU_LIBRARIES.items() if module.startswith(start)), "")
 
 
 def launches_on_a_gpu(function: object) -> str:
-    """The library of a GPU kernel that this function names, if it names one."""
+    """Return the library of a GPU kernel that this function names, or an empty text."""
     plain = plain_function(function) if function else None
     used = [plain.__globals__.get(name) for name in plain.__code__.co_names] if plain else []
     return next(filter(None, map(gpu_library, filter(callable, used))), "")

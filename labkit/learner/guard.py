@@ -1,4 +1,4 @@
-"""A trial of a learner's launch on zeros, so that what would crash the process is an error.
+"""A trial of a learner's launch on zeros. It turns what would crash the process into an error.
 
 It runs at the real size with every access checked. In a large grid, a sample of the groups runs,
 the first and the last among them.
@@ -21,11 +21,11 @@ from labkit.machines.simulator import HostBuffer, SimulatorArgument, checked, ov
 from labkit.opencl.gpu import Launch
 from labkit.planning.plan import Plan
 
-#: A sample's work-items, times its longest size. It has at least eight groups, if the grid has.
+#: The limit on a sample's work-items times the longest size. Eight groups are always allowed.
 _WORK = 1 << 22
-#: Rounds of loops that one group may make. The trial then ends, and has shown nothing.
+#: The rounds of loops that one group may make. Beyond this the trial ends with no finding.
 _ROUNDS = 1 << 29
-#: A launch that reads a notebook's variables is recorded for every call, and is seldom new.
+#: The recordings that have passed. Some kernels get a new plan for each call, with the same calls.
 _safe: set[tuple] = set()
 
 
@@ -49,15 +49,15 @@ def guard(plan: Plan) -> None:
         if isinstance(launch, Launch):
             args = [buffers[x.transpose_of or x] if isinstance(x, Array) else x for x in given]
             with isolation.compiling():  # it is no part of the kernel's own time
-                found = _try(launch, cast(list[SimulatorArgument], args), longest)
-            for finding in (x for x in found if x.problem != "timeout"):
-                raise overrun(name, launch, recording.operands[:-1], finding)
+                found = _run_sample(launch, cast(list[SimulatorArgument], args), longest)
+            if faults := [x for x in found if x.problem != "timeout"]:
+                raise overrun(name, launch, recording.operands[:-1], faults[0])
     if len(_safe) > 1000:
         _safe.clear()
     _safe.add(key)
 
 
-def _try(launch: Launch, args: list[SimulatorArgument], longest: int) -> list[Finding]:
+def _run_sample(launch: Launch, args: list[SimulatorArgument], longest: int) -> list[Finding]:
     try:
         compiled = compile_checked(front.prepare(launch.source.unit, launch.function), "checked")
     except CompileError:  # OpenCL may use what only its driver has

@@ -35,14 +35,14 @@ class HostLaunch(NamedTuple):
     template: tuple[str, ...]
     configuration: tuple[str, ...]  #: the grid, the block, and perhaps the bytes and the stream
     arguments: tuple[str, ...]
-    before: tuple[HostStatement, ...]  #: those in scope that set a variable
+    before: tuple[HostStatement, ...]  #: the statements that are in scope at the launch
 
     def evaluate(
         self, unit: Unit, expressions: Sequence[str], known: Mapping[str, int]
     ) -> list[tuple[int, int, int]]:
-        """Each expression as a dim3, where the host's variables `known` have these values.
+        """Return each expression as a dim3, with the host's variables set to `known`.
 
-        Raises CompileError if one needs more than the source's own text.
+        Raise CompileError if an expression needs more than the source's own text.
         """
         program = _program(self, unit, tuple(expressions), tuple(known))
         values = np.array([*known.values(), *[0] * 3 * len(expressions)], np.int64)
@@ -53,12 +53,12 @@ class HostLaunch(NamedTuple):
         return [(x, y, z) for x, y, z in values[len(known) :].reshape(-1, 3).tolist()]
 
     def names(self) -> set[str]:
-        """All that its grid, its block and its bytes depend on."""
+        """Return all the names that the grid, the block and the bytes depend on."""
         needed = _needed(self.before, self.configuration[:3], ())
         return _words([*self.configuration[:3], *(x.text for x in needed)])
 
     def variables_of(self, position: int) -> list[str]:
-        """The host's variable that is this argument, and those that it is a plain copy of."""
+        """Return the host's variable that is this argument, and those that it is a copy of."""
         found = re.fullmatch(r"(?:\([\w\s]+\)\s*)?([A-Za-z_]\w*)", self.arguments[position])
         names = [found[1]] if found else []
         for x in reversed(self.before):
@@ -69,17 +69,17 @@ class HostLaunch(NamedTuple):
 
 @lru_cache(maxsize=64)
 def find(text: str, function: str) -> HostLaunch | None:
-    """The first launch of this kernel."""
+    """Return the first launch of this kernel in the host code, or None."""
     found = tokens(text)
     for at, token in enumerate(found):
         if token[0] != function:
             continue
         template, after = list[Tokens](), at + 1
-        if _is(found, after, "<") and not _is(found, after, "<<<"):
-            template, after = _listed(found, after + 1, ">")
-        if _is(found, after, "<<<"):
-            configuration, after = _listed(found, after + 3, ">>>")
-            arguments, _ = _listed(found, after + 1, ")")
+        if _has_at(found, after, "<") and not _has_at(found, after, "<<<"):
+            template, after = _split_at_commas(found, after + 1, ">")
+        if _has_at(found, after, "<<<"):
+            configuration, after = _split_at_commas(found, after + 3, ">>>")
+            arguments, _ = _split_at_commas(found, after + 1, ")")
             if len(configuration) > 1:
                 return HostLaunch(
                     text.count("\n", 0, token.start()) + 1, tuple(map(_text, template)),
@@ -89,7 +89,7 @@ def find(text: str, function: str) -> HostLaunch | None:
     return None
 
 
-def _is(found: Tokens, at: int, signs: str) -> bool:
+def _has_at(found: Tokens, at: int, signs: str) -> bool:
     return "".join(x[0] for x in found[at : at + len(signs)]) == signs
 
 
@@ -101,31 +101,35 @@ def _words(texts: Sequence[str]) -> set[str]:
     return {x[0] for text in texts for x in tokens(text) if x[0].isidentifier()}
 
 
-def _listed(found: Tokens, start: int, end: str) -> tuple[list[Tokens], int]:
-    """The items that commas separate, as far as `end`, and the position after that."""
+def _split_at_commas(found: Tokens, start: int, end: str) -> tuple[list[Tokens], int]:
+    """Return the items that commas separate, as far as `end`, and the position after `end`."""
     items, depth, first = list[Tokens](), 0, start
     for at in range(start, len(found)):
-        if not depth and (found[at][0] == "," or _is(found, at, end)):
+        if not depth and (found[at][0] == "," or _has_at(found, at, end)):
             items.append(found[first:at])
-            if found[(first := at + 1) - 1][0] != ",":
+            first = at + 1
+            if found[at][0] != ",":
                 return items, at + len(end)
         depth += (found[at][0] in _CLOSING) - (found[at][0] in _CLOSING.values())
     return items, len(found)
 
 
 def _in_scope(found: Tokens) -> Iterator[HostStatement]:
-    """The statements of the blocks that are still open after these tokens."""
-    blocks: list[tuple[int, list[Tokens]]] = [(0, [])]  # where its statement began, and its own
+    """Yield the statements of the blocks that are still open after these tokens."""
+    # Each open block has the position where it began, and the statements inside it.
+    blocks: list[tuple[int, list[Tokens]]] = [(0, [])]
     start = brackets = 0
     for at, token in enumerate(x[0] for x in found):
         brackets += (token in "([") - (token in ")]")
         if token == "{" and not brackets:
             blocks.append((start, []))
             start = at + 1
-        elif token == "}" and not brackets and blocks[1:]:
+        elif token == "}" and not brackets and len(blocks) > 1:
             start = blocks.pop()[0]
-            if not (_is(found, at + 1, ";") or _is(found, at + 1, ",")):  # so it is no initialiser
-                blocks[-1][1].extend([found[start : at + 1]] if blocks[1:] else [])
+            is_initialiser = _has_at(found, at + 1, ";") or _has_at(found, at + 1, ",")
+            if not is_initialiser:
+                if len(blocks) > 1:
+                    blocks[-1][1].append(found[start : at + 1])
                 start = at + 1
         elif token == ";" and not brackets:
             blocks[-1][1].append(found[start : at + 1])
@@ -136,8 +140,8 @@ def _in_scope(found: Tokens) -> Iterator[HostStatement]:
 
 
 def _parts(statement: Tokens) -> Iterator[HostStatement]:
-    """A declaration of several variables becomes one for each."""
-    first, *others = _listed(statement, 0, ";")[0] or [statement]
+    """Yield a statement or, if it declares several variables, one declaration for each."""
+    first, *others = _split_at_commas(statement, 0, ";")[0] or [statement]
     count = next((i for i, x in enumerate(first) if not re.fullmatch(r"\w+|::", x[0])), len(first))
     if count < 2 or first[0][0] in _NOT_TYPES or first[count - 2][0] == "::":
         text = _text(statement)
@@ -167,7 +171,7 @@ def _needed(
 def _program(
     launch: HostLaunch, unit: Unit, expressions: tuple[str, ...], known: tuple[str, ...]
 ) -> front.Prepared:
-    """A kernel that reads `known` from its array, and writes the results after them."""
+    """Return a kernel that reads `known` from its array, and writes the results after them."""
     needed = [re.sub(r"^static\b", "", x.text) for x in _needed(launch.before, expressions, known)]
     lines = [f"#undef {name}" for name in known]
     lines.append("__global__ void lk_host(long long *lk_values) {")
@@ -182,7 +186,7 @@ def _program(
 
 
 def _with_helpers(text: str, used: set[str]) -> str:
-    """The source, in which a kernel may call these functions of the host, and those they call."""
+    """Return the source with `__device__` on the `used` host functions, and on those they call."""
     for x in reversed(declarations(text)):
         if x.function in used and "__global__" not in x.head:
             used = used | set(x.tokens)

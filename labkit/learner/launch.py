@@ -20,13 +20,13 @@ from labkit.learner.host_code import HostLaunch
 from labkit.opencl.gpu import Extent, Gpu, sizes_of
 from labkit.opencl.program import EntryPoint, Program
 
-#: Or a function that gives them. It gets each macro that it has a parameter for.
+#: A group's sizes, or a function that returns them and gets each macro that it names.
 Group: TypeAlias = Extent | Callable[..., Extent]
 Origin = Literal["keyword", "launch", "attribute", "default"]
 
 
-class Written(NamedTuple):
-    """What the source's own launch gives at one size."""
+class HostLaunchSizes(NamedTuple):
+    """The sizes that the launch in the host code gives, for one size of product."""
 
     local: Shape = ()
     grid: Shape = ()  #: in threads
@@ -35,7 +35,7 @@ class Written(NamedTuple):
 
 
 class BoundLaunch(NamedTuple):
-    """All that is decided for one size."""
+    """A launch at one size, with its arguments, its group and its grid decided."""
 
     program: Program
     entry: EntryPoint
@@ -60,10 +60,10 @@ class OneLaunch:
     given: Mapping[str, object]  #: keywords that name its parameters
 
     # Only the checker changes these.
-    counts_groups: bool = False  #: its grid does
-    extra_groups: int = 0  #: along each axis
+    counts_groups: bool = False  #: the grid counts groups, and not threads
+    extra_groups: int = 0  #: how many groups to add along each axis
     factors: tuple[int, int] | None = None  #: alpha and beta
-    padding: Size = (0, 0, 0)  #: of the rows of A, B and C, which is in their arrays' shapes
+    padding: Size = (0, 0, 0)  #: the unused elements that end each row of A, B and C
 
     def __call__(self, gpu: Gpu, *arrays: Array, **settings: int) -> None:
         call = self.call_for(arrays, settings)
@@ -89,7 +89,9 @@ class OneLaunch:
         roles = binding.bind(entry, [x.ndim for x in arrays], self.order, self.given)
         is_flat = arrays[0].ndim == 1 and len(binding.size_types(entry)) < 2
         known = program.numbers() | {"m": m, "n": m if is_flat else n, "k": k}
-        written = self._from_text(program, entry, roles, dict(zip(SIZES, (m, n, k), strict=True)))
+        written = self._evaluate_host_launch(
+            program, entry, roles, dict(zip(SIZES, (m, n, k), strict=True))
+        )
 
         keyword = () if self.local is None else sizes_of("local", _evaluated(self.local, known))
         groups: dict[Origin, Shape] = {
@@ -100,7 +102,7 @@ class OneLaunch:
         }
         local_from, local = next((origin, x) for origin, x in groups.items() if x)
         if written.local and _trimmed(local) != written.local:
-            written = Written(remark="`local` differs from its block")
+            written = HostLaunchSizes(remark="`local` differs from its block")
 
         keyword = sizes_of("grid(m, n)", _evaluated(self.grid, known, m, n), 0) if self.grid else ()
         grids: dict[Origin, Shape] = {
@@ -127,30 +129,31 @@ class OneLaunch:
         self, parameter: Parameter, roles: Mapping[str, Role], arrays: Sequence[Array],
         known: Mapping[str, int], room: int,
     ) -> object:  # fmt: skip
-        """`room` is the bytes of local memory, unless a keyword gives them."""
+        """Return a parameter's value. Local memory gets `room` bytes, unless it has a keyword."""
         value = roles[parameter.name].value if parameter.name in roles else room
         if parameter.kind == "array":
-            return arrays[cast(int, value)]
+            assert isinstance(value, int)
+            return arrays[value]
         if parameter.kind == "local":
             size = _evaluated(value, known)
             return size if isinstance(size, Local) else Local(cast(int, size))
-        matrices = arrays[0], arrays[len(arrays) > 2], arrays[-1]
-        strides = ((*x.shape, 1, 1)[self.order == "C"] for x in matrices)
+        matrices = arrays[0], arrays[1 if len(arrays) > 2 else 0], arrays[-1]
+        strides = ((*x.shape, 1, 1)[1 if self.order == "C" else 0] for x in matrices)
         numbers = (*self._sizes(arrays), *strides, *(self.factors or FACTORS.values()))
         named = dict(zip((*SIZES, *STRIDES, *FACTORS), numbers, strict=True))
         return named.get(value, value) if isinstance(value, str) else _evaluated(value, known)
 
     def _sizes(self, arrays: Sequence[Array]) -> Size:
-        """With other arrays than a product's, M and N are the first one's shape."""
+        """Return M, N and K. If the arrays are no product's, M and N are the first one's shape."""
         shapes = [[*x.shape, 1, 1][:2] for x in arrays]
         for shape, extra in zip(shapes, self.padding, strict=False):
-            shape[self.order == "C"] -= extra
-        (m, k), n = shapes[0], shapes[len(arrays) == 3][1]
+            shape[1 if self.order == "C" else 0] -= extra
+        (m, k), n = shapes[0], shapes[1 if len(arrays) == 3 else 0][1]
         is_by_element = len(arrays) == 3 and shapes[0] == shapes[1] and m != k
         return m, n, 1 if is_by_element else k
 
     def _instantiated(self, program: Program) -> Program:
-        """With the template arguments of the source's own launch, unless keywords give them."""
+        """Add the template arguments of the source's own launch, unless keywords give them."""
         if not ((written := self.written) and written.template):
             return program
         unit, macros = program.source.unit, dict(program.source.macros)
@@ -165,16 +168,12 @@ class OneLaunch:
                     macros[name] = str(written.evaluate(unit, [text], {})[0][0])
         return Program(program.source._replace(macros=tuple(macros.items())))
 
-    def _from_text(
-        self,
-        program: Program,
-        entry: EntryPoint,
-        roles: Mapping[str, Role],
-        sizes: Mapping[str, int],
-    ) -> Written:
-        """The source's own launch, with the host's variables for the sizes set to these."""
+    def _evaluate_host_launch(
+        self, program: Program, entry: EntryPoint, roles: Mapping[str, Role], sizes: dict[str, int]
+    ) -> HostLaunchSizes:
+        """Work out the source's own launch, with the host's variables set to these sizes."""
         if not (written := self.written) or (self.local is not None and self.grid):
-            return Written()
+            return HostLaunchSizes()
         known, remark = dict[str, int](), ""
         passed = [x for x in entry.parameters if x.kind != "local"][: len(written.arguments)]
         for position, x in enumerate(passed):
@@ -203,17 +202,19 @@ class OneLaunch:
                 remark = f"labkit cannot work it out ({error.cause})"
                 continue
             threads = tuple(map(operator.mul, blocks[0], local)) if blocks else ()
-            return Written(_trimmed(local), _trimmed(threads), nbytes, "" if self.grid else remark)
-        return Written(remark=remark)
+            return HostLaunchSizes(
+                _trimmed(local), _trimmed(threads), nbytes, "" if self.grid else remark
+            )
+        return HostLaunchSizes(remark=remark)
 
 
 def _trimmed(sizes: Shape) -> Shape:
-    """Without the axes of 1 at its end."""
-    return _trimmed(sizes[:-1]) if sizes[1:] and sizes[-1] == 1 else sizes
+    """Remove the axes of length 1 from the end, but keep the first axis."""
+    return _trimmed(sizes[:-1]) if len(sizes) > 1 and sizes[-1] == 1 else sizes
 
 
 def _evaluated(value: object, known: Mapping[str, int], *first: int) -> Extent:
-    """A function's result. After `first`, it gets the macros and sizes that it names."""
+    """Return `value` or, if it is a function, call it with `first` and the names that it needs."""
     if not callable(value):
         return value  # type: ignore[return-value]
     names = required(value)
@@ -223,6 +224,6 @@ def _evaluated(value: object, known: Mapping[str, int], *first: int) -> Extent:
 
 
 def required(function: object) -> list[str]:
-    """The names of a function's parameters that have no default."""
+    """Return the names of a function's parameters that have no default."""
     parameters = inspect.signature(function).parameters.values() if callable(function) else ()
     return [x.name for x in parameters if x.default is x.empty]

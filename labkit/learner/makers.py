@@ -79,7 +79,7 @@ def from_opencl(
     folder: str | Path = ".",
     **defines: object,
 ) -> OwnKernel:
-    """One launch of an OpenCL kernel, which goes wherever a rung's name does.
+    """Make a kernel from one function in OpenCL C. It goes wherever a rung's name does.
 
     Its parameters are bound by name (M, N, K, A, B, C, alpha, beta), or else by position. `local`
     is the work-group's size: by default reqd_work_group_size, or else 16 × 16. `grid(m, n)` gives
@@ -107,7 +107,7 @@ def from_cuda(
     folder: str | Path = ".",
     **defines: object,
 ) -> OwnKernel:
-    """As `from_opencl`, for CUDA. Without an NVIDIA GPU and CuPy, it runs on the CPU.
+    """Make a kernel from CUDA, as `from_opencl` does. Without a GPU and CuPy, it runs on the CPU.
 
     `local` is the block's size, and `grid` counts threads, not blocks. If the host code launches
     the kernel, that launch gives them both, and the template arguments. Keywords override it.
@@ -128,7 +128,7 @@ def from_c(
     folder: str | Path = ".",
     **defines: object,
 ) -> OwnKernel:
-    """As `from_opencl`, for a function in plain C. It is compiled at -O3 for this CPU."""
+    """Make a kernel from plain C, as `from_opencl` does. It is compiled at -O3 for this CPU."""
     launch = _one_launch("c", source, name, folder, function, 1, lambda m, n: 1, order, defines)
     kernel = _kernel(launch, multiple, square, accumulate, backend="cpu")
     with suppress(CompileError):  # it is reported when the kernel is used
@@ -149,7 +149,7 @@ def from_launch(
     dtype: DTypeLike = "float32",
     name: str | None = None,
 ) -> OwnKernel:
-    """A kernel made of any launches and scratch arrays, as the built-in rungs are.
+    """Make a kernel from any launches and scratch arrays, as the built-in rungs are made.
 
     `launch(gpu, a, b, c)` uses `gpu.call`, `gpu.empty` and `gpu.clear`. Its arrays have a shape
     and a dtype, but no elements. Parameters such as `tile=16` are settings, which can be tuned.
@@ -206,8 +206,8 @@ def _kernel(
 
     functions = (launch.local, launch.grid, *given.values())
     in_launch = [name for x in functions for name in required(x)]
-    _warn_of_idle_keywords(program, in_launch)
-    # Those that the launch follows come first, and so are tuned by default.
+    _warn_of_unused_keywords(program, in_launch)
+    # The macros that `local` and `grid` depend on come first, and so are tuned by default.
     found = program.numbers()
     numbers = {name: found[name] for name in (*in_launch, *found) if is_setting(found.get(name))}
     return SourceKernel(
@@ -218,7 +218,7 @@ def _kernel(
     )  # fmt: skip
 
 
-def _warn_of_idle_keywords(program: Program, in_launch: Sequence[str]) -> None:
+def _warn_of_unused_keywords(program: Program, in_launch: Sequence[str]) -> None:
     texts = (program.source.text, *dict(program.source.headers).values())
     words = {*re.findall(r"\w+", "\n".join(texts)), *in_launch}
     for name, value in program.source.macros:
@@ -227,7 +227,7 @@ def _warn_of_idle_keywords(program: Program, in_launch: Sequence[str]) -> None:
 
 
 def _element_types(entry: EntryPoint) -> tuple[tuple[str, ...], str]:
-    """Those of its inputs, and that of its result if NumPy's rules would give another.
+    """Return the types that the inputs may have, and the result's type if it is not NumPy's.
 
     An unsigned sum has the same bits as a signed one.
     """
@@ -244,5 +244,5 @@ def _multiple(given: Extent) -> Size:
     steps = sizes_of("multiple", given)
     if len(steps) == 2:
         raise ValueError(f"multiple is one number, or one each for M, N and K, not {given!r}")
-    m, n, k = (steps * 3)[:3]
+    m, n, k = steps * 3 if len(steps) == 1 else steps
     return m, n, k

@@ -9,12 +9,12 @@ from labkit.opencl import discovery
 from labkit.opencl.device import Device, DeviceOrQueue
 from labkit.opencl.gpu import Gpu
 
-#: As a `device`, it runs OpenCL and CUDA on the CPU with their bounds checked.
+#: This value of `device` runs OpenCL and CUDA on the CPU, with their bounds checked.
 SIMULATOR = "simulator"
 
 
 def gpu_for(kernel: Kernel, device: "DeviceOrQueue | Gpu") -> Gpu:
-    """For a kernel that is not in Python."""
+    """Return the machine that runs a kernel in OpenCL, CUDA or C on `device`."""
     language = kernel.language
     if isinstance(device, Gpu):
         return device

@@ -16,15 +16,15 @@ from labkit.opencl.gpu import Launch
 
 
 class Finding(NamedTuple):
-    problem: str  #: as in a check's report
+    problem: str  #: the kind of fault, as a check's report names it
     message: str
     site: Site
     record: int  #: position in the log
-    cell: tuple[int, int] | None = None  #: a position in the layout's parts, and an element
+    cell: tuple[int, int] | None = None  #: a position in `RunArrays.parts`, and an element
 
 
 def findings(run: Run, launch: Launch, arrays: Sequence[Array | None]) -> list[Finding]:
-    """The first of each kind, in the order of the log."""
+    """Return the faults of a run, in order. Of the accesses outside arrays, give only the first."""
     kind = run.log["kind"]
     outside = np.flatnonzero(kind & OUTSIDE)[:1]
     others = np.flatnonzero((kind >= kinds.PRIVATE_OUTSIDE) & (kind < OUTSIDE))
@@ -117,7 +117,7 @@ class _Fault:
         return "exception", "divides by zero." if is_division else "fails this assert."
 
     def _unset(self, number: int, has_set_others: bool) -> str:
-        """It is put down to the variable's declaration."""
+        """Describe the use of an unset variable, and move the fault to its declaration."""
         variable, line = self.run.code.variables[number], self.site.line
         self.site, name = Site(*variable.place), variable.name
         if not variable.type.shape:

@@ -14,7 +14,7 @@ from labkit.core.machine import Array
 from labkit.opencl.gpu import Launch
 from labkit.opencl.program import Program
 
-#: Finds the variable that gets new memory.
+#: This pattern finds the variable that gets new memory.
 _ALLOCATION = re.compile(r"(\w+)\s*=[^=;]*(?:alloc|memalign)|memalign\s*\([^&;]*&\s*(\w+)")
 
 
@@ -31,7 +31,7 @@ class NamedArray(NamedTuple):
 
 
 class RunArrays:
-    """`arrays` has the layout of each argument, or None for one that is no array."""
+    """The named arrays of one run. `arrays` has each argument's layout, or None for a number."""
 
     def __init__(self, run: Run, launch: Launch, arrays: Sequence[Array | None]) -> None:
         self.run, self.launch, self.arrays = run, launch, arrays
@@ -41,13 +41,13 @@ class RunArrays:
         self._starts = np.array([(x.region << 40) + x.field.offset for x in self.parts], np.int64)
 
     def find(self, regions: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """The position in `parts` for each place. Outside them all, it is the nearest before."""
+        """Return the position in `parts` for each place, or of the nearest part before it."""
         firsts = np.searchsorted(self._starts, regions.astype(np.int64) << 40)
         places = (regions.astype(np.int64) << 40) + offsets
         return np.maximum(firsts, np.searchsorted(self._starts, places, "right") - 1)
 
     def argument(self, region: int) -> int | None:
-        """The position of the argument that a region is."""
+        """Return the position of the argument that a region holds, or None if it holds none."""
         origins = self.run.origins[region : region + 1]
         return next((x for x in origins if isinstance(x, int)), None)
 
@@ -77,7 +77,7 @@ class RunArrays:
     def _flat(
         self, region: int, name: str, room: int, declared: np.dtype | None, by_launch: bool = False
     ) -> NamedArray:
-        """Memory that is only bytes takes the narrowest type that the kernel uses it with."""
+        """Return a region as one 1-D array. Plain bytes take the narrowest type that is used."""
         dtype = declared
         if dtype is None or dtype.itemsize == 1:
             log, sites = self.run.log, self.run.code.sites

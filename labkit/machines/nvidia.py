@@ -28,13 +28,13 @@ from labkit.opencl.gpu import Capacity, Gpu, Launch
 if TYPE_CHECKING:
     from cupy import RawKernel, ndarray
 
-#: CUDA's own headers for what ours in compiler/headers stand for.
+#: Where one of labkit's headers covers two of CUDA's, NVRTC needs the second one too.
 _MORE_HEADERS = {"cooperative_groups.h": "cooperative_groups/reduce.h"}
 
 
 @cache
 def gpu_count() -> int:
-    """Zero without CuPy or without NVIDIA's driver."""
+    """Return the number of NVIDIA GPUs, or 0 without CuPy or without NVIDIA's driver."""
     with suppress(ImportError, RuntimeError):
         return int(_cupy().cuda.runtime.getDeviceCount()) if util.find_spec("cupy") else 0
     return 0
@@ -85,7 +85,7 @@ class NvidiaGpu(Gpu["ndarray"]):
         return partial(self._launch, kernel, program)
 
     def time(self, work: Callable[[], object]) -> float:
-        """By the GPU's own clock."""
+        """Return the seconds that `work` takes, by the GPU's own clock."""
         with self._in_use():
             start, end = self.cupy.cuda.Event(), self.cupy.cuda.Event()
             start.record()
@@ -133,15 +133,16 @@ def _compile(kernel: Prepared, gpu: int) -> RawKernel:
         with isolation.compiling():
             return module.get_function(kernel.expression)
     except cupy.cuda.compiler.CompileException as error:
-        errors = re.findall(r"(?m)^(.+)\((\d+)\): [a-z ]*error: (.*)", said := error.get_message())
-    for file, line, complaint in errors[:1]:
-        is_own = kernel.unit.file(file)
-        raise kernel.unit.error(int(line) if is_own else 1, complaint, file if is_own else MAIN)
-    raise CompileError(f"NVRTC did not compile {kernel.unit.name}:\n{said[:500]}")
+        said = error.get_message()
+    if not (first := re.search(r"(?m)^(.+)\((\d+)\): [a-z ]*error: (.*)", said)):
+        raise CompileError(f"NVRTC did not compile {kernel.unit.name}:\n{said[:500]}")
+    file, line, complaint = first.groups()
+    is_own = kernel.unit.file(file)
+    raise kernel.unit.error(int(line) if is_own else 1, complaint, file if is_own else MAIN)
 
 
 def _nvcc_headers() -> tuple[str, ...]:
-    """The option that finds crt/mma.h, which comes with nvcc and not with NVRTC."""
+    """Return the option that finds crt/mma.h, which comes with nvcc and not with NVRTC."""
     package, nvcc = util.find_spec("nvidia"), shutil.which("nvcc")
     homes = package.submodule_search_locations if package else None
     folders = [x for home in homes or () for x in Path(home).glob("*/include")]

@@ -20,7 +20,7 @@ from labkit.opencl.gpu import Capacity, Gpu, Launch
 
 class HostBuffer(NamedTuple):
     array: Array
-    contents: np.ndarray  #: flat
+    contents: np.ndarray  #: its elements, along one axis
 
 
 SimulatorArgument = HostBuffer | Local | np.generic
@@ -61,11 +61,11 @@ class Simulator(Gpu[HostBuffer]):
         return partial(self._run_checked, compiled, launch)
 
     def _run_checked(self, compiled: Compiled, launch: Launch, *args: SimulatorArgument) -> None:
-        for finding in checked(compiled, launch, args, self.options)[:1]:
+        if found := checked(compiled, launch, args, self.options):
             arrays = sorted(
                 (x.array for x in args if isinstance(x, HostBuffer)), key=lambda x: x.name
             )
-            raise overrun(launch.source.name, launch, arrays[:-1] or arrays, finding)
+            raise overrun(launch.source.name, launch, arrays[:-1] or arrays, found[0])
 
 
 def run(
@@ -79,7 +79,7 @@ def run(
 def checked(
     compiled: Compiled, launch: Launch, args: Sequence[SimulatorArgument], options: Options
 ) -> list[Finding]:
-    """Run it, as far as its first fault."""
+    """Run a launch as far as its first fault, and return what was found."""
     done = run(compiled, launch, args, options)
     arrays = [x.array if isinstance(x, HostBuffer) else None for x in args]
     return findings(done, launch, arrays) if len(done.log) else []

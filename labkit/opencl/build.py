@@ -1,4 +1,4 @@
-"""From OpenCL C to a kernel object, or to an error that shows the line at fault."""
+"""Builds OpenCL C into a kernel object, or raises an error that shows the line at fault."""
 
 from __future__ import annotations
 
@@ -19,9 +19,10 @@ from labkit.opencl.source import Source
 if TYPE_CHECKING:
     import pyopencl as cl
 
-#: Of a kernel's arguments. None is a buffer.
+#: The types of a kernel's arguments. None stands for a buffer.
 Types = tuple[np.dtype | None, ...]
-_FRAME = re.compile(
+#: The lines that pyopencl adds around a compiler's log.
+_PYOPENCL_LINE = re.compile(
     r"clBuildProgram|Warning:|^Build on|^\((options|source saved)|^Device .* failed"
 )
 
@@ -31,7 +32,7 @@ _one_build = threading.Lock()
 
 class Built(NamedTuple):
     kernel: cl.Kernel
-    most_items: int  #: in a work-group
+    most_items: int  #: the largest work-group that the compiled kernel allows
     local_bytes: int
 
 
@@ -55,7 +56,7 @@ def build(
 
 @lru_cache(maxsize=512)
 def compile_source(context: cl.Context, device: cl.Device, source: Source) -> cl.Program:
-    """The driver keeps the binary on disk for the next start."""
+    """Compile a source for a device. The driver keeps the binary on disk for the next start."""
     import pyopencl as cl
 
     options = ["-w"]  # drivers print a bare count of warnings, which tells a learner nothing
@@ -80,12 +81,12 @@ def compile_source(context: cl.Context, device: cl.Device, source: Source) -> cl
 
 
 def _compile_error(source: Source, log: str) -> CompileError:
-    """The compiler's first error, under the line that it is about."""
+    """Return the first error in a compiler's log, with the line that it is about."""
     # Drivers write either "file:3:7: error: text" or "error: file:3:7: text".
     pattern = r"^(?=.*error)([^\n]*?):(\d+):\d+(?: <[^>]*>)?: (?:(?:fatal )?error: )?(.*)$"
     if not (error := re.search(pattern, log, re.MULTILINE)):
-        # A linker's complaint has no line. pyopencl's own words round it are left out.
-        said = [x for x in log.splitlines() if x.strip() and not _FRAME.search(x)]
+        # A linker's error has no line number.
+        said = [x for x in log.splitlines() if x.strip() and not _PYOPENCL_LINE.search(x)]
         text = re.sub("0x[0-9a-f]+", lambda x: f"{int(x[0], 16):,}", "\n".join(said[:8]))
         return CompileError(f"{source.name} did not compile:\n{text}")
     file = next((name for name, _ in source.headers if error[1].endswith(name)), MAIN)

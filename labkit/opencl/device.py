@@ -38,7 +38,7 @@ _timed: ContextVar[list[cl.Event] | None] = ContextVar("timed", default=None)
 
 class Device(Gpu["Buffer"]):
     def __init__(self, device: DeviceOrQueue = None, semiring: Semiring = PLUS_TIMES) -> None:
-        discovery.find_device()  # says why, if OpenCL cannot be used
+        discovery.find_device()  # it raises Unsupported if OpenCL cannot be used
         import pyopencl as cl
 
         if not isinstance(device, cl.CommandQueue):
@@ -58,7 +58,7 @@ class Device(Gpu["Buffer"]):
         return entry
 
     def allocate(self, array: Array, is_result: bool = False) -> Buffer:
-        """Memory for work on this queue alone, unless it is a result that the caller will hold."""
+        """Return a buffer from this queue's pool, or a new one for a result that a caller keeps."""
         driver.check_not_forked()
         return pool.allocate(self.queue, array.name, array.nbytes, is_result)
 
@@ -78,11 +78,11 @@ class Device(Gpu["Buffer"]):
 
         if isinstance(program, Clear):
             zero, size = np.zeros(1, np.uint8), max(1, program.nbytes)
-            return lambda x: self._follow(cl.enqueue_fill_buffer(self.queue, x, zero, 0, size))
+            return lambda x: self._track(cl.enqueue_fill_buffer(self.queue, x, zero, 0, size))
         built, group = self.build(program)
         grid = tuple(map(round_up, program.grid, group))
-        # What even a slow device of this size does in about `interrupts.LONGEST_RUN`.
         units = self.capacity.units
+        # Even a slow device of this size does this much work in about `interrupts.LONGEST_RUN`.
         brief = units << (27 if self.is_gpu else 25)
         may_be_long = work > brief and len(grid) == 2
 
@@ -107,12 +107,12 @@ class Device(Gpu["Buffer"]):
         return enqueue
 
     def build(self, program: Launch) -> tuple[Built, Shape]:
-        """The compiled kernel, and the work-group to launch it with."""
+        """Return the compiled kernel, and the work-group to launch it with."""
         driver.check_not_forked()
         built = build.build(
             self.queue.context, self.queue.device, program.source, program.function, program.types
         )
-        if not program.source.edit:  # which can take it past the limit that the driver reports
+        if not program.source.edit:  # an edited binary may use more than the driver's limit
             self.check_local_memory(built.local_bytes + program.local_bytes, program.source.words)
         # NVIDIA says 256 for every kernel. So a larger group is tried, and the launch decides.
         within = (x for x in program.groups if math.prod(x) <= built.most_items)
@@ -128,8 +128,10 @@ class Device(Gpu["Buffer"]):
                     self.bind(program._replace(grid=group))(*values)
 
     def time(self, work: Callable[[], object]) -> float:
-        """Seconds for the kernels and copies which `work` gives the device. Its own clock leaves
-        out the gaps between them. If that clock is wrong, the host's is used."""
+        """Return the seconds that the device takes for the kernels and copies of `work`.
+
+        The device's clock leaves out the gaps between them. If it is wrong, the host's is used.
+        """
         is_wrong = proof.failure(proof.keeps_time, self.queue.device)
         events: list[cl.Event] = []
         self.queue.finish()
@@ -155,17 +157,18 @@ class Device(Gpu["Buffer"]):
                 raise driver.explained(error, self.name) from None
             what, words = "work_group_size of the compiled kernel", program.source.words
             raise DoesNotFit(self._too_many_items(group, what, built.most_items, words)) from None
-        self._follow(event)
+        self._track(event)
 
     def _copy(self, target: Buffer | np.ndarray, origin: Buffer | np.ndarray) -> None:
         import pyopencl as cl
 
         try:
-            self._follow(cl.enqueue_copy(self.queue, target, origin))  # type: ignore[arg-type]
+            self._track(cl.enqueue_copy(self.queue, target, origin))  # type: ignore[arg-type]
         except self._failure as error:  # a kernel's failure shows at the next wait
             raise driver.explained(error, self.name) from None
 
-    def _follow(self, event: cl.Event) -> None:
+    def _track(self, event: cl.Event) -> None:
+        """Keep the event if it is being timed, and make later commands wait for it."""
         if (timed := _timed.get()) is not None:
             timed.append(event)
         if not self.in_order:

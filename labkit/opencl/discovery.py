@@ -26,12 +26,12 @@ GPU_HINT = {
 
 
 def devices() -> list[cl.Device]:
-    """The pyopencl devices that run a test kernel, GPUs first, none twice."""
+    """Return the pyopencl devices that can run a test kernel. GPUs come first."""
     return list(_working())
 
 
 def have_opencl(what: str) -> bool:
-    """Whether there is a device. If not, it says that `what` is skipped."""
+    """Say whether there is an OpenCL device. If there is none, print that `what` is skipped."""
     if not _working():
         print(f"Skipped, with no OpenCL device: {what}. `labkit doctor` says what to install.")
     return bool(_working())
@@ -52,13 +52,13 @@ def find_device(device: DeviceName = None) -> cl.Device:
             return candidate
     for candidate in driver.listing().devices:
         if is_name and _has_name(candidate, device):
-            raise Unsupported(_passed_over(candidate))
+            raise Unsupported(_why_unused(candidate))
     known = "; ".join(f"{position}: {name_of(each)}" for position, each in enumerate(found))
     raise ValueError(f"unknown device {device!r}. Give a number or part of a name from: {known}")
 
 
 def portable(device: DeviceName) -> int | str | None:
-    """A way to name `device` that another process understands too."""
+    """Return a name or a number for `device` that another process understands too."""
     if device is None or isinstance(device, int | str):
         return device
     if device not in _working():
@@ -67,13 +67,13 @@ def portable(device: DeviceName) -> int | str | None:
 
 
 def advice() -> str:
-    """For a machine on which no device works."""
+    """Return what to install or mend on a machine where no device works."""
     listed, error = driver.listing()
     if error:
         return f"{error}. Install its newest release, and restart Python."
-    apt = ", or `apt install pocl-opencl-icd`" * (sys.platform == "linux")
+    apt = ", or `apt install pocl-opencl-icd`" if sys.platform == "linux" else ""
     cure = f"{_POCL}{apt}. For a GPU, {GPU_HINT}. Then restart Python."
-    return " ".join([*(f"{_passed_over(x)}." for x in listed), cure])
+    return " ".join([*(f"{_why_unused(x)}." for x in listed), cure])
 
 
 @cache
@@ -82,11 +82,11 @@ def _working() -> tuple[cl.Device, ...]:
     working = tuple(x for x in listed if not proof.failure(proof.runs, x))
     for device in listed:
         if device not in working and not isolation.is_inside():
-            print(f"{_passed_over(device)}. `labkit doctor` tests it again.", file=sys.stderr)
+            print(f"{_why_unused(device)}. `labkit doctor` tests it again.", file=sys.stderr)
     return working
 
 
-def _passed_over(device: cl.Device) -> str:
+def _why_unused(device: cl.Device) -> str:
     return f"labkit does not use {name_of(device)}: {proof.failure(proof.runs, device)}"
 
 

@@ -20,19 +20,20 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 _started = False
-_inherited: bool | None = False  # a driver from before a fork. None: pyopencl is, so it may be
+#: Whether a driver was started before this process was forked. None means that it is not known.
+_inherited: bool | None = False
 
 
 @contextmanager
 def starting() -> Iterator[None]:
-    """Import pyopencl and list the devices inside this. Drivers read their settings then."""
+    """Set the drivers' settings for a block that imports pyopencl and lists the devices."""
     global _started
     pocl = cache.writable_folder("pocl")
     with suppress(OSError):
         cache.prune(pocl.glob("*/*"), damaged=_is_cut_short)
     # pyopencl's own cache saves little, and fails if it is damaged or cannot be written.
     settings = {"POCL_CACHE_DIR": str(pocl), "PYOPENCL_NO_CACHE": "1"}
-    settings["POCL_MAX_PTHREAD_COUNT"] = str(hardware.core_count())  # it sees no container's quota
+    settings["POCL_MAX_PTHREAD_COUNT"] = str(hardware.core_count())  # PoCL does not see a quota
     added = {name: value for name, value in settings.items() if name not in os.environ}
     with interrupts.deferred():
         os.environ.update(added)
@@ -57,7 +58,7 @@ def listing() -> DeviceList:
     try:
         import pyopencl as cl
         import pyopencl.array  # noqa: F401
-    except Exception as error:  # with the wrong NumPy, it is no ImportError
+    except Exception as error:  # with the wrong NumPy, the import raises other errors
         return DeviceList(error=f"pyopencl does not load ({type(error).__name__}: {error})")
     try:
         platforms = cl.get_platforms()
@@ -91,7 +92,7 @@ def is_gpu(device: cl.Device) -> bool:
 
 
 def new_queue(device: cl.Device) -> tuple[cl.Context, cl.CommandQueue]:
-    """Keep both. On Intel's runtime, a queue does not keep its context alive."""
+    """Return a new context and its queue. Keep both: Intel's queue does not hold its context."""
     import pyopencl as cl
 
     context = cl.Context([device])
@@ -112,6 +113,7 @@ def check_not_forked() -> None:
 
 
 def explained(error: Exception, device: str) -> Unsupported:
+    """Return an error that explains the OpenCL status, such as INVALID_WORK_GROUP_SIZE."""
     status = str(error).partition("failed: ")[2].split(" ")[0]
     if any(word in status for word in ("WORK", "GLOBAL")):
         why = "it does not take a grid or a work-group of this size"
@@ -154,7 +156,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def _is_cut_short(path: Path) -> bool:
-    """PoCL crashes on a part of a file. Its two kinds of file say how long they should be."""
+    """Say whether a file in PoCL's cache is shorter than its own headers say. PoCL would crash."""
     if path.suffix not in (".so", ".bc"):
         return False
     data = path.read_bytes()

@@ -18,11 +18,11 @@ from labkit.opencl import build
 from labkit.opencl.program import EntryPoint, Program
 from labkit.opencl.source import OPENCL, Source, Words, specialise
 
-#: Of a grid or a work-group. One number stands for one dimension.
+#: The size of a grid or a work-group. One number stands for one dimension.
 Extent: TypeAlias = int | Sequence[int]
 #: Kernels index with 32-bit ints. The margin is for tiles that hang over the edge.
 MOST_ELEMENTS = 2**31 - 2**20
-#: Work-groups for kernels that work with any, best first.
+#: The work-groups to try for a kernel that works with any size of group, the best first.
 _ANY_GROUP = ((32, 8), (16, 4), (4, 1), (1, 1))
 #: NVIDIA's limits. An H100 has the most shared memory for one block.
 _THREADS, _THREADS_IN_Z, _BLOCKS_IN_Y_AND_Z = 1024, 64, 65535
@@ -30,7 +30,7 @@ _STATIC_SHARED, _SHARED = 48 << 10, 227 << 10
 
 
 class Capacity(NamedTuple):
-    items: int  #: in one work-group
+    items: int  #: the most work-items in one work-group
     items_by_axis: Shape
     local_bytes: int
     buffer_bytes: int = 1 << 40
@@ -44,11 +44,10 @@ class Launch(NamedTuple):
     source: Source
     function: str
     grid: Shape
-    groups: tuple[
-        Shape, ...
-    ]  #: the first that the compiled kernel allows is used, or else the last
+    #: The first of these that the compiled kernel allows is used, or else the last.
+    groups: tuple[Shape, ...]
     types: build.Types
-    local_bytes: int = 0  #: of its arguments in local memory
+    local_bytes: int = 0  #: the size of its arguments in local memory
 
 
 class Gpu(Recorder[Launch | Clear], ABC, Generic[Buffer]):
@@ -58,7 +57,7 @@ class Gpu(Recorder[Launch | Clear], ABC, Generic[Buffer]):
     capacity: Capacity
     semiring: Semiring = PLUS_TIMES
     is_gpu = False
-    generation = (0, 0)  #: NVIDIA's number for it, where OpenCL can reach its tensor cores
+    generation = (0, 0)  #: NVIDIA's compute capability, if OpenCL reports one
     checks_bounds = False
     caveat = ""  #: what a reader of its times must know
 
@@ -67,13 +66,13 @@ class Gpu(Recorder[Launch | Clear], ABC, Generic[Buffer]):
     def empty(
         self, name: str, shape: Shape, dtype: DTypeLike = "float32", order: Order = "C"
     ) -> Array:
-        """A scratch array, which holds anything at first."""
+        """Return a scratch array, which holds anything at first."""
         assert self.recording, "outside a launch, use allocate"
         array = Array.dense(str(name), sizes_of("shape", shape, 0, 32), dtype, check_order(order))
         return self.recording.add_temporary(self.check_room(array))
 
     def program(self, file: str, dtype: DTypeLike, **macros: object) -> Program:
-        """A built-in source, for elements of this type and the product's semiring."""
+        """Return a built-in program, for elements of this type and the product's semiring."""
         return Program(specialise(file, np.dtype(dtype), self.semiring, tuple(macros.items())))
 
     def call(
@@ -86,7 +85,7 @@ class Gpu(Recorder[Launch | Clear], ABC, Generic[Buffer]):
     ) -> None:
         """Launch a kernel. `grid` counts work-items, and is rounded up to whole groups of `local`.
 
-        A `local` of None is for kernels that work with any. Numbers take their parameter's type.
+        If `local` is None, labkit chooses the group. Numbers take their parameter's type.
         """
         entry = self.entry(program, function)
         values, grid = entry.converted(args), sizes_of("grid", grid, least=0)
@@ -106,7 +105,7 @@ class Gpu(Recorder[Launch | Clear], ABC, Generic[Buffer]):
     def launch(
         self, source: Source, function: str, grid: Shape, group: Shape | None, args: Sequence
     ) -> None:
-        """As `call`, where each number is already a NumPy scalar of the right type."""
+        """Launch a kernel as `call` does. Each number must be a NumPy scalar of the right type."""
         groups: tuple[Shape, ...]
         if group is None:
             shapes = (
@@ -124,7 +123,7 @@ class Gpu(Recorder[Launch | Clear], ABC, Generic[Buffer]):
             self.bind(program)(*args)
 
     def check_local_memory(self, needed: int, words: Words = OPENCL) -> None:
-        """Some drivers fail to build a kernel that needs too much, and do not say why."""
+        """Raise DoesNotFit if the device has too little. Some drivers fail, and do not say why."""
         if needed and needed > self.capacity.local_bytes:
             raise DoesNotFit(
                 f"the tiles need {needed:,} bytes of {words.local} memory, beyond the limit of "
@@ -173,7 +172,7 @@ class Gpu(Recorder[Launch | Clear], ABC, Generic[Buffer]):
         """Raise DoesNotFit now, if only a launch would show that a group is too large."""
 
     def time(self, work: Callable[[], object]) -> float:
-        """Seconds for the kernels and copies which `work` gives this machine."""
+        """Return the seconds that this machine takes for the kernels and copies of `work`."""
         start = time.perf_counter()
         work()
         return time.perf_counter() - start
@@ -202,7 +201,7 @@ def sizes_of(name: str, given: Extent, least: int = 1, most_axes: int = 3) -> Sh
 
 
 def _check_launch(entry: EntryPoint, grid: Shape, group: Shape, args: Sequence[object]) -> None:
-    """Against the limits that the source sets, and for CUDA those of every NVIDIA GPU."""
+    """Raise an error if a launch passes a limit of its source or, in CUDA, one of NVIDIA's."""
     if entry.required_group and (*group, 1, 1)[:3] != entry.required_group:
         said = f"its reqd_work_group_size is {entry.required_group}, but `local` is {group}"
         raise Unsupported(said)

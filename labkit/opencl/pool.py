@@ -1,8 +1,8 @@
-"""Device memory. That of temporaries is kept for the next call, since making and freeing a buffer
-is slow and may wait for the device.
+"""Device memory. The buffers of temporary arrays are kept in a pool for the next call.
 
-A result that the caller gets is never from the pool. Work on another queue may still use it after
-it is deleted, and only the driver knows when that work ends.
+Making and freeing a buffer is slow, and may wait for the device. A result that the caller gets is
+never from the pool. Work on another queue may still use it after it is deleted, and only the driver
+knows when that work ends.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 MOST_BYTES = 2 << 30
-#: One for each device. It serves one queue, whose order is what makes it safe to hand a buffer
-#: out again while its last kernel has yet to run.
+#: Each device has one pool, which serves one queue. The queue runs its commands in order, so a
+#: buffer can be used again before its last kernel has run.
 _pools: dict[cl.Device, Pool] = {}
 _lock = threading.Lock()
 
@@ -36,11 +36,13 @@ class Pool:
         # On a queue that other threads wait for, that command crashes NVIDIA's driver.
         self.own_queue = CommandQueue(queue.context, queue.device)
         self.allocator = ImmediateAllocator(self.own_queue)
-        self.new_pool = partial(MemoryPool, self.allocator)  # which then frees what it holds
+        self.new_pool = partial(
+            MemoryPool, self.allocator
+        )  # it frees its buffers when memory is short
         self.kept = self.new_pool()
 
     def new_buffer(self, size: int) -> cl.MemoryObjectHolder:
-        """Memory that goes back to the driver, and not to the pool."""
+        """Return a buffer whose memory goes back to the driver, and not to the pool."""
         import pyopencl as cl
 
         try:
@@ -52,7 +54,7 @@ class Pool:
         return buffer
 
     def allocate(self, size: int) -> cl.MemoryObjectHolder:
-        room = self.limit - size - size // 8  # it rounds sizes up, by less than that
+        room = self.limit - size - size // 8  # the pool rounds a size up by less than an eighth
         if self.kept.active_bytes > room:
             # The arrays that are alive fill it. Their memory will be freed, and a new pool starts.
             self.kept.stop_holding()
@@ -60,7 +62,7 @@ class Pool:
         if room < 0:
             return self.new_buffer(size)
         before, buffer = self.kept.managed_bytes, self.kept.allocate(size)
-        if self.kept.managed_bytes != before:  # it is new
+        if self.kept.managed_bytes != before:  # the buffer is new
             self.own_queue.finish()
         if self.kept.managed_bytes > self.limit:
             self.kept.free_held()

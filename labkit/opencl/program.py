@@ -1,17 +1,14 @@
 """A source of kernels, and the arguments that a launch gives them."""
 
 import copy
-import operator
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import lru_cache
 from numbers import Integral, Real
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-from tree_sitter import Node
 
 from labkit.compiler import declarations, front
 from labkit.compiler.instrument import instrument
@@ -21,9 +18,9 @@ from labkit.compiler.sites import LOCAL
 from labkit.compiler.unit import plain_text, read_headers
 from labkit.core.errors import CompileError, Unsupported
 from labkit.core.machine import Array, Local, Shape
-from labkit.opencl.source import Source, parse, part, text_of
+from labkit.opencl import syntax
+from labkit.opencl.source import Source
 
-_FOLDS = {"*": operator.mul, "/": operator.floordiv, "<<": operator.lshift}
 #: A macro with no parameters. Its value ends before a comment that ends its line or goes past it.
 _DEFINE = re.compile(
     r"(?m)(?P<head>^[ \t]*#[ \t]*define[ \t]+(?P<name>\w+))(?![\w(])"
@@ -39,14 +36,14 @@ class EntryPoint(NamedTuple):
     parameters: tuple[Parameter, ...]
     most_threads: int = 0  #: from __launch_bounds__
     required_group: Shape = ()  #: from reqd_work_group_size
-    static_bytes: int = 0  #: of CUDA's shared memory
+    static_bytes: int = 0  #: the size of CUDA's static shared memory
 
     def error(self, complaint: str, line: int | None = None) -> CompileError:
         first = self.parameters[0].line if self.parameters else 1
         return self.source.unit.error(line or first, complaint)
 
     def converted(self, arguments: tuple[object, ...]) -> list[object]:
-        """Each number in its parameter's type. Raises TypeError if any does not suit."""
+        """Convert each number to its parameter's type. Raise TypeError for a wrong argument."""
         has_spare = len(arguments) > len(self.parameters) and isinstance(arguments[-1], Local)
         if has_spare and self.source.language == "cuda":  # any launch may ask for shared memory
             arguments = arguments[:-1]
@@ -72,7 +69,7 @@ class EntryPoint(NamedTuple):
             said = f"labkit can pass numbers and arrays, but not a {parameter.type_name}"
             raise self.error(said, parameter.line)
         elif isinstance(value, np.generic) and self.source.built_in:
-            return value.astype(dtype)  # these add signed numbers as unsigned ones
+            return value.astype(dtype)  # built-in kernels add signed numbers as unsigned ones
         elif isinstance(value, Real if dtype.kind == "f" else Integral):
             try:
                 return dtype.type(value if dtype.kind == "f" else int(value))  # type: ignore[call-overload]
@@ -124,12 +121,12 @@ class Program:
         return _entry(self.source, function)
 
     def numbers(self) -> dict[str, int]:
-        """The macros that are whole numbers."""
+        """Return the macros that are whole numbers."""
         given = {name: x for name, x in self.source.macros if isinstance(x, int)}
         return given | _own_numbers(self.source.text) | given
 
     def with_numbers(self, numbers: Mapping[str, int]) -> Self:
-        """The same program with other values of those macros, wherever they were defined."""
+        """Return the same program with other values of those macros, wherever they are defined."""
         present = self.numbers()
         numbers = {name: x for name, x in numbers.items() if x != present[name]}
         other = copy.copy(self)
@@ -144,7 +141,7 @@ class Program:
 def _entry(source: Source, function: str | None) -> EntryPoint:
     if source.built_in:
         return _built_in_entry(source, function or "matmul")
-    if source.language == "opencl":  # the rest is for a driver to judge, which may have more
+    if source.language == "opencl":  # an #error is left to the driver, whose macros may differ
         unit = source.unit._replace(
             text=re.sub(r"(?m)^[ \t]*#[ \t]*error\b", "//", source.unit.text)
         )
@@ -155,7 +152,7 @@ def _entry(source: Source, function: str | None) -> EntryPoint:
 
 
 def _built_in_entry(source: Source, function: str) -> EntryPoint:
-    """Their parameters are plainly written, so a product needs no compiler but the driver's."""
+    """Read a built-in kernel's parameters from its text, so that a product does not need clang."""
     macros, parameters = dict(source.macros), []
     for text in re.findall(rf"\bvoid {function}\((.*?)\)", source.text, re.DOTALL)[0].split(","):
         *_, kind, name = re.findall(r"\w+", text)
@@ -165,7 +162,7 @@ def _built_in_entry(source: Source, function: str) -> EntryPoint:
 
 
 def _redefined(text: str, macros: Mapping[str, object]) -> str:
-    """The source with these values in its own `#define`s. Each line keeps its number."""
+    """Return the source with these values in its own `#define`s. Each line keeps its number."""
 
     def replaced(found: re.Match[str]) -> str:
         if found["name"] not in macros:
@@ -178,31 +175,16 @@ def _redefined(text: str, macros: Mapping[str, object]) -> str:
 
 @lru_cache(maxsize=64)
 def _own_numbers(text: str) -> dict[str, int]:
-    """Each `#define NAME 16` that is the only one of its name."""
+    """Return the whole numbers that the source defines, as in `#define NAME 16`, only once."""
     defined = [x for x in map(_DEFINE.match, declarations.directives(text)) if x]
     names, found = [x["name"] for x in defined], {}
     for macro in defined:
-        expression = parse(f"{macro['value']}\n;".encode()).children[0].named_children
-        number = _constant(expression[0]) if expression else None
+        number = syntax.constant(macro["value"])
         if number is not None and names.count(macro["name"]) == 1:
             found[macro["name"]] = number
     return found
 
 
-def _constant(node: Node) -> int | None:
-    """The value of an expression of whole numbers alone, such as `4 * 64`."""
-    if node.type == "number_literal":
-        with suppress(ValueError):
-            return int(text_of(node).rstrip("uUlL"), 0)
-    elif node.type in ("parenthesized_expression", "cast_expression"):
-        return _constant(node.named_children[-1])
-    elif node.type == "binary_expression" and (fold := _FOLDS.get(node.children[1].type)):
-        left, right = _constant(part(node, "left")), _constant(part(node, "right"))
-        if left and right and 0 < right < 1 << 16:
-            return int(fold(left, right))
-    return None
-
-
 def _can_point_to(declared: np.dtype, actual: np.dtype) -> bool:
-    """Or as its bits, as an unsigned type may."""
+    """Say whether a pointer suits an array. An unsigned one suits any type of the same width."""
     return declared == actual or (declared.kind == "u" and declared.itemsize == actual.itemsize)

@@ -23,7 +23,7 @@ from labkit.opencl.source import Source
 if TYPE_CHECKING:
     import pyopencl as cl
 
-#: It raises an error if the device fails it.
+#: A test raises an error if the device fails it.
 Test: TypeAlias = "Callable[[cl.Device], None]"
 #: Seconds for which a failure is believed. The user may have mended its cause since.
 RETRY_AFTER = 3600
@@ -43,7 +43,7 @@ _failures: dict[tuple[Test, cl.Device], str] = {}
 
 
 def failure(test: Test, device: cl.Device, again: bool = False) -> str:
-    """Why `device` fails `test`, or an empty string. With `again`, the cache is not believed."""
+    """Return why `device` fails `test`, or an empty text. With `again`, ignore the cache."""
     if again or (test, device) not in _failures:
         import pyopencl as cl
 
@@ -64,7 +64,7 @@ def runs(device: cl.Device) -> None:
 
 
 def keeps_time(device: cl.Device) -> None:
-    """Apple's GPUs give times that are some 42 times too short, or zero."""
+    """Raise ValueError if the device's clock is wrong. That of Apple's GPUs is far too slow."""
     scrambler, rounds = _Scrambler(device), 1 << 12
     scrambler.run(1)  # some drivers finish compiling at the first launch
     while min(scrambler.run(rounds)[2] for _ in range(2)) < 0.02 and rounds < 1 << 28:
@@ -86,7 +86,7 @@ class _Scrambler:
         self.out = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 4 * _ITEMS)
 
     def run(self, rounds: int) -> tuple[np.ndarray, float, float]:
-        """The result, and the seconds on the device's clock and on the host's."""
+        """Return the result, and the seconds by the device's clock and by the host's."""
         import pyopencl as cl
 
         result, start = np.empty(_ITEMS, np.uint32), time.perf_counter()

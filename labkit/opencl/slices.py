@@ -1,5 +1,6 @@
-"""A running OpenCL kernel cannot be stopped. So a long launch is made a slice of its grid at a
-time, and a stop takes effect between slices. Work-groups are independent, so nothing else changes.
+"""Runs a long launch in slices of its grid, because a running OpenCL kernel cannot be stopped.
+
+A stop takes effect between slices. Work-groups are independent, so the result is the same.
 """
 
 import time
@@ -12,7 +13,7 @@ from labkit.core.machine import Shape
 def run_in_slices(launch: Callable[[Shape, Shape], None], groups: Shape, count: int) -> None:
     """Call `launch(first, size)`, which waits, on rectangles that cover a 2-D grid of `groups`.
 
-    The first has about `count` groups. Each one's time decides the size of the next.
+    The first rectangle has about `count` groups. The time of each decides the size of the next.
     """
     across, down = groups
     done = 0

@@ -11,7 +11,7 @@ from labkit.planning.planner import layout_of, plan_for
 
 
 def assembly(kernel: KernelLike, dtype: DTypeLike = "float32", **params: int | str | None) -> str:
-    """The rung's machine code for this CPU, as text. It is compiled afresh, in a few seconds."""
+    """Return a rung's machine code for this CPU, as text. Compiling it takes a few seconds."""
     rung = find_kernel(kernel)
     if not (isinstance(rung, Rung) and rung.is_python and rung.compiled and not rung.dispatch):
         raise Unsupported(f"{rung.name} has no machine code of its own. Try cpu.naive or cpu.simd")

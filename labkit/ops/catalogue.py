@@ -1,4 +1,4 @@
-"""The kernel behind anything that an instrument may be given."""
+"""Finds the kernel for anything that an instrument may be given: a rung, a function or a name."""
 
 from labkit.core.kernel import Kernel
 from labkit.learner.adoption import KernelLike, find_kernel
@@ -13,13 +13,15 @@ _OPERATIONS = {
     pixelwise.pixelwise_mul_quantized: pixelwise.QUANTIZED,
 }
 
-#: The kernels that are no rung.
+#: The built-in kernels that are not rungs.
 OTHERS = [kernel for backends in _OPERATIONS.values() for kernel in backends]
 
 
 def find(kernel: KernelLike, params: dict[str, object], device: DeviceName = None) -> Kernel:
-    """As `find_kernel`, but also for labkit's other operations, as functions or by name. Their
-    `backend` is taken out of `params`."""
+    """Find a kernel as `find_kernel` does, or one of labkit's other operations.
+
+    Such an operation is given as its function or its name. Its `backend` is removed from `params`.
+    """
     for function, backends in _OPERATIONS.items():
         if kernel is function or (isinstance(kernel, str) and kernel == backends.cpu.name):
             return backends.choose(params.pop("backend", "cpu"), device)

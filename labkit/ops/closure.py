@@ -8,7 +8,7 @@ from labkit.core.semiring import SEMIRINGS, Semiring, find_semiring
 from labkit.ops.multiply import matmul
 from labkit.planning import operands
 
-#: The worth of the empty path: what leaves a value as it is under combine.
+#: The value of the empty path in each semiring. To combine a number with it changes nothing.
 _EMPTY_PATH = {"min_plus": 0, "max_plus": 0, "max_min": np.inf, "min_max": -np.inf, "or_and": 1}
 
 
@@ -27,9 +27,10 @@ def closure(
     one: float | None = None,
     **options: object,
 ) -> np.ndarray:
-    """The best path between every two nodes. edges[i, j] is the identity where there is no edge.
+    """Return the value of the best path between every two nodes.
 
-    A semiring of your own needs `one`, the worth of the empty path. `options` go to `matmul`.
+    edges[i, j] is the identity where there is no edge. A semiring of your own needs `one`, the
+    value of the empty path. `options` go to `matmul`.
     """
     ring, edges = find_semiring(semiring), operands.on_host("edges", edges)
     if edges.ndim != 2 or edges.shape[0] != edges.shape[1]:
@@ -48,7 +49,7 @@ def closure(
     empty_path = Semiring("empty path", "x", "x", one).zero(task.work)
 
     def better(x: np.ndarray, y: np.generic) -> np.ndarray:
-        """reduce(x, y), element by element, as the semiring itself computes it."""
+        """Return reduce(x, y), element by element, as the semiring itself computes it."""
         pairs = np.stack(np.broadcast_arrays(x, y), axis=-1).astype(task.work)
         return matmul(pairs, np.full(2, empty_path), semiring=ring)
 

@@ -40,7 +40,7 @@ class BufferView(NamedTuple):
     offset: int = 0
 
     def matrix(self, batch: Shape, index: Shape) -> BufferView:
-        """One of a stack, which is broadcast to `batch`."""
+        """Return one matrix of a stack, after the stack is broadcast to `batch`."""
         if not batch:
             return self
         stack = operands.broadcast(self.array, batch + self.array.shape[-2:])
@@ -48,7 +48,7 @@ class BufferView(NamedTuple):
         return BufferView(self.buffer, operands.last_axes(stack, 2), self.offset + start)
 
     def in_elements(self) -> list[np.int64]:
-        """The offset and the strides."""
+        """Return the offset and the strides, counted in elements."""
         return [np.int64(x // self.array.itemsize) for x in (self.offset, *self.array.strides)]
 
 
@@ -57,7 +57,7 @@ def gemm(
     kernel: str | Kernel, semiring: str | Semiring, threads: int | None, device: DeviceName,
     params: Mapping[str, object],
 ) -> np.ndarray:  # fmt: skip
-    """`matmul` or `gemm`, where at least one of the arrays is a device array."""
+    """Do the work of `matmul` or `gemm` when at least one of the arrays is a device array."""
     import pyopencl as cl
     from pyopencl.array import Array as DeviceArray
 
@@ -80,11 +80,12 @@ def gemm(
         shapes, dtypes = (x.shape, y.shape), (x.dtype, y.dtype)
         try_once(kernel, shapes, dtypes, portable(queue.device), tuple(params.items()))
 
-    # They may be another queue's. Asking which fails on Intel's runtime, once that queue is gone.
+    # Wait for the arrays' events, which may be another queue's. On Intel's runtime it is an error
+    # to ask an event for its queue once that queue is gone.
     done = cl.command_execution_status.COMPLETE
     if events := [e for x in residents for e in x.events if e.command_execution_status != done]:
         cl.enqueue_barrier(queue, wait_for=events)
-    if not gpu.in_order:  # or else this does, and so also guards the pool's buffers
+    if not gpu.in_order:  # wait for all earlier work, which may still use the pool's buffers
         cl.enqueue_barrier(queue)
     inputs = [_view(x, task.inputs[0]), _view(y, task.inputs[1])]
     addend = None
@@ -104,13 +105,10 @@ def gemm(
         direct = plan.writes_out and not (scaling or _may_share(out, x) or _may_share(out, y))
         result = final if direct else _new(gpu, plan, (scaling or task).result, plan.order)
         _compute(gpu, plan, inputs, result, scaling, addend)
-        for index in () if direct else _indices(task):
-            _convert(
-                gpu,
-                result.matrix(task.batch, index),
-                final.matrix(task.batch, index),
-                task.semiring,
-            )
+        if not direct:
+            for index in _indices(task):
+                matrices = result.matrix(task.batch, index), final.matrix(task.batch, index)
+                _convert(gpu, *matrices, task.semiring)
     # The marker follows all of out's earlier events. Array.add_event would wait for old ones.
     out.events[:] = [cl.enqueue_marker(queue)]
     queue.flush()
@@ -133,7 +131,7 @@ def _compute(
             plan.launch(a.buffer, b.buffer, c.buffer)
         else:
             _each_element(gpu, "fill", c, task.semiring.zero(task.work), c.buffer)
-        if task.result.kind == "u":  # the same bits
+        if task.result.kind == "u":  # an unsigned product has the bits of the signed one
             c = BufferView(c.buffer, replace(c.array, dtype=task.result))
         if scaling:
             c = _dense(gpu, plan, c, scaling.work)
@@ -149,13 +147,13 @@ def _indices(task: Task) -> Iterable[Shape]:
 
 
 def _input(gpu: Device, plan: Plan, number: int, x: BufferView, index: Shape) -> BufferView:
-    """One matrix as the kernel reads it."""
+    """Return one matrix of an input, in the layout and the type that the kernel reads."""
     task, planned = plan.task, plan.recording.operands[number]
     x = x.matrix(task.batch, index)
     if plan.needs_copy[number] or x.offset:
         x, given = BufferView(gpu.allocate(planned), planned), x
         _convert(gpu, given, x, task.semiring)
-    if task.semiring.ordered and planned.dtype.kind == "f":  # the one case that must wait
+    if task.semiring.ordered and planned.dtype.kind == "f":  # only this test waits for the device
         first = np.array([planned.size], np.int32)
         _each_element(gpu, "first_nan", x, x.buffer, flag := gpu.upload("a flag", first))
         if (flat := gpu.download(flag, first)[0]) < planned.size:
@@ -195,7 +193,7 @@ def _each_element(
 def _convert(
     gpu: Device, origin: BufferView, target: BufferView, semiring: Semiring = PLUS_TIMES
 ) -> None:
-    """`operands.convert`, on the device."""
+    """Copy one matrix into another on the device, as `operands.convert` does on the host."""
     old, new = gpu.check_room(origin.array).dtype, gpu.check_room(target.array).dtype
     macros: dict[str, object] = {
         "FROM": C_TYPES[old.name], "FROM_HALF": int(old == np.float16),
@@ -258,7 +256,7 @@ def _may_share(x: DeviceArray, y: DeviceArray) -> bool:
     import pyopencl as cl
 
     def whole(data: object) -> object:
-        """The buffer that a sub-buffer is a part of. Other kinds of memory count as one."""
+        """Return the buffer that a sub-buffer is a part of. All other memory counts as one."""
         if not isinstance(data, cl.MemoryObjectHolder):
             return None
         return cast(cl.Buffer, data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or data).int_ptr

@@ -17,19 +17,19 @@ from labkit.planning.operands import on_host
 
 
 def to_fixed(x: ArrayLike, frac_bits: int) -> np.ndarray:
-    """The nearest int8, with ties away from zero. Values beyond the range saturate."""
+    """Round to the nearest int8, with ties away from zero. Values beyond the range saturate."""
     x = on_host("x", x).astype(np.float64)
     if np.isnan(x).any():
         position = tuple(np.argwhere(np.isnan(x))[0].tolist())
         raise ValueError(f"fixed point has no NaN, and there is one at {position}")
-    scaled = np.clip(x, -128, 128) * 2 ** _checked(frac_bits)
+    scaled = np.clip(x, -128, 128) * 2 ** _checked_bits(frac_bits)
     whole = np.trunc(scaled)
     return np.clip(whole + np.trunc(2 * (scaled - whole)), -128, 127).astype(np.int8)
 
 
 def from_fixed(q: ArrayLike, frac_bits: int) -> np.ndarray:
-    """The float32 that `q` stands for."""
-    return _raw("q", q) / np.float32(2 ** _checked(frac_bits))
+    """Return the float32 values that `q` stands for."""
+    return _raw("q", q) / np.float32(2 ** _checked_bits(frac_bits))
 
 
 def fixed_gemm(
@@ -43,7 +43,7 @@ def fixed_gemm(
     backend: str = "cpu",
     device: DeviceName = None,
 ) -> np.ndarray:
-    """alpha * a @ b + beta * c on raw int8 values. Each product rounds, and each sum saturates."""
+    """Return alpha * a @ b + beta * c for raw int8 values. Products round, and sums saturate."""
     a, b, kernel = _raw("a", a), _raw("b", b), FIXED.choose(backend, device)
     _numbers(frac_bits, alpha, beta)  # an empty product has no launch to check them
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
@@ -91,10 +91,10 @@ def _reshaped(machine: Host | Gpu, a: Array, b: Array) -> tuple[Array, Array]:
 def _numbers(frac_bits: int, alpha: float = 1, beta: float = 0) -> list[int]:
     if np.ndim(alpha) or np.ndim(beta):
         raise TypeError(f"alpha and beta must be numbers, not {alpha!r} and {beta!r}")
-    return [_checked(frac_bits), *to_fixed([alpha, beta], frac_bits).tolist()]
+    return [_checked_bits(frac_bits), *to_fixed([alpha, beta], frac_bits).tolist()]
 
 
-def _checked(frac_bits: int) -> int:
+def _checked_bits(frac_bits: int) -> int:
     return whole_number("frac_bits", frac_bits, 1, 6)
 
 

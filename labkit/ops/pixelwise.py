@@ -48,11 +48,11 @@ def pixelwise_mul(
     backend: str = "cpu",
     device: DeviceName = None,
 ) -> np.ndarray:
-    """(a * b) >> shift, computed wide and then narrowed by saturating or wrapping."""
+    """Return (a * b) >> shift. It is computed in a wide type, and then saturated or wrapped."""
     a, b = _integers("a", a, _PLAIN), _integers("b", b, _PLAIN)
     if dtype is None:
         dtype = out.dtype if isinstance(out, np.ndarray) else np.result_type(a, b)
-    dtype = _among("the result", np.dtype(dtype), _PLAIN)
+    dtype = _checked_type("the result", np.dtype(dtype), _PLAIN)
     _check_plain(dtype, shift, overflow)  # empty arrays have no launch to check them
     kernel = PLAIN.choose(backend, device)
     return _broadcast(kernel, a, b, dtype, out, device, shift=shift, overflow=overflow)
@@ -70,7 +70,7 @@ def pixelwise_mul_quantized(
     backend: str = "cpu",
     device: DeviceName = None,
 ) -> np.ndarray:
-    """The product of the real numbers that a and b stand for, times `scale`, quantised by qout."""
+    """Multiply `scale` and the real numbers that a and b stand for, and quantise that by `qout`."""
     a, b = _integers("a", a, _QUANTISED), _integers("b", b, _QUANTISED)
     if a.dtype.name != b.dtype.name:
         raise TypeError(f"a and b must share one type, but they are {a.dtype} and {b.dtype}")
@@ -115,7 +115,7 @@ def _broadcast(
 
 
 def _as_rows(x: np.ndarray, shape: Shape) -> np.ndarray:
-    """A single row stays one, and the kernel repeats it. Anything else is spelled out."""
+    """Return `x` broadcast to rows of the result's width. One row stays one, and is repeated."""
     width = shape[-1] if shape else 1
     wanted = (*(1 for _ in shape[:-1]), width) if math.prod(x.shape[:-1]) == 1 else shape
     return np.broadcast_to(x, wanted).reshape(-1, width)
@@ -154,14 +154,7 @@ def _quantized_on_cpu(
 
 
 def _quantized_on_device(
-    device: Gpu,
-    a: Array,
-    b: Array,
-    c: Array,
-    qa: Quant,
-    qb: Quant,
-    qout: Quant,
-    scale: float = 1,
+    device: Gpu, a: Array, b: Array, c: Array, qa: Quant, qb: Quant, qout: Quant, scale: float = 1
 ) -> None:
     lanes = vector_lanes(c.shape[1], c.itemsize)
     real, whole = vector_type("float", lanes), vector_type("int", lanes)
@@ -184,7 +177,7 @@ def _launch(
 
 
 def vector_lanes(width: int, itemsize: int) -> int:
-    """V: 16 bytes of output, halved until it fits the row."""
+    """Return V, the lanes in a vector: 16 bytes of output, halved until it fits in the row."""
     return min(16 // itemsize, 1 << (width.bit_length() - 1))
 
 
@@ -200,7 +193,7 @@ def _range(c: Array) -> dict[str, int]:
 
 
 def _check_plain(dtype: np.dtype, shift: int, overflow: str) -> None:
-    _among("the result", dtype, _PLAIN)
+    _checked_type("the result", dtype, _PLAIN)
     whole_number("shift", shift, 0, 15)
     if overflow not in ("saturate", "wrap"):
         raise ValueError(f'overflow is "saturate" or "wrap", not {overflow!r}')
@@ -208,7 +201,7 @@ def _check_plain(dtype: np.dtype, shift: int, overflow: str) -> None:
 
 def _numbers(dtype: np.dtype, qa: Quant, qb: Quant, qout: Quant, scale: float) -> list[np.generic]:
     numbers: list[np.generic] = []
-    limits = np.iinfo(_among("the result", dtype, _QUANTISED))
+    limits = np.iinfo(_checked_type("the result", dtype, _QUANTISED))
     for name, quant in (("qa", qa), ("qb", qb), ("qout", qout)):
         if not isinstance(quant, Quant):
             raise TypeError(f"{name} must be a lk.Quant(scale, zero_point), not {quant!r}")
@@ -219,11 +212,11 @@ def _numbers(dtype: np.dtype, qa: Quant, qb: Quant, qout: Quant, scale: float) -
 
 def _integers(name: str, x: ArrayLike, types: tuple[str, ...]) -> np.ndarray:
     x = on_host(name, x)
-    _among(name, x.dtype, types)
+    _checked_type(name, x.dtype, types)
     return x
 
 
-def _among(name: str, dtype: np.dtype, types: tuple[str, ...]) -> np.dtype:
+def _checked_type(name: str, dtype: np.dtype, types: tuple[str, ...]) -> np.dtype:
     if dtype.name not in types:
         raise TypeError(f"{name} has type {dtype}, but must be one of {', '.join(types)}")
     return np.dtype(dtype.name)

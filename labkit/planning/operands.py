@@ -24,9 +24,9 @@ class Task(NamedTuple):
     """What is to be computed. A product's inputs are at least 2-D here, and not yet broadcast."""
 
     inputs: tuple[Array, ...]
-    shape: Shape  #: of the result, which lacks the axis of a 1-D operand
-    work: np.dtype  #: what the kernel computes in
-    result: np.dtype  #: what the caller gets
+    shape: Shape  #: the result's shape, which lacks the axis of a 1-D operand
+    work: np.dtype  #: the type that the kernel computes in
+    result: np.dtype  #: the type that the caller gets
     semiring: Semiring = PLUS_TIMES
     batch: Shape = ()
     vectors: tuple[bool, bool] = (False, False)  #: whether a and b were given as 1-D
@@ -41,7 +41,7 @@ class Task(NamedTuple):
         return [x.dtype for x in self.inputs]
 
     def with_both_axes(self, result: Array) -> Array:
-        """A view of `result` with the axes that 1-D operands left out."""
+        """Return a view of `result` with the axes that 1-D operands left out."""
         if self.vectors[1]:
             result = new_axis(result, result.ndim)
         return new_axis(result, result.ndim - 1) if self.vectors[0] else result
@@ -59,7 +59,7 @@ class Task(NamedTuple):
         return convert(result, out, self.semiring)
 
     def nan_error(self, number: int, index: ArrayLike) -> ValueError:
-        """For a NaN in input `number`, with its index as the caller would write it."""
+        """Return the error for a NaN in input `number`, with its index as the caller writes it."""
         index = tuple(np.ravel(index).tolist())[-self.inputs[number].ndim :]
         return nan_error(
             "ab"[number], (sum(index),) if self.vectors[number] else index, self.semiring
@@ -128,7 +128,7 @@ def describe(a: Array, b: Array, semiring: Semiring) -> Task:
 
 
 def factor(name: str, value: float) -> float:
-    """alpha or beta as a Python number, which has no say in the width of the result's type."""
+    """Return alpha or beta as a Python number, which does not widen the result's type."""
     if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf":
         raise TypeError(f"{name} must be a real number, not {value!r}")
     return np.asarray(value).item()
@@ -137,7 +137,7 @@ def factor(name: str, value: float) -> float:
 def describe_scaling(
     task: Task, c: Shaped | None, out: Shaped | None, alpha: float, beta: float
 ) -> Scaling | None:
-    """None where gemm is a plain product."""
+    """Check gemm's arguments, and return its scaling, or None if it is a plain product."""
     if c is not None:
         check_type("c", c.dtype)
         axes = zip(c.shape[::-1], task.shape[::-1], strict=False)
@@ -170,7 +170,7 @@ def last_axes(x: Array, count: int) -> Array:
 
 
 def types_for(common: np.dtype, semiring: Semiring) -> tuple[Semiring, np.dtype, np.dtype]:
-    """The semiring that runs, the type that it works in, and the type of the result."""
+    """Return the semiring that runs, the type that it works in, and the type of the result."""
     common = np.dtype(common.type)  # in this machine's byte order
     if semiring is PLUS_TIMES and common in (np.float32, np.float64):
         return semiring, common, common
@@ -241,7 +241,7 @@ def nan_error(name: str, position: Shape, semiring: Semiring) -> ValueError:
 
 
 def order_of(*matrices: Array | None) -> Order:
-    """Column-major if one is and none is row-major. A single row or column is both."""
+    """Return "F" if a matrix is column-major and none is row-major. A row or column is both."""
     found: Order = "C"
     for x in matrices:
         if x is not None and x.shape[-1] > 1 and x.shape[-2] > 1:

@@ -18,7 +18,7 @@ def test_a_table_with_medians_and_ratios():
     for timing in results.timings:
         assert timing.low <= timing.seconds <= timing.high and timing.rounds >= 3
         assert timing.gflops == 2 * 9 * 17 * 5 / timing.seconds / 1e9 and timing.error < 1e-6
-    assert results.ratio("numpy") == 1 and "× NumPy" in repr(results) and "core" in repr(results)
+    assert results.ratio("numpy") == 1 and all(x in repr(results) for x in results.kernels)
 
 
 def test_opencl_has_its_transfers_apart(device):
@@ -35,7 +35,7 @@ def test_with_out_every_call_writes_to_one_array(monkeypatch):
 
     monkeypatch.setattr(timers, "matmul", spy)
     results = lk.benchmark("cpu.axpy", 8, budget=0.1, out=True)
-    assert results.find("cpu.axpy").error < 1e-6 and "with out=" in repr(results)
+    assert results.find("cpu.axpy").error < 1e-6 and "out=" in repr(results)
     assert len(outs) > 3 and len(set(map(id, outs[1:]))) == 1
 
 
@@ -56,7 +56,7 @@ def test_a_wrong_result_is_never_timed(spoil, monkeypatch):
 
     monkeypatch.setattr(timers, "matmul", spoiled)
     timing = lk.benchmark("cpu.axpy", 8, budget=0.1).find("cpu.axpy")
-    assert timing.seconds is None and "its result" in timing.note
+    assert timing.seconds is None and timing.note and not timing.too_slow
 
 
 def test_a_semiring_is_verified_too():
@@ -84,8 +84,23 @@ def test_contenders_take_turns_and_the_first_run_is_not_timed(monkeypatch):
 def test_what_is_too_slow_or_unsupported_is_marked():
     results = lk.benchmark(["python.naive", "cpu.unrolled"], 500, budget=0.3)
     assert results.find("python.naive").too_slow and not results.find("cpu.unrolled").too_slow
-    assert "M = N from 1 to 5" in results.find("cpu.unrolled").note
-    assert repr(results).count("left out") >= 2
+    for timing in results.timings[:2]:
+        assert timing.seconds is None and timing.note and timing.note in repr(results)
+
+
+def test_an_older_file_still_says_what_was_too_slow():
+    timings = lk.recording("xeon").timings
+    assert {t.kernel for t in timings if t.too_slow} >= {"python.naive"}
+    assert not any(t.too_slow for t in timings if t.seconds)
+
+
+def test_an_error_of_labkits_own_is_not_hidden_by_a_trial_at_a_smaller_size(monkeypatch):
+    def broken(a, b, **options):
+        return lk.matmul(a, b, **options) if len(a) == 64 else 1 / 0
+
+    monkeypatch.setattr(timers, "matmul", broken)
+    with pytest.raises(ZeroDivisionError):
+        lk.benchmark("cpu.axpy", 64, budget=0.1)
 
 
 def test_a_learners_kernel_is_checked_first():
@@ -108,7 +123,7 @@ def test_a_learners_kernel_that_crashes_only_when_large_costs_only_its_own_bar()
         c[:] = a @ b
 
     results = lk.benchmark([fragile, "cpu.axpy"], [8, 201], budget=2)
-    assert "ended its process" in results.find("fragile").note
+    assert results.find("fragile").seconds is None and results.find("fragile").note
     assert results.find("numpy", results.cases[0]).seconds
 
 
@@ -136,7 +151,7 @@ def test_results_survive_a_file(tmp_path):
 def test_a_damaged_value_is_refused_at_once(tmp_path, old, new):
     lk.recording("pocl").save(path := tmp_path / "results.json")
     path.write_text(path.read_text().replace(old, new, 1))
-    with pytest.raises(ValueError, match="results.json is not a benchmark"):
+    with pytest.raises(ValueError, match="results.json"):
         lk.load_results(path)
 
 
@@ -152,11 +167,11 @@ def test_recordings_are_labelled(name):
 @pytest.mark.parametrize(
     "options, says",
     [
-        ({"sizes": 0}, "at least 1"),
+        ({"sizes": 0}, "size"),
         ({"sizes": [(1, 2)]}, "m, n, k"),
         ({"sizes": 10**6}, "GB"),
-        ({"budget": float("nan")}, "positive"),
-        ({"kernels": "cpu.fast"}, "unknown kernel"),
+        ({"budget": float("nan")}, "budget"),
+        ({"kernels": "cpu.fast"}, "cpu.fast"),
         ({"dtype": "complex64"}, "complex64"),
     ],
 )

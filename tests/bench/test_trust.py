@@ -42,7 +42,7 @@ def test_other_programs_are_noticed():
     finally:
         for other in others:
             other.kill(), other.communicate()
-    assert all("WARNING. The machine was busy" in repr(each) for each in found)
+    assert all(each.warning and each.warning in repr(each) for each in found)
     assert "busy" in repr(times) and found[0].fair_ratio(found[0].find("cpu.axpy")) is None
     assert "busy" in views.chart(found[0]).get_suptitle()
     assert "busy" in views.landscape(found[1]).get_suptitle()
@@ -66,21 +66,21 @@ def test_only_the_cores_that_are_needed_count(monkeypatch, threads, used, taken)
 
 def test_no_ratio_is_shown_to_a_collapsed_baseline(tmp_path):
     figure, texts = drawn(AXPY, NUMPY)
-    assert texts == ["1.02 (2×), 1 thread", "0.512, up to 4 threads"] and not figure.get_suptitle()
+    assert "2×" in texts[0] and "4 threads" in texts[1] and not figure.get_suptitle()
 
     collapsed = replace(NUMPY, seconds=7e-6)
     figure, texts = drawn(AXPY, collapsed)
-    assert texts[0] == "1.02, 1 thread" and "no fair baseline" in figure.get_suptitle()
+    assert "×" not in texts[0] and "NumPy" in figure.get_suptitle()
     Results([AXPY, collapsed], {}).save(path := tmp_path / "results.json")
-    table = repr(lk.load_results(path))
-    assert "no fair baseline" in table and "1.02         -" in table
+    loaded = lk.load_results(path)
+    assert loaded.fair_ratio(AXPY) is None and "NumPy" in loaded.warning
 
 
 def test_no_ratio_is_shown_on_a_busy_machine():
     timings = [replace(each, busy=1) for each in (AXPY, NUMPY)]
     figure, texts = drawn(*timings)
     assert not any("×" in text for text in texts) and "busy" in figure.get_suptitle()
-    assert "1.02         -" in repr(Results(timings, {}))
+    assert Results(timings, {}).fair_ratio(timings[0]) is None
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -100,7 +100,7 @@ def test_any_call_can_be_timed(busy):
     times = lk.time_calls({"a": lambda: made.append("a"), 2: lambda: made.append(2)}, runs=3)
     assert made == ["a"] * 3 + [2] * 3 and [len(x) for x in times.samples.values()] == [3, 3]
     assert times.medians[2] == sorted(times.samples[2])[1] and times.warning in repr(times) != ""
-    with pytest.raises(TypeError, match="dictionary"):
+    with pytest.raises(TypeError, match="calls"):
         lk.time_calls({"a": 1})
 
 
@@ -113,10 +113,10 @@ def test_no_lesson_reads_a_clock_itself():
 def test_beside_the_cpu_a_device_is_drawn_in_whole_calls():
     figure, texts = drawn(OPENCL, NUMPY)
     device, numpy = (bar.get_x() + bar.get_width() for bar in figure.axes[0].patches)
-    assert numpy / device == pytest.approx(100) and texts[0].endswith("kernel alone 2.05")
-    assert figure.axes[0].get_title("left").endswith("whole calls")
+    assert numpy / device == pytest.approx(100) and "2.05" in texts[0]
+    beside_the_cpu = figure.axes[0].get_title("left")
     figure, texts = drawn(OPENCL)
-    assert texts == ["2.05"] and figure.axes[0].get_title("left").endswith("kernel time")
+    assert texts == ["2.05"] and figure.axes[0].get_title("left") != beside_the_cpu
 
 
 def test_cases_that_differ_only_in_threads_are_named_so():

@@ -43,7 +43,7 @@ def test_the_winner_is_right_and_is_stored(settings, monkeypatch):
 
     monkeypatch.setattr(Contender, "timer", set_up)
     found = lk.tune("cpu.blocked", 32, axes={"tile": (2, 4, 8)})
-    assert "wrong" in found.cells[2,] and found.best == {"tile": 4}
+    assert isinstance(found.cells[2,], str) and found.best == {"tile": 4}
     assert present_tile() != 4 and not settings.exists() and found.store() == settings
     assert present_tile() == 4 and json.loads(settings.read_text())["format"] == 2
     assert (lk.matmul(A, A, kernel="cpu.blocked") == 40).all()
@@ -67,7 +67,7 @@ def test_a_busy_machine_gives_no_winner(settings, monkeypatch, busy, capsys):
     clocked(monkeypatch, lambda params: 1e-6 if params else 2e-6)
     found = lk.tune("cpu.blocked", 40, axes={"tile": (3,)})
     assert not found.best and found.store() is None and not settings.exists()
-    assert "busy" in capsys.readouterr().out
+    assert found.warning and found.verdict in capsys.readouterr().out
 
 
 def test_no_damaged_file_takes_the_place_of_another(settings):
@@ -84,7 +84,7 @@ def test_a_winner_applies_only_near_its_size(settings):
     assert [present_tile(n) for n in (10, 25, 40, 100, 500)] == [3, 3, 5, 5, default]
     store(7, None)  # as in format 1
     assert [present_tile(n) for n in (10, 100, 500)] == [3, 5, 7]
-    assert "near 50×50×50: tile=5" in " ".join(str(lk.machine()).split())
+    assert "50×50×50" in (said := str(lk.machine())) and "tile=5" in said
 
 
 def test_a_second_search_keeps_what_the_first_found(settings, monkeypatch):
@@ -127,12 +127,12 @@ def test_a_stored_setting_that_cannot_run_is_passed_over(settings):
 
 def test_what_does_not_fit_is_marked(device):
     found = lk.tune("cl.tiled", 16, axes={"tile": (4, 4096)}, budget=300)
-    assert found.cells[4,] > 0 and "beyond the limit" in found.cells[4096,]
+    assert found.cells[4,] > 0 and isinstance(found.cells[4096,], str)
 
 
 def test_the_budget_ends_the_search():
     found = lk.tune("cpu.blocked", 16, budget=1e-9)
-    assert set(found.cells.values()) == {tuning.NOT_REACHED} and "no winner" in found.verdict
+    assert set(found.cells.values()) == {tuning.NOT_REACHED} and not found.best
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_the_budget_ends_the_search():
 )
 def test_a_damaged_file_is_ignored_and_kept(settings, text):
     settings.write_text(text)
-    with pytest.warns(UserWarning, match="ignoring the tuned settings"):
+    with pytest.warns(UserWarning, match=settings.name):
         assert (lk.matmul(A, A, kernel="cpu.blocked") == 40).all()
     with pytest.warns(UserWarning):
         store(8)

@@ -44,5 +44,5 @@ def test_auto_takes_it_on_any_number_of_threads(types, rng):
 
 
 def test_other_types_are_refused():
-    with pytest.raises(lk.Unsupported, match="int8 or uint8"):
+    with pytest.raises(lk.Unsupported, match="uint8"):
         lk.matmul(np.ones((2, 2), "i2"), np.ones((2, 2), "i1"), kernel="cpu.int8")

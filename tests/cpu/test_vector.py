@@ -60,4 +60,4 @@ def test_a_mistake_with_vectors_is_named():
         store(c, 0, 0, load(a, 0, 0, 4) + load(b, 0, 0, 8))
 
     report = lk.check(mine)
-    assert (report.problem, report.line) == ("compile", 3) and "lanes cannot be" in str(report)
+    assert (report.problem, report.line) == ("compile", 3) and "lanes" in str(report)

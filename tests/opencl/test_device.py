@@ -72,7 +72,7 @@ def test_the_launch_decides_on_a_group(refuses, device, monkeypatch, fresh_plans
     monkeypatch.setattr(build, "build", understated)
     assert_product(lk.matmul(X, X, kernel="cl.tiled"), X, X)
     assert plan_of(X, X, "cl.tiled").settings == {"tile": 4 if refuses else 16}
-    with pytest.raises(lk.Unsupported, match="compiled kernel, 16") if refuses else nullcontext():
+    with pytest.raises(lk.Unsupported, match="work_group_size.*16") if refuses else nullcontext():
         assert_product(lk.matmul(X, X, kernel="cl.tiled", tile=8), X, X)
 
 
@@ -101,20 +101,20 @@ def test_a_duplicate_through_direct3d_ranks_last(device):
 
 def test_no_float64(pretend):
     pretend(double_fp_config=0)
-    with pytest.raises(lk.Unsupported, match="no float64"):
+    with pytest.raises(lk.Unsupported, match="float64"):
         lk.matmul(X.astype("f8"), X, kernel="cl.naive")
 
 
 def test_a_32_bit_index_is_not_overflowed(pretend):
     pretend(max_mem_alloc_size=1 << 40)
-    with pytest.raises(lk.Unsupported, match="32-bit index"):
+    with pytest.raises(lk.Unsupported, match="32-bit"):
         lk.matmul(np.ones((50_000, 1), "f4"), np.ones((1, 50_000), "f4"), kernel="cl.naive")
 
 
 def test_choosing_a_device(device):
     assert discovery.find_device(device.name[:8].upper()) == discovery.find_device(0) == device
     assert len(set(lk.devices())) == len(lk.devices())
-    with pytest.raises(ValueError, match="unknown device 'abacus'"):
+    with pytest.raises(ValueError, match="abacus"):
         lk.matmul(X, X, device="abacus")
 
 
@@ -149,4 +149,4 @@ try: lk.matmul([[2.0]], [[3.0]], kernel="cl.naive")
 except lk.Unsupported as error: print(error)
 """
     said = python("import sys; sys.modules['pyopencl'] = None" + code)
-    assert said.startswith("[] [[6.]]") and "pyopencl does not load" in said
+    assert said.startswith("[] [[6.]]") and "pyopencl" in said

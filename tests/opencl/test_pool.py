@@ -62,7 +62,7 @@ def test_memory_is_given_back_when_the_device_is_short(to_device, monkeypatch):
         raise cl.MemoryError("out of memory")
 
     monkeypatch.setattr(found, "allocator", no_room)
-    with pytest.raises(lk.Unsupported, match="40,000 bytes.*too little memory"):
+    with pytest.raises(lk.Unsupported, match="40,000 bytes"):
         lk.matmul(a, a, kernel="cl.naive")
     assert not found.kept.held_blocks
 

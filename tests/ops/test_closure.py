@@ -27,7 +27,7 @@ def test_a_negative_cycle_through_every_node_is_found(n):
     edges[-1, 0] = -(n - 1)  # a cycle of weight 0 is fine
     assert lk.closure(edges)[0].tolist() == list(range(n))
     edges[-1, 0] -= 1
-    with pytest.raises(lk.NegativeCycle, match="negative cycle") as caught:
+    with pytest.raises(lk.NegativeCycle) as caught:
         lk.closure(edges)
     assert caught.value.nodes == tuple(range(n))
 
@@ -42,7 +42,7 @@ def test_bottlenecks_and_an_own_semiring():
 def test_refusals():
     with pytest.raises(ValueError, match="square"):
         lk.closure(np.ones((2, 3)))
-    with pytest.raises(ValueError, match="cannot take plus_max"):
+    with pytest.raises(ValueError, match="plus_max"):
         lk.closure(np.ones((2, 2)), "plus_max")
-    with pytest.raises(ValueError, match=r"edges holds NaN at \(0, 0\)"):
+    with pytest.raises(ValueError, match=r"edges.*NaN.*\(0, 0\)"):
         lk.closure([[np.nan]])

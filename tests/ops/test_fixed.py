@@ -53,7 +53,7 @@ def test_conversions():
 
 
 def test_refusals():
-    with pytest.raises(ValueError, match="from 1 to 6"):
+    with pytest.raises(ValueError, match="frac_bits"):
         lk.to_fixed(1, 7)
     with pytest.raises(ValueError, match=r"NaN.*\(1,\)"):
         lk.to_fixed([0, np.nan], 4)

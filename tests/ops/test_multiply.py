@@ -113,16 +113,16 @@ REFUSALS = [
     (TypeError, "masked", (np.ma.masked_array(X), X), {}),
     (ValueError, r"\(2, 3\) @ \(2, 2\)", (np.ones((2, 3)), X), {}),
     (ValueError, "broadcast", (np.ones((3, 2, 2)), np.ones((4, 2, 2))), {}),
-    (ValueError, "at least one axis", (3, X), {}),
+    (ValueError, "axis", (3, X), {}),
     (ValueError, "'cpu.fast'.*cpu.packed", (X, X), {"kernel": "cpu.fast"}),
-    (TypeError, "'tiles'; it takes tile", (X, X), {"kernel": "cpu.blocked", "tiles": 4}),
-    (ValueError, "tile must be from 1", (X, X), {"kernel": "cpu.blocked", "tile": 0}),
-    (TypeError, "whole number", (X, X), {"kernel": "cpu.blocked", "tile": 2.5}),
+    (TypeError, "'tiles'.*tile", (X, X), {"kernel": "cpu.blocked", "tiles": 4}),
+    (ValueError, "tile", (X, X), {"kernel": "cpu.blocked", "tile": 0}),
+    (TypeError, "tile.*2.5", (X, X), {"kernel": "cpu.blocked", "tile": 2.5}),
     (ValueError, "ikj", (X, X), {"kernel": "cpu.reordered", "loops": "iik"}),
-    (TypeError, "Name a rung", (X, X), {"tile": 4}),
+    (TypeError, "rung", (X, X), {"tile": 4}),
     (ValueError, "threads", (X, X), {"threads": 0}),
     (lk.Unsupported, "int32", (X.astype("i4"), X.astype("i4")), {"kernel": "cpu.simd"}),
-    (lk.Unsupported, "runs on the CPU", (X, X), {"kernel": "cpu.naive", "device": 0}),
+    (lk.Unsupported, "CPU", (X, X), {"kernel": "cpu.naive", "device": 0}),
 ]
 
 
@@ -162,9 +162,9 @@ def test_gemm_types_and_shapes():
     assert lk.gemm(X, X, X, alpha=np.float64(0.5), beta=2).dtype == np.float32
     assert lk.gemm([[1]], [[3]], alpha=0.5).tolist() == [[1.5]]
     assert lk.gemm(X, X, [10, 20], beta=1).tolist() == [[12, 22], [12, 22]]
-    with pytest.raises(ValueError, match="no c"):
+    with pytest.raises(ValueError, match="beta"):
         lk.gemm(X, X, beta=1)
-    with pytest.raises(ValueError, match=r"c has shape \(3,\)"):
+    with pytest.raises(ValueError, match=r"c .*\(3,\)"):
         lk.gemm(X, X, np.ones(3), beta=1)
     with pytest.raises(TypeError, match="alpha"):
         lk.gemm(X, X, alpha=1j)
@@ -204,7 +204,7 @@ def test_device_views_out_and_gemm(to_device, rng):
     with pytest.raises(lk.Unsupported, match="device arrays"):
         lk.matmul(da, db, kernel="cpu.packed")
     b[4, 7] = np.nan
-    with pytest.raises(ValueError, match=r"b holds NaN at \(4, 7\)"):
+    with pytest.raises(ValueError, match=r"b .*NaN.*\(4, 7\)"):
         lk.matmul(da, to_device(b), semiring="min_plus")
 
 

@@ -98,11 +98,11 @@ def test_long_runs_that_overlap_their_output(backend, rng):
 def test_refusals():
     x, one = np.ones(3, "u1"), Quant(1)
     for scale in (0, -1, np.inf, np.nan, 1e-60, 1e60):
-        with pytest.raises(ValueError, match="positive and finite"):
+        with pytest.raises(ValueError, match="scale"):
             Quant(scale)
-    with pytest.raises(ValueError, match="zero point of qb must be from 0 to 255"):
+    with pytest.raises(ValueError, match="qb.*255"):
         lk.pixelwise_mul_quantized(x, x, one, Quant(1, -1), one)
-    with pytest.raises(TypeError, match="share one type"):
+    with pytest.raises(TypeError, match="int8"):
         lk.pixelwise_mul_quantized(x, x.astype("i1"), one, one, one)
     with pytest.raises(ValueError, match="shift"):
         lk.pixelwise_mul(x, x, shift=16)

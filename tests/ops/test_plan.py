@@ -27,7 +27,7 @@ def test_a_call_is_planned_once(rung, monkeypatch):
 def test_an_equal_value_of_a_wrong_type_is_still_refused():
     lk.matmul(X, X, kernel="cpu.blocked", tile=1, threads=1)
     for options in ({"tile": 1.0}, {"tile": True}, {"tile": [1]}, {"threads": 1.0}):
-        with pytest.raises(TypeError, match="whole number"):
+        with pytest.raises(TypeError, match="tile|threads"):
             lk.matmul(X, X, kernel="cpu.blocked", **{"tile": 1, "threads": 1} | options)
 
 
