@@ -15,6 +15,7 @@ from labkit.core.integers import whole_number
 from labkit.core.kernel import Kernel, Size
 from labkit.core.semiring import SEMIRINGS
 from labkit.core.spec import Spec, find_spec
+from labkit.learner.own import OwnKernel
 from labkit.planning import operands
 
 BenchSizes = int | Iterable[int | Iterable[int]]
@@ -53,6 +54,13 @@ def cases_for(
     operands.check_type("a", np.dtype(dtype))
     operands.types_for(np.dtype(dtype), SEMIRINGS[semiring])  # refuses a wrong type
     return [Case(*shape, *about, threads=threads) for shape in shapes]
+
+
+def for_case(kernel: Kernel, case: Case) -> Kernel:
+    """Let a learner's kernel run in the case's semiring. Each result is verified anyway."""
+    if isinstance(kernel, OwnKernel) and not case.spec:
+        return replace(kernel, semirings=(SEMIRINGS[case.semiring],))
+    return kernel
 
 
 def resized(case: Case, size: Size) -> Case:

@@ -9,27 +9,18 @@ from functools import cache, partial
 from numpy.typing import DTypeLike
 from threadpoolctl import threadpool_limits
 
-from labkit.bench.cases import BenchSizes, cases_for, check_memory, usual_type
+from labkit.bench import runner
+from labkit.bench.cases import BenchSizes, cases_for, check_memory, for_case, usual_type
 from labkit.bench.contenders import Contender, KernelChoice, contenders_for
 from labkit.bench.load import Load
 from labkit.bench.problem import Problem
 from labkit.bench.progress import progress_bar
 from labkit.bench.results import Case, Results, Timing, describe_hardware
-from labkit.bench.runner import (
-    FEWEST_ROUNDS,
-    TooSlow,
-    prepare,
-    settle,
-    summarise,
-    threads_needed,
-    why_not,
-)
 from labkit.bench.screening import screen
 from labkit.builtin import Rung
 from labkit.core import isolation, jobs
 from labkit.core.kernel import Kernel
 from labkit.core.limits import TIMEOUT, Limits
-from labkit.core.semiring import SEMIRINGS
 from labkit.core.spec import Spec
 from labkit.learner.adoption import KernelLike
 from labkit.learner.own import OwnKernel
@@ -64,10 +55,8 @@ def benchmark(
     no product are timed beside its reference, in GB/s.
     """
     contenders = contenders_for(kernels)
-    dtype = dtype or usual_type(
-        [x.kernel for x in contenders if isinstance(x.kernel, OwnKernel)], spec
-    )
-    cases = cases_for(sizes, dtype, semiring, order, threads, spec)
+    own = [x.kernel for x in contenders if isinstance(x.kernel, OwnKernel)]
+    cases = cases_for(sizes, dtype or usual_type(own, spec), semiring, order, threads, spec)
     return run(contenders, [replace(case, out=bool(out)) for case in cases], device, budget)
 
 
@@ -118,10 +107,10 @@ def run(
         return remaining_work()
 
     limits = Limits(TIMEOUT + budget / len(cases))
-    isolate = not own.keys() <= refused.keys()
+    work, runs_own = remaining_work(), bool(own.keys() - refused.keys())
+    steps = isolation.stream(work, limits=limits, recover=recover) if runs_own else work()
     with progress_bar("Timing", len(cases)) as bar:
-        work = remaining_work()
-        for step in isolation.stream(work, limits=limits, recover=recover) if isolate else work():
+        for step in steps:
             if isinstance(step, Timing):
                 timings.append(step)
             else:
@@ -132,16 +121,12 @@ def run(
 def _screened(contender: Contender, case: Case, refused: dict[str, str]) -> Contender:
     """Check a learner's kernel. If it must not be timed, add its reason to `refused`."""
     kernel = contender.kernel
-    if not isinstance(kernel, OwnKernel) or (
-        kernel.language == "opencl" and not discovery.devices()
-    ):
+    if not isinstance(kernel, OwnKernel) or kernel.language == "opencl" and not discovery.devices():
         return contender
     failure, is_refused = screen(kernel, contender.params, case.spec or case.semiring)
     if is_refused:
         refused[contender.label] = failure
-    if not case.spec:  # its author says that it computes in this semiring, and results are verified
-        kernel = replace(kernel, semirings=(SEMIRINGS[case.semiring],))
-    return contender._replace(kernel=kernel, failure=failure)
+    return contender._replace(kernel=for_case(kernel, case), failure=failure)
 
 
 def _measure(
@@ -155,42 +140,39 @@ def _measure(
     for done, case in enumerate(cases):
         problem_of, runners = cache(Problem), {}
         left_out = {label: Timing(label, case, note=note) for label, note in refused.items()}
-        allowance = budget / len(contenders) / FEWEST_ROUNDS * 2
+        allowance = budget / len(contenders) / runner.FEWEST_ROUNDS * 2
         with threadpool_limits(case.threads, "blas"):
             for position, contender in enumerate(contenders):
-                isolation.begin_step(contender.label)
+                isolation.begin_step(label := contender.label)
                 try:
-                    if contender.label not in left_out:
+                    if label not in left_out:
                         problem = problem_of(_own_case(contender.kernel, case))
-                        runners[contender.label] = prepare(contender, problem, device, allowance)
+                        runners[label] = runner.prepare(contender, problem, device, allowance)
                 except Exception as reason:  # `why_not` raises it again if it is labkit's own
-                    left_out[contender.label] = Timing(
-                        contender.label,
-                        case,
-                        note=why_not(contender, reason),
-                        too_slow=isinstance(reason, TooSlow),
-                    )
+                    note = runner.why_not(contender, reason)
+                    too_slow = isinstance(reason, runner.TooSlow)
+                    left_out[label] = Timing(label, case, note=note, too_slow=too_slow)
                 yield done + (position + 1) / len(contenders) / 2
 
-            settle()
-            load = Load(threads_needed(contenders, case, device))
+            runner.settle()
+            load = Load(runner.threads_needed(contenders, case, device))
             start = time.perf_counter()
             for round_ in range(1, MOST_ROUNDS + 1):
                 # Taking turns spreads any drift in the machine's speed evenly over everyone.
-                for label, runner in runners.items():
+                for label, each in runners.items():
                     isolation.begin_step(label)
-                    runner.take_turn()
-                    if case.threads > 1 and runner.may_use_threads:
-                        settle()
+                    each.take_turn()
+                    if case.threads > 1 and each.may_use_threads:
+                        runner.settle()
                 spent = (time.perf_counter() - start) / (0.7 * budget)
                 yield done + 0.5 + min(1, max(spent, round_ / MOST_ROUNDS)) / 2
-                if round_ >= FEWEST_ROUNDS and spent * (round_ + 1) / round_ > 1:
+                if round_ >= runner.FEWEST_ROUNDS and spent * (round_ + 1) / round_ > 1:
                     break
 
             busy = load.taken()
             for label, *_ in contenders:
                 if label in runners:
-                    yield replace(summarise(label, runners[label], case), busy=busy)
+                    yield replace(runner.summarise(label, runners[label], case), busy=busy)
                 else:
                     yield left_out[label]
 

@@ -73,9 +73,8 @@ class Problem:
         difference = result[rows] - exact
         allowed = 0.0
         if spec := self.case.spec:
-            allowed = spec.allowed_error(
-                (self.case.m, self.case.n, self.case.k), self.inputs, self.expected
-            )
+            size = self.case.m, self.case.n, self.case.k
+            allowed = spec.allowed_error(size, self.inputs, self.expected)
         elif result.dtype.kind == "f":
             allowed = tolerance(exact, self.case.k, epsilon or float(np.finfo(result.dtype).eps))
         worst = max(difference.max(), -difference.min())

@@ -38,16 +38,13 @@ def progress_bar(what: str, total: float) -> Iterator[tqdm]:
 
 
 def _in_a_cell() -> Callable[[str], None] | None:
-    """Return a function that shows a line of text in the running cell, or None outside Jupyter.
-
-    It uses no widget, which would show as an error in a notebook that is saved and opened again.
-    """
+    """Return a function that shows a line of text in the running cell, or None outside Jupyter."""
     ipython = sys.modules.get("IPython")
     if not (ipython and hasattr(ipython.get_ipython(), "kernel")):
         return None
     from IPython.display import DisplayHandle
 
-    handle, is_shown = DisplayHandle(), False
+    handle, is_shown = DisplayHandle(), False  # a widget would show as an error in a saved notebook
 
     def show(text: str) -> None:
         nonlocal is_shown

@@ -219,10 +219,9 @@ class Results:
     def fair_ratio(self, timing: Timing) -> float | None:
         """Return how many times faster than NumPy a timing is, or None if that would be unfair."""
         numpy = self.find("numpy", timing.case)
-        is_fair = not (self.busy or numpy.has_collapsed)
-        return (
-            numpy.seconds / timing.seconds if is_fair and numpy.seconds and timing.seconds else None
-        )
+        if self.busy or numpy.has_collapsed or not (numpy.seconds and timing.seconds):
+            return None
+        return numpy.seconds / timing.seconds
 
     def find(self, kernel: str, case: Case | None = None) -> Timing:
         """Return a contender's timing on `case`, by default the last, or else a blank timing."""
@@ -243,7 +242,7 @@ class Results:
             if timing.kernel in (kernels or self.kernels)
             and all(getattr(timing.case, key) == value for key, value in case.items())
         ]
-        return Results(kept, self.hardware, self.command, self.extras, self.recorded)
+        return replace(self, timings=kept)
 
     def save(self, path: str | Path) -> None:
         stored = {"format": FORMAT, **asdict(self)}
@@ -255,11 +254,8 @@ class Results:
         storage.write_atomically(Path(path), f'{head},\n "timings": [\n{timings}\n ]\n}}\n')
 
     def __repr__(self) -> str:
-        lines = [
-            f"{key}: {self.hardware[key]}"
-            for key in ("cpu", "blas", "device")
-            if key in self.hardware
-        ]
+        facts = self.hardware
+        lines = [f"{key}: {facts[key]}" for key in ("cpu", "blas", "device") if key in facts]
         width = max(map(len, ["kernel", *self.kernels]))
         for case in self.cases:
             lines += [

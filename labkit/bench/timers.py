@@ -144,9 +144,8 @@ class LaunchTimer(DeviceTimer):
         case, inputs = problem.case, problem.inputs
         if case.batch > 1 or not (case.is_product or case.spec):
             raise Unsupported("OpenCL, CUDA and C are timed on single products only")
-        self.plan = plan = _plan(
-            problem, kernel, params, device, problem.new_out() if case.spec else None
-        )
+        out = problem.new_out() if case.spec else None
+        self.plan = plan = _plan(problem, kernel, params, device, out)
         assert isinstance(gpu := plan.machine, Gpu)
         self.is_on_host = isinstance(gpu, Simulator)
         if isinstance(kernel, OwnKernel):
@@ -155,12 +154,8 @@ class LaunchTimer(DeviceTimer):
         needs_tensor_cores = isinstance(kernel, Rung) and kernel.tensor_cores
         if needs_tensor_cores and not (tensor.available(gpu) or params.get("model")):
             raise Unsupported("this device has no tensor cores, and labkit only imitates them")
-        super().__init__(
-            gpu,
-            plan.prepare(inputs),
-            poisoned(plan.result.shape, plan.task.work, plan.order),
-            plan.order,
-        )
+        result = poisoned(plan.result.shape, plan.task.work, plan.order)
+        super().__init__(gpu, plan.prepare(inputs), result, plan.order)
 
     def last_result(self) -> np.ndarray:
         return super().last_result().astype(self.plan.task.result, copy=False)

@@ -151,6 +151,7 @@ def tune(
         caveat = CPU_CAVEAT.replace("lk.estimate", "estimate=True")
     (case,) = cases.cases_for(size, dtype, threads=threads, spec=spec)
     cases.check_memory(case, 4)
+    rung = cases.for_case(rung, case)
     (with_spec(rung, case.spec) if case.spec else rung).check_size((case.m, case.n, case.k))
     search = _Search(rung, case, portable(device), seconds / 20, time.time() + 0.8 * seconds)
 
@@ -202,9 +203,8 @@ def _by_estimate(
     best, rate = Params(), present.rate
     faster = {cell: x for cell, x in cells.items() if not isinstance(x, str) and x > 1.03 * rate}
     for cell in sorted(faster, key=faster.__getitem__, reverse=True):
-        if isinstance(kernel, OwnKernel) and (
-            failure := screen(kernel, settings[cell], spec or "plus_times").failure
-        ):
+        is_own = isinstance(kernel, OwnKernel)
+        if is_own and (failure := screen(kernel, settings[cell], spec or "plus_times").failure):
             cells[cell] = failure
         else:
             best, rate = settings[cell], faster[cell]
@@ -212,9 +212,8 @@ def _by_estimate(
     m, n, k = np.broadcast_to(size, 3).tolist()
     case = Case(m, n, k, np.dtype(dtype).name)
     if present.bytes:
-        case = replace(
-            case, operation="spec", bytes=present.bytes, shape=present.problem.split()[0]
-        )
+        shape = present.problem.split()[0]
+        case = replace(case, operation="spec", bytes=present.bytes, shape=shape)
     return Landscape(
         kernel.name, f"an {H100.name}", case, grid, cells, best, rate, present.rate,
         isinstance(kernel, OwnKernel), is_estimate=True,

@@ -103,11 +103,7 @@ def _windows_caches() -> list[_Cache]:
     ask(table := ctypes.create_string_buffer(length.value), ctypes.byref(length))
     # Each row is a SYSTEM_LOGICAL_PROCESSOR_INFORMATION. Relation 2 is a cache, and kind 1 is code.
     rows = struct.iter_unpack("<8xI4xBxHII4x", table.raw)
-    return [
-        (level, size, line)
-        for relation, level, line, size, kind in rows
-        if relation == 2 and kind != 1
-    ]
+    return [(level, size, line) for rel, level, line, size, kind in rows if rel == 2 and kind != 1]
 
 
 @cache

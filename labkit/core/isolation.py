@@ -61,10 +61,7 @@ def call(
     function: Callable[..., T], *args: object, limits: Limits, account: Account | None = None,
     keep: bool = False,
 ) -> T:  # fmt: skip
-    """Run function(*args) in another process, and return its result.
-
-    From another `account`, only plain data comes back.
-    """
+    """Return function(*args) from another process. From an `account`, only plain data returns."""
 
     def once() -> Iterator[T]:
         yield function(*args)
@@ -121,10 +118,7 @@ def _idle_child() -> "_Child | None":
 
 
 def _surroundings() -> dict[str, object]:
-    """Return what a child inherits: the folder, the path, the variables and the modules' specs.
-
-    A module that is loaded again gets a new spec.
-    """
+    """Return what a child takes from this process. A reloaded module shows as a new spec."""
     specs = {
         name: id(vars(x).get("__spec__"))
         for name, x in list(sys.modules.items())
@@ -242,11 +236,8 @@ class _Child:
         self.jobs_pipe = self.process.stdin
         self.guardian = _start_python(_GUARDIAN.format(self.process.pid), subprocess.DEVNULL)
         self.readers = [
-            threading.Thread(target=read, args=[pipe], daemon=True)
-            for read, pipe in (
-                (self._read_messages, self.process.stdout),
-                (self._read_output, self.process.stderr),
-            )
+            threading.Thread(target=self._read_messages, args=[self.process.stdout], daemon=True),
+            threading.Thread(target=self._read_output, args=[self.process.stderr], daemon=True),
         ]
         for reader in self.readers:
             reader.start()

@@ -112,10 +112,7 @@ class Spec:
             yield "inputs equal to 1 or -1", signs  # with others, rounding can hide a term
 
     def _is_fair(self, inputs: list[np.ndarray], is_exact: bool = False) -> bool:
-        """Say whether the reference has one clear answer for these inputs.
-
-        It must not fail or overflow, and rounding the inputs must not change its answer.
-        """
+        """Say whether the reference has one clear answer, with no error, overflow or near tie."""
         with np.errstate(all="ignore"):
             try:
                 expected = self.expected(inputs)

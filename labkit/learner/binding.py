@@ -1,7 +1,6 @@
-"""Decides what each parameter of a learner's kernel gets.
+"""Decides what each parameter of a learner's kernel gets: by keyword, by name or by position.
 
-A keyword decides first, then the parameter's name, and then its position. Where the source's own
-indices contradict the name or the position, the indices decide.
+Where the source's own indices contradict the name or the position, the indices decide.
 """
 
 import math

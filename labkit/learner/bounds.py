@@ -43,10 +43,7 @@ def is_plain_python(function: object, seen: tuple[object, ...] = ()) -> bool:
 
 
 def with_checks(function: Function, layouts: Hashable) -> Function | None:
-    """Return the function's twin with checks, or None if there is no need to run one.
-
-    There is no need if it has no Numba code, or if its twin has already run on these layouts.
-    """
+    """Return the twin with checks, unless it has no Numba code or has passed on these layouts."""
     if "numba" not in sys.modules or is_plain_python(function):
         return None
     try:

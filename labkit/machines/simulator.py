@@ -62,9 +62,8 @@ class Simulator(Gpu[HostBuffer]):
 
     def _run_checked(self, compiled: Compiled, launch: Launch, *args: SimulatorArgument) -> None:
         if found := checked(compiled, launch, args, self.options):
-            arrays = sorted(
-                (x.array for x in args if isinstance(x, HostBuffer)), key=lambda x: x.name
-            )
+            arrays = [x.array for x in args if isinstance(x, HostBuffer)]
+            arrays.sort(key=lambda x: x.name)
             raise overrun(launch.source.name, launch, arrays[:-1] or arrays, found[0])
 
 

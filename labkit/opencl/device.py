@@ -128,11 +128,8 @@ class Device(Gpu["Buffer"]):
                     self.bind(program._replace(grid=group))(*values)
 
     def time(self, work: Callable[[], object]) -> float:
-        """Return the seconds that the device takes for the kernels and copies of `work`.
-
-        The device's clock leaves out the gaps between them. If it is wrong, the host's is used.
-        """
-        is_wrong = proof.failure(proof.keeps_time, self.queue.device)
+        """Return the seconds for the kernels and copies of `work`, without the gaps between them."""
+        has_wrong_clock = proof.failure(proof.keeps_time, self.queue.device)
         events: list[cl.Event] = []
         self.queue.finish()
         token, start = _timed.set(events), time.perf_counter()
@@ -141,7 +138,7 @@ class Device(Gpu["Buffer"]):
         finally:
             _timed.reset(token)
         self.queue.finish()
-        if is_wrong:
+        if has_wrong_clock:  # the host's clock counts the gaps too
             return time.perf_counter() - start
         return sum(event.profile.end - event.profile.start for event in events) * 1e-9
 

@@ -76,13 +76,9 @@ class Gpu(Recorder[Launch | Clear], ABC, Generic[Buffer]):
         return Program(specialise(file, np.dtype(dtype), self.semiring, tuple(macros.items())))
 
     def call(
-        self,
-        program: Program,
-        function: str | None,
-        grid: Extent,
-        local: Extent | None,
+        self, program: Program, function: str | None, grid: Extent, local: Extent | None,
         *args: object,
-    ) -> None:
+    ) -> None:  # fmt: skip
         """Launch a kernel. `grid` counts work-items, and is rounded up to whole groups of `local`.
 
         If `local` is None, labkit chooses the group. Numbers take their parameter's type.

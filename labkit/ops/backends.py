@@ -40,13 +40,8 @@ def on_both(
     file: str, options: tuple[str, ...] = (), trace_settings: Mapping[str, object] | None = None,
 ) -> Backends:  # fmt: skip
     """Return the kernels for these two launches. Their sources are `file` with .py and with .cl."""
-    kernel = partial(
-        BuiltIn,
-        name=name,
-        operation=operation,
-        options=options,
-        trace_settings=trace_settings or {},
-    )
+    small = trace_settings or {}
+    kernel = partial(BuiltIn, name=name, operation=operation, options=options, trace_settings=small)
     return Backends(
         kernel(backend="cpu", launch=cpu, files=(f"{file}.py",)),
         kernel(backend="opencl", launch=opencl, files=(f"{file}.cl",)),

@@ -96,9 +96,8 @@ def _broadcast(
     if kernel.backend == "opencl":
         width = shape[-1] if shape else 1
         c = np.empty((out.size // width, width), dtype)
-        out[...] = apply(
-            kernel, [_as_rows(x, shape) for x in (a, b)], c, device, **options
-        ).reshape(shape)
+        rows = [_as_rows(x, shape) for x in (a, b)]
+        out[...] = apply(kernel, rows, c, device, **options).reshape(shape)
         return out
     # NumPy's iterator buffers whatever is strided, broadcast or byte-swapped, a piece at a time.
     each: list = ["contig", "aligned", "overlap_assume_elementwise"]

@@ -14,18 +14,12 @@ from labkit.planning.operands import on_host
 
 
 def interleave_4x4(a: ArrayLike, *, backend: str = "cpu", device: DeviceName = None) -> np.ndarray:
-    """Return I, where I[m
-
-    4, 4*k + m % 4] = A[m, k]. It is padded with zeros.
-    """
+    """Return I, where I[m // 4, 4*k + m % 4] = A[m, k], padded with zeros."""
     return _reshape(INTERLEAVE.choose(backend, device), on_host("a", a), device)
 
 
 def transpose_1xw(b: ArrayLike, *, backend: str = "cpu", device: DeviceName = None) -> np.ndarray:
-    """Return T, where T[n
-
-    W, k*W + n % W] = B[k, n], padded with zeros. W fills 16 bytes.
-    """
+    """Return T[n // W, k*W + n % W] = B[k, n], padded with zeros. W elements make 16 bytes."""
     return _reshape(TRANSPOSE.choose(backend, device), on_host("b", b), device)
 
 

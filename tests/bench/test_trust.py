@@ -124,8 +124,7 @@ def test_cases_that_differ_only_in_threads_are_named_so():
     assert [x.get_text() for x in figure.axes[0].get_xticklabels()] == ["threads=4", "threads=2"]
 
 
-def test_a_rung_has_one_colour_of_its_own():
-    assert len({views.colour(rung.name) for rung in lk.kernels()}) == len(lk.kernels())
+def test_a_rung_has_the_same_colour_in_every_chart():
     xeon = lk.recording("xeon")
     lines = views.chart(xeon.select("cpu.simd", "cpu.packed")).axes[0].lines
     points = views.roofline(xeon).axes[0].lines

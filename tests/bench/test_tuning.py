@@ -130,6 +130,13 @@ def test_what_does_not_fit_is_marked(device):
     assert found.cells[4,] > 0 and isinstance(found.cells[4096,], str)
 
 
+def test_a_learners_kernel_is_tuned_in_the_semiring_of_its_spec():
+    def shortest(a, b, c, tile=4):
+        c[:] = (a[:, :, None] + b).min(axis=1)
+
+    assert lk.tune(shortest, 8, spec="min_plus", budget=1e-9).present > 0
+
+
 def test_the_budget_ends_the_search():
     found = lk.tune("cpu.blocked", 16, budget=1e-9)
     assert set(found.cells.values()) == {tuning.NOT_REACHED} and not found.best
@@ -172,7 +179,7 @@ def test_the_cpus_roofs_count_the_work_that_is_done(monkeypatch):
 
     monkeypatch.setattr(Host, "bind", spy)
     monkeypatch.setattr(roofline, "_BEYOND_CACHES", 1 << 20)
-    monkeypatch.setattr(roofline, "_best", lambda work, clock: counted.append(work) or clock())
+    monkeypatch.setattr(roofline, "_best_rate", lambda work, clock: counted.append(work) or clock())
     roofline._cpu_limits(Host(), threads=2)
     assert counted == pytest.approx(done, rel=1e-6) and len(done) == 3
 
