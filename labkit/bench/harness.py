@@ -108,9 +108,8 @@ def run(
 
     limits = Limits(TIMEOUT + budget / len(cases))
     work, runs_own = remaining_work(), bool(own.keys() - refused.keys())
-    steps = isolation.stream(work, limits=limits, recover=recover) if runs_own else work()
     with progress_bar("Timing", len(cases)) as bar:
-        for step in steps:
+        for step in isolation.stream(work, limits=limits, recover=recover) if runs_own else work():
             if isinstance(step, Timing):
                 timings.append(step)
             else:
@@ -121,7 +120,9 @@ def run(
 def _screened(contender: Contender, case: Case, refused: dict[str, str]) -> Contender:
     """Check a learner's kernel. If it must not be timed, add its reason to `refused`."""
     kernel = contender.kernel
-    if not isinstance(kernel, OwnKernel) or kernel.language == "opencl" and not discovery.devices():
+    if not isinstance(kernel, OwnKernel):
+        return contender
+    if kernel.language == "opencl" and not discovery.devices():
         return contender
     failure, is_refused = screen(kernel, contender.params, case.spec or case.semiring)
     if is_refused:

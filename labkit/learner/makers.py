@@ -107,7 +107,7 @@ def from_cuda(
     folder: str | Path = ".",
     **defines: object,
 ) -> OwnKernel:
-    """Make a kernel from CUDA, as `from_opencl` does. Without a GPU and CuPy, it runs on the CPU.
+    """Make a CUDA kernel, as in `from_opencl`. Without an NVIDIA GPU and CuPy, it runs on the CPU.
 
     `local` is the block's size, and `grid` counts threads, not blocks. If the host code launches
     the kernel, that launch gives them both, and the template arguments. Keywords override it.

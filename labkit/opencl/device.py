@@ -128,7 +128,7 @@ class Device(Gpu["Buffer"]):
                     self.bind(program._replace(grid=group))(*values)
 
     def time(self, work: Callable[[], object]) -> float:
-        """Return the seconds for the kernels and copies of `work`, without the gaps between them."""
+        """Return the seconds for the kernels and copies of `work`, but not for the gaps."""
         has_wrong_clock = proof.failure(proof.keeps_time, self.queue.device)
         events: list[cl.Event] = []
         self.queue.finish()

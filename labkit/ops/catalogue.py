@@ -18,7 +18,7 @@ OTHERS = [kernel for backends in _OPERATIONS.values() for kernel in backends]
 
 
 def find(kernel: KernelLike, params: dict[str, object], device: DeviceName = None) -> Kernel:
-    """Find a kernel as `find_kernel` does, or another operation. Pop its `backend` from `params`."""
+    """Find a kernel as `find_kernel` does, or an operation, whose `backend` leaves `params`."""
     for function, backends in _OPERATIONS.items():
         if kernel is function or (isinstance(kernel, str) and kernel == backends.cpu.name):
             return backends.choose(params.pop("backend", "cpu"), device)
