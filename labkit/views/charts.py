@@ -196,7 +196,7 @@ def _lines(*results: Results) -> Plot:
                 drawn = (t.whole_call() if in_calls else t for t in timed)
                 x, y = zip(*sorted((places[t.case], t.rate) for t in drawn), strict=True)
                 name = label + _tags(timed, each)
-                if any(_was_too_slow(t) and places[t.case] > x[-1] for t in timings):
+                if any(t.too_slow and places[t.case] > x[-1] for t in timings):
                     name += ": too slow to time further"
                 ax.plot(x, y, markersize=4, label=as_text(name), **style[label])
         ax.set(xscale="log" if squares else "linear", yscale="log")
@@ -213,10 +213,6 @@ def _lines(*results: Results) -> Plot:
     axes[0, 0].set_ylabel(f"{results[0].cases[0].unit} (log scale)", size=9)
     _add_notes(plot, results, notes)
     return plot
-
-
-def _was_too_slow(timing: Timing) -> bool:
-    return timing.too_slow or "too slow" in timing.note  # older files hold only the note
 
 
 def _split_labels(cases: list[Case]) -> tuple[str, list[str]]:
