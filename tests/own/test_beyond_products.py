@@ -118,7 +118,7 @@ def test_a_wrong_result_is_not_timed():
 def test_tuning_and_speed_marks(device, monkeypatch):
     monkeypatch.setattr(Results, "busy", 0)  # other tests run at the same time
     kernel, spec = load(SOFTMAX), SPECS[SOFTMAX]
-    search = lk.tune(kernel, 64, spec=spec, budget=10)
+    search = lk.tune(kernel, 64, spec=spec, budget=100)  # it ends as soon as all are timed
     assert all(rate > 0 for rate in search.cells.values())
     assert "GB/s" in str(replace(search, warning=""))
     assert views.landscape(search)
