@@ -162,10 +162,10 @@ def reshapes(
 
 
 def _packed(block: np.ndarray, lanes: int) -> np.ndarray:
-    from labkit.cpu.kernels.packed import pack  # here, since importing Numba takes a while
+    from labkit.cpu.kernels.panels import pack  # here, since importing Numba takes a while
 
     panels = np.empty((pieces(block.shape[1], lanes) * len(block), lanes), block.dtype)
-    pack.py_func(block, panels, lanes)
+    pack.py_func(block, panels)
     return panels.reshape(-1, len(block) * lanes)
 
 

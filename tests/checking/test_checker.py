@@ -64,7 +64,7 @@ def test_agrees_with_oclgrind(tmp_path):
     del cases["private_overrun"]  # the compiler removes that array before Oclgrind can see it
     code = f"""
 import dataclasses, json, numpy as np, labkit as lk, broken, unusual
-from labkit.planning.plan import layout_of, plan_for
+from labkit.planning.planner import layout_of, plan_for
 kernels = unusual.OPENCL | {{name: case.kernel for name, case in broken.OPENCL.items()}}
 rng, log = np.random.default_rng(0), open({str(tmp_path / "oclgrind.log")!r}, "a+")
 for name in {list(cases)}:

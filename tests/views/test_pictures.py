@@ -222,3 +222,9 @@ def test_a_sum_that_starts_again_is_shown_so(device):
 def test_a_listing_has_both_forms_of_a_function_under_an_if():
     text = views.source("cl.mma", "mma").text
     assert "vload_half" in text and "mma.sync" in text
+
+
+@pytest.mark.parametrize("kind", ["interleave_4x4", "transpose_1xw", "A panels", "B panels"])
+@pytest.mark.parametrize("dtype", ["uint8", "float64"])
+def test_each_copy_of_a_ragged_matrix_can_be_shown(kind, dtype):
+    assert not views.reshapes(kind, 7, 5, dtype).error
