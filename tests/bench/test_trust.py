@@ -42,7 +42,7 @@ def test_other_programs_are_noticed():
     finally:
         for other in others:
             other.kill(), other.communicate()
-    assert all(each.warning and each.warning in repr(each) for each in found)
+    assert all(each.warning and each.warning in " ".join(repr(each).split()) for each in found)
     assert "busy" in repr(times) and found[0].fair_ratio(found[0].find("cpu.axpy")) is None
     assert "busy" in views.chart(found[0]).get_suptitle()
     assert "busy" in views.landscape(found[1]).get_suptitle()
