@@ -1,6 +1,7 @@
 import os
 import signal
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,21 @@ settings.register_profile(
 )
 settings.load_profile("labkit")
 os.environ["LABKIT_TUNED"] = os.path.join(tempfile.gettempdir(), f"labkit-untuned-{os.getpid()}")
+
+
+@pytest.hookimpl(tryfirst=True)  # so that `-m` sees these marks
+def pytest_collection_modifyitems(items):
+    """A test that needs a browser is slow. Of a sampled test, most cases are exhaustive."""
+    seen = Counter()
+    for item in items:
+        if "server" in getattr(item, "fixturenames", ()):
+            item.add_marker("slow")
+        if sampled := item.get_closest_marker("sampled"):
+            test = item.path, item.originalname, bool(item.get_closest_marker("slow"))
+            if seen[test] % sampled.kwargs["every"]:
+                item.add_marker("slow")
+                item.add_marker("exhaustive")
+            seen[test] += 1
 
 
 @pytest.fixture

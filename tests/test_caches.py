@@ -40,12 +40,14 @@ def test_an_entry_is_loaded_or_if_damaged_rebuilt(tmp_path):
     assert [run(CPU, tmp_path) for _ in range(2)] == ["compiled", "loaded"]
 
 
+@pytest.mark.slow
 def test_a_damaged_opencl_binary_is_rebuilt(tmp_path, device):
     assert run(OPENCL, tmp_path) == "6.0"
     cut_short(tmp_path)
     assert run(OPENCL, tmp_path) == "6.0"
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written(tmp_path, device):
     (tmp_path / "file").touch()  # which stops root too
     assert run(CPU + OPENCL, tmp_path / "file").split() == ["compiled", "6.0"]

@@ -32,6 +32,7 @@ def as_windows_saves_it(path, text):
     return str(path)
 
 
+@pytest.mark.slow
 def test_check_reports_each_file(tmp_path, device, capsys):
     files = {
         "good é.py": PYTHON,
@@ -114,6 +115,7 @@ def test_doctor_without_a_driver(tmp_path):
     assert "OpenCL 0" not in said and "pocl" in said
 
 
+@pytest.mark.slow
 def test_the_wheel_carries_everything(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
@@ -139,6 +141,7 @@ def test_lab_refuses_widgets_that_jupyterlab_cannot_show(tmp_path, monkeypatch, 
 
 
 @pytest.mark.parametrize("words", ["lab course --version", "check mine.py --sizes 2", "doctor"])
+@pytest.mark.slow
 def test_no_file_in_the_current_folder_hides_a_module(words, tmp_path):
     for name in ("random", "json", "queue", "numpy", "labkit", "jupyterlab", "sitecustomize"):
         (tmp_path / f"{name}.py").write_text("import os\nos._exit(9)")

@@ -7,6 +7,7 @@ import pytest
 
 from labkit.cli import main
 
+pytestmark = pytest.mark.slow  # each file is marked in processes of its own
 GOOD = """def matmul(a, b, c):
     for i in range(a.shape[0]):
         for j in range(b.shape[1]):

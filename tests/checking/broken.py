@@ -1,7 +1,9 @@
 """Kernels with one mistake each. The line that must be blamed ends in `here`."""
 
+import sys
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numba
 import numpy as np
 
@@ -438,3 +440,7 @@ OPENCL["reads_the_wrong_column_of_a_right_tile"] = Broken(
     lk.from_opencl(ROUTES.replace("Bs[k][x]);", "Bs[k][y]); // here"), local=(4, 4)),
     "wrong_value", "from Bs[", "min_plus",
 )  # fmt: skip
+
+# A kernel then goes to the checker's process alone, as one from a notebook does. Importing this
+# whole file there would take a second.
+cloudpickle.register_pickle_by_value(sys.modules[__name__])

@@ -17,7 +17,8 @@ def tiers(kernels):
     """Each OpenCL kernel takes seconds to build, and so do some of Numba's."""
     slow = {*broken.OPENCL, *unusual.OPENCL, *unusual.TYPED} - set(QUICK.split())
     slow |= {"reduces_a_whole_array", "pads_to_a_huge_tile", "prange_that_is_serial"}
-    return [pytest.param(x, marks=pytest.mark.slow) if x in slow else x for x in kernels]
+    ids = {x: x if x in broken.OPENCL | unusual.OPENCL else f"python-{x}" for x in kernels}
+    return [pytest.param(x, id=ids[x], marks=[pytest.mark.slow] if x in slow else []) for x in ids]
 
 
 QUICK = """no_semicolon no_guard private_overrun no_second_barrier wrong_fence early_return
@@ -63,14 +64,13 @@ def test_agrees_with_oclgrind(tmp_path):
     del cases["deep_tile_race"], cases["reads unset cells and drops them"]  # not at this size
     del cases["private_overrun"]  # the compiler removes that array before Oclgrind can see it
     code = f"""
-import dataclasses, json, numpy as np, labkit as lk, broken, unusual
+import json, numpy as np, labkit as lk, broken, unusual
 from labkit.planning.planner import layout_of, plan_for
 kernels = unusual.OPENCL | {{name: case.kernel for name, case in broken.OPENCL.items()}}
 rng, log = np.random.default_rng(0), open({str(tmp_path / "oclgrind.log")!r}, "a+")
 for name in {list(cases)}:
-    unguarded = dataclasses.replace(kernels[name], guard=None)
     inputs = rng.random((7, 5), "f4"), rng.random((5, 9), "f4")
-    plan_for(unguarded, tuple(map(layout_of, inputs))).run(inputs)
+    plan_for(kernels[name], tuple(map(layout_of, inputs))).run(inputs)
     print(json.dumps(log.read()))
 """
     said, _ = oclgrind(code, tmp_path)

@@ -2,8 +2,10 @@
 
 import functools
 import math
+import sys
 import threading
 
+import cloudpickle
 import numba
 import numpy as np
 from broken import DEEP, HEAD, NAIVE, POINTERS, TILED
@@ -275,3 +277,7 @@ PYTHON = {
     "an object": Blocked(70),
 }  # fmt: skip
 KERNELS = PYTHON | OPENCL | TYPED
+
+# A kernel then goes to the checker's process alone, as one from a notebook does. Importing this
+# whole file there would take a second.
+cloudpickle.register_pickle_by_value(sys.modules[__name__])

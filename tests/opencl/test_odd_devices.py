@@ -38,6 +38,7 @@ def on_apple(device, tmp_path):
 
 
 @pytest.mark.parametrize("rate", ["0.024", "0"])
+@pytest.mark.slow
 def test_a_wrong_clock_is_not_used(on_apple, rate):
     code = """
 from labkit.opencl.device import Device
@@ -55,6 +56,7 @@ def test_doctor_says_what_each_device_can_do(on_apple):
     assert "Apple M1 (GPU" in said and "0.02" in said and "device 1" in said
 
 
+@pytest.mark.slow
 def test_a_device_that_fails_is_passed_over(on_apple):
     code = """
 print(len(lk.devices()), (lk.matmul(x, x, kernel="cl.naive") == x @ x).all())
@@ -69,6 +71,7 @@ except lk.Unsupported as error: print("Refused:", error)
     assert on_apple("print(len(lk.devices()))", **WITH_A_CPU) == "2"
 
 
+@pytest.mark.slow
 def test_traces_and_checks_keep_off_the_gpu(on_apple):
     code = """
 lk.devices()
@@ -78,12 +81,14 @@ print(lk.trace(naive(), 2, 2, 2).reads(), lk.check(naive()).ok, lk.check(naive()
     assert on_apple(code, **WITH_A_CPU) == "16 True compile"
 
 
+@pytest.mark.slow
 def test_a_kernel_that_only_the_gpu_builds_is_checked_there(on_apple):
     only_without_doubles = "#ifdef cl_khr_fp64\n#error not here\n#endif\n"
     code = f"print(lk.check(naive(before={only_without_doubles!r}), sizes=[(3, 4, 5)]).ok)"
     assert on_apple(code, **WITH_A_CPU) == "True"
 
 
+@pytest.mark.slow
 def test_a_small_gpu_alone(on_apple):
     code = """
 print(lk.check(naive("for (int n = 0; n < 100000; n++) t += 0;"), sizes=[(1, 2, 1)]).ok)

@@ -77,6 +77,7 @@ def test_each_feature_runs_and_is_traced(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FEATURES)
+@pytest.mark.sampled(every=2)
 def test_each_feature_passes_its_check_and_can_be_stepped_through(name):
     report = lk.check(kernel := load(name))
     assert report.ok and "could not" not in report.message, str(report)

@@ -36,7 +36,6 @@ def assert_in_view(view, name):
         assert view.evaluate(HIDDEN) == [], (name, place)
 
 
-@pytest.mark.slow
 def test_every_stepper_of_the_course_fits_a_projector(lab, device):
     cells = []
     for lesson in course.find_lessons():
@@ -53,7 +52,6 @@ def test_every_stepper_of_the_course_fits_a_projector(lab, device):
     assert not lab.problems()
 
 
-@pytest.mark.slow
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("size", [4, 16])
 def test_every_rungs_stepper_fits_a_projector(lab, device, size):

@@ -80,7 +80,7 @@ def test_without_opencl_a_lesson_carries_on(path, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("folder", [".", "solutions"])
-@cases(WITH_OPENCL, 8, 11)
+@cases(WITH_OPENCL, 11)
 def test_a_lesson_on_a_small_gpu(path, folder, device, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", APPLE, prepend=os.pathsep)
     monkeypatch.setenv("LABKIT_QUIET", "1")

@@ -151,7 +151,6 @@ def test_the_matrices_stand_as_in_a_textbook(offline):
     assert a["y"] == c["y"] and a["x"] < c["x"] and b["x"] == c["x"] and b["y"] < c["y"]
 
 
-@pytest.mark.slow
 def test_a_tile_of_128_has_its_shape_and_legible_numbers(offline):
     page = offline(views.stepper(load("vectors.cu"), kernels=[]))
     click_line(page, "+= column[i] * row[j]")

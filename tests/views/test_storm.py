@@ -78,6 +78,7 @@ def move_a_menu_or_a_checkbox(view, rng):
 
 
 @pytest.mark.parametrize("code", VIEWS)
+@pytest.mark.sampled(every=4)
 def test_the_picture_matches_the_controls_after_a_storm(lab, code):
     storm(lab, code)
 

@@ -4,7 +4,6 @@ import json
 import re
 
 import broken
-import pytest
 from playwright.sync_api import expect
 
 
@@ -137,7 +136,6 @@ def test_a_report_marks_its_line_or_says_why_there_is_no_stepper(lab, device):
     expect(too_large).to_contain_text("There is no stepper")
 
 
-@pytest.mark.slow
 def test_the_first_lesson_opens_and_a_slider_changes_its_plot(lab):
     page = lab.open()
     expect(page).to_have_title(re.compile("00_start"))
