@@ -109,7 +109,8 @@ def floors(folder: Path, options: list[str]) -> None:
     python = PROJECT["requires-python"].removeprefix(">=")
     # ipywidgets 7 works only on Colab, which `colab` tests. ipykernel 6 has no subshells.
     pins = [*(x for x in oldest if "ipywidgets" not in x), "ipywidgets==8.0.0", "ipykernel<7"]
-    _with_versions(folder, python, pins, options or ["-k", "not slow or storm"])
+    chosen = ["-k", "not slow or test_storm or test_widgets or test_stepper"]
+    _with_versions(folder, python, pins, options or chosen)
 
 
 def classroom(folder: Path, options: list[str]) -> None:
