@@ -39,9 +39,10 @@ def pytest_collection_modifyitems(items):
         if sampled := item.get_closest_marker("sampled"):
             test = item.path, item.originalname, bool(item.get_closest_marker("slow"))
             if seen[test] % sampled.kwargs["every"]:
-                item.add_marker("slow")
                 item.add_marker("exhaustive")
             seen[test] += 1
+        if item.get_closest_marker("exhaustive"):
+            item.add_marker("slow")
 
 
 @pytest.fixture

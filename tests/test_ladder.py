@@ -38,6 +38,7 @@ def test_ragged_sizes(rung, dtype, m, n, k, orders):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("rung", [*FLOAT_RUNGS, "auto"])
+@pytest.mark.sampled(every=3)
 def test_reference_blas(rung, dtype, rng):
     usable(rung, dtype)
 

@@ -109,6 +109,7 @@ MINE, LIBRARY = GOOD.replace("matmul", "mine"), "def reference(a, b):\n    retur
 
 
 @pytest.mark.parametrize("kind", ["py", "ipynb"])
+@pytest.mark.sampled(every=2)
 def test_which_function_is_marked(kind, marks, tmp_path):
     dot = "def dot(x, y):\n    return sum(p * q for p, q in zip(x, y))\n"
     outer = "def outer(a, b):\n    return [[dot(x, y) for y in b.T] for x in a]\n"

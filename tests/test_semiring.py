@@ -39,6 +39,7 @@ def operand(rng, shape, name, dtype):
 )
 @settings(max_examples=8)
 @given(m=ROWS, n=COLUMNS, k=DEPTHS)
+@pytest.mark.sampled(every=3)
 def test_against_broadcasting(rung, name, dtype, m, n, k):
     usable(rung)
     if rung == "python.naive":

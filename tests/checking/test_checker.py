@@ -17,8 +17,9 @@ def tiers(kernels):
     """Each OpenCL kernel takes seconds to build, and so do some of Numba's."""
     slow = {*broken.OPENCL, *unusual.OPENCL, *unusual.TYPED} - set(QUICK.split())
     slow |= {"reduces_a_whole_array", "pads_to_a_huge_tile", "prange_that_is_serial"}
+    marks = [pytest.mark.slow, pytest.mark.sampled(every=3)]
     ids = {x: x if x in broken.OPENCL | unusual.OPENCL else f"python-{x}" for x in kernels}
-    return [pytest.param(x, id=ids[x], marks=[pytest.mark.slow] if x in slow else []) for x in ids]
+    return [pytest.param(x, id=ids[x], marks=marks if x in slow else []) for x in ids]
 
 
 QUICK = """no_semicolon no_guard private_overrun no_second_barrier wrong_fence early_return
@@ -168,6 +169,7 @@ def test_a_kernel_is_checked_in_its_own_type(device):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_what_cannot_be_traced_is_judged_by_values_and_timed(device):
     copy = """local float first[1];
         event_t copied = async_work_group_copy(first, A, 1, 0);

@@ -143,6 +143,7 @@ def test_sizes_reach_past_a_large_constant_or_the_pass_names_it():
 
 @slow
 @pytest.mark.parametrize("kind", ["short", "ushort"])
+@pytest.mark.sampled(every=2)
 def test_an_index_of_16_bits_is_caught(kind):
     assert lk.check(edited("int row =", f"{kind} row =")).size[0] > 65_536
     narrow = broken.NAIVE.replace("C[i * N + j]", f"C[({kind})(i * N + j)]")

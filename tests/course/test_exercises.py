@@ -72,7 +72,7 @@ def test_every_exercise_has_every_kind_of_answer():
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", RIGHT)
 @pytest.mark.parametrize("exercise", STUBS)
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_a_right_answer_passes(exercise, kind, tmp_path):
     report = report_on(exercise, tmp_path, **RIGHT[kind][exercise])
     assert report.ok, str(report)
@@ -82,7 +82,7 @@ def test_a_right_answer_passes(exercise, kind, tmp_path):
 @pytest.mark.parametrize(
     "exercise, case", [(name, case) for name, cases in WRONG.items() for case in cases]
 )
-@pytest.mark.sampled(every=4)
+@pytest.mark.sampled(every=7)
 def test_a_wrong_answer_fails_with_its_cause(exercise, case, tmp_path):
     wrong = WRONG[exercise][case]
     report = report_on(exercise, tmp_path, **wrong)

@@ -7,14 +7,16 @@ import pytest
 from study import examine, sample
 from support import need, usable
 
+COUNT = 40
+
 
 @pytest.mark.slow
-@pytest.mark.parametrize("count", [12, pytest.param(40, marks=pytest.mark.exhaustive)])
-def test_wrong_mutants_are_caught_and_blamed_on_their_own_line(count):
+@pytest.mark.exhaustive
+def test_wrong_mutants_are_caught_and_blamed_on_their_own_line():
     usable("cl.")
     need(shutil.which("oclgrind"), "Oclgrind")
-    chosen = random.Random(1).sample(sample(each=8, seed=1), count)
+    chosen = random.Random(1).sample(sample(each=8, seed=1), COUNT)
     wrong = [(x, report) for x, really, report in map(examine, chosen) if really == "wrong"]
-    assert 2 * len(wrong) > count and not [str(x) for x, report in wrong if report.ok]
+    assert 2 * len(wrong) > COUNT and not [str(x) for x, report in wrong if report.ok]
     elsewhere = [f"{x}\n{report}" for x, report in wrong if report.line != x.line]
     assert len(elsewhere) <= 0.2 * len(wrong), "\n\n".join(elsewhere)

@@ -125,6 +125,7 @@ def test_it_is_timed_beside_the_rungs_and_openmp_is_said_to_be_ignored():
 @pytest.mark.parametrize(
     "suffix, head", [(".c", "static"), slow(".cu", "__device__"), slow(".cl", "")]
 )
+@pytest.mark.sampled(every=2)
 def test_a_header_beside_a_file_is_read(suffix, head, tmp_path, monkeypatch, capsys):
     source = LOOPS.replace("A[i * K + k] * B[k * N + j]", "times(A[i * K + k], B[k * N + j])")
     if suffix != ".c":

@@ -77,7 +77,7 @@ def test_each_feature_runs_and_is_traced(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FEATURES)
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=4)
 def test_each_feature_passes_its_check_and_can_be_stepped_through(name):
     report = lk.check(kernel := load(name))
     assert report.ok and "could not" not in report.message, str(report)
@@ -143,6 +143,7 @@ def test_a_file_as_windows_saves_it():
         slow("vectors.cu", "K + a_col]", "K + a_col / 2]", "misaligned", "a_col / 2", "16 bytes"),
     ],
 )  # fmt: skip
+@pytest.mark.sampled(every=2)
 def test_a_report_has_its_lines_and_its_words(name, old, new, problem, line, says):
     report = lk.check(kernel := load(name, old, new))
     assert report.problem == problem, str(report)

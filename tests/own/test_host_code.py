@@ -85,6 +85,7 @@ def test_the_launch_follows_the_size_and_the_settings(host):
         pytest.param("(m + block.x - 1) / block.x", "125", "unwritten", "<<<", marks=slow),
     ],
 )
+@pytest.mark.sampled(every=2)
 def test_a_wrong_launch_fails(old, new, problem, blamed):
     report = lk.check(lk.from_cuda(source("main", old, new)))
     assert report.problem == problem and blamed in report.code, str(report)

@@ -116,6 +116,7 @@ def test_tuning_macros():
     ],
 )
 @pytest.mark.parametrize("is_cuda", [False, True])
+@pytest.mark.sampled(every=2)
 def test_a_keyword_replaces_the_sources_own_macro(definition, is_cuda):
     head = (
         "__global__ void matmul(int M, int N, int K, float *A, float *B, float *C)"

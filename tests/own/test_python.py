@@ -45,6 +45,7 @@ def only_returns(a, b, c):
 @pytest.mark.parametrize(
     "function", [in_lists, in_blocks, numba.njit(in_blocks), optional_out, fills_and_returns_a_copy]
 )
+@pytest.mark.sampled(every=2)
 def test_a_function_may_return_its_product(function):
     np.testing.assert_array_equal(lk.matmul(A, B, kernel=function), A @ B)
     lk.check(function, sizes=[(3, 2, 9)]).require()

@@ -23,7 +23,7 @@ def test_multiplies(name):
 
 @slow
 @pytest.mark.parametrize("name", FILES)
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=4)
 def test_passes_its_check_and_is_timed(name):
     kernel = load(name)
     report = lk.check(kernel).require()

@@ -56,7 +56,7 @@ def test_what_is_handed_out_has_nobodys_results(tmp_path):
 
 
 @pytest.mark.slow
-@cases(LESSONS, 2, 11)
+@cases(LESSONS, 6)
 def test_every_control_at_both_ends(path, lab):
     page = lab.open(path.name)
     lab.run_all()
@@ -66,7 +66,7 @@ def test_every_control_at_both_ends(path, lab):
 
 
 @pytest.mark.slow
-@cases(WITH_OPENCL, 0, 7, 12)
+@cases(WITH_OPENCL, 7)
 def test_without_opencl_a_lesson_carries_on(path, tmp_path, monkeypatch):
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
     monkeypatch.setenv("LABKIT_QUIET", "1")

@@ -78,7 +78,7 @@ def move_a_menu_or_a_checkbox(view, rng):
 
 
 @pytest.mark.parametrize("code", VIEWS)
-@pytest.mark.sampled(every=4)
+@pytest.mark.sampled(every=7)
 def test_the_picture_matches_the_controls_after_a_storm(lab, code):
     storm(lab, code)
 
@@ -104,6 +104,7 @@ def storm(lab, code):
     assert not lab.problems()
 
 
+@pytest.mark.exhaustive
 def test_in_a_jupyterlab_that_we_did_not_start_with_no_subshells(tmp_path):
     need(CHROMIUM, "Chromium or Chrome")
     with ThreadPoolExecutor(1) as thread:  # Playwright allows one browser to a thread
@@ -117,6 +118,7 @@ def test_in_a_jupyterlab_that_we_did_not_start_with_no_subshells(tmp_path):
         thread.submit(try_it).result()
 
 
+@pytest.mark.exhaustive
 def test_a_measurement_can_be_cancelled(lab):
     (view,) = lab.run(
         'views.explore(lambda n: lk.benchmark("cpu.axpy", [96] * n, budget=n), n=[1, 5000])'
