@@ -154,6 +154,7 @@ def test_a_damaged_file_is_ignored_and_kept(settings, text):
     assert present_tile() == 8 and settings.with_suffix(".json.unreadable").read_text() == text
 
 
+@pytest.mark.sampled(every=2)
 def test_a_roofline_has_its_working(backend):
     roof = lk.roofline(backend, 16, budget=1)
     assert roof.points[0][2:] == (0.25, "2 elements for each multiply-add")

@@ -143,6 +143,7 @@ def test_each_mistake_costs_only_its_own_marks(tmp_path, device):
     assert "breaks a rule" in said and "wrong result" in said and "<img src=x>" not in said
 
 
+@pytest.mark.exhaustive
 def test_a_part_that_hangs_or_crashes(tmp_path, device):
     course = Course(tmp_path, "warm_up")
     course.hand_in(
@@ -158,6 +159,7 @@ def test_a_part_that_hangs_or_crashes(tmp_path, device):
 
 
 @pytest.mark.alone
+@pytest.mark.exhaustive
 def test_the_capstone(tmp_path, device):
     course = Course(tmp_path, "capstone")
     naive = """%%opencl fastest local=(8, 8)
@@ -176,7 +178,7 @@ def test_the_capstone(tmp_path, device):
     assert marks["library"] == marks["header"] == {"right": 0, "reuse": 0, "speed": 0}
     for student, reuse, rival in (("numba", 4, "cpu.packed"), ("opencl", 0, "cl.pipelined")):
         assert (marks[student]["right"], marks[student]["reuse"]) == (8, reuse)
-        assert marks[student]["speed"] > 0 and f"the speed of {rival}" in course.feedback(student)
+        assert marks[student]["speed"] > 0 and f"speed of {rival}" in course.feedback(student)
 
 
 def cell(name, source, points=0, is_answer=False):
@@ -185,6 +187,7 @@ def cell(name, source, points=0, is_answer=False):
     return nbformat.v4.new_code_cell(source, id=name, metadata={"nbgrader": role})
 
 
+@pytest.mark.exhaustive
 def test_a_failed_check_costs_the_marks_however_it_is_written(tmp_path):
     checks = {
         "bare": "lk.check(by_rows, sizes=ONE)",

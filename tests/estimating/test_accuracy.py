@@ -15,6 +15,7 @@ def test_the_main_path_is_in_its_true_order():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_sample_of_the_held_out_cases():
     held_out = [case for case in cases() if case.is_held_out and case.name in MEASURED]
     rows = [row(case, case.sizes[1]) for case in held_out[::5]]

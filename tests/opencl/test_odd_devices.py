@@ -89,6 +89,7 @@ def test_a_kernel_that_only_the_gpu_builds_is_checked_there(on_apple):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_small_gpu_alone(on_apple):
     code = """
 print(lk.check(naive("for (int n = 0; n < 100000; n++) t += 0;"), sizes=[(1, 2, 1)]).ok)
