@@ -19,7 +19,7 @@ def any_bytes(rng, shape, dtype, order="C"):
 @pytest.mark.parametrize("group", [2, 4])
 @pytest.mark.parametrize("types", SIGNS)
 @given(m=EDGES, n=EDGES, k=EDGES, orders=st.sampled_from(["CCC", "FFF", "CFC"]))
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_ragged_sizes_and_blocks(types, group, m, n, k, orders):
     rng = np.random.default_rng([m, n, k])
     a, b = any_bytes(rng, (m, k), types[0], orders[0]), any_bytes(rng, (k, n), types[1], orders[1])

@@ -86,7 +86,7 @@ class Matrices {
     if (lens) this.drawLens(lens, boxes, scene);
     surface.end();
     // For tests, and for the script that films the stepper.
-    surface.canvas.dataset.lit = JSON.stringify(this.lit.slice(0, 64));
+    surface.canvas.dataset.lit = JSON.stringify(this.lit.slice(-64)); // the enlarged cells come last
     surface.canvas.dataset.grids = JSON.stringify(Object.fromEntries(boxes.map(({ label, x, y, w, h, rows, cols, font }) => [label, { x: x + MARGIN, y: y + MARGIN + TITLE, w, h, rows, cols, font }])));
   }
 

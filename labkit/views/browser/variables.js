@@ -32,4 +32,8 @@ function showVariables(replay, at, countersBox, variablesBox) {
   const others = variables.filter((pair) => !counters.includes(pair));
   others.sort(([p], [q]) => (replay.order.get(p) ?? -1) - (replay.order.get(q) ?? -1));
   for (const pair of others) addVariable(variablesBox, pair, oldValues.get(pair[0]));
+  for (const node of variablesBox.children) {
+    const mark = node.querySelector("mark:last-of-type");
+    if (mark) node.scrollTop = mark.offsetTop + mark.offsetHeight - node.clientHeight;
+  }
 }
