@@ -44,9 +44,12 @@ def advise(work: Workload, timing: Prediction, limit: str) -> Advice:
     cause, lesson = _cause(work, timing, limit, place)
     if work.groups < 0.75 * H100.multiprocessors and limit not in ("DRAM", "atomics"):
         idle = (
-            f"Only {work.groups} of the {H100.multiprocessors} multiprocessors get a {words.group}"
+            f"Only {work.groups} of the {H100.multiprocessors} multiprocessors get a "
+            f"{words.group}. Make more, smaller ones."
         )
-        return Advice(f"{idle}. Make more, smaller ones. {cause}", 9, place)
+        # Scattered accesses and bank conflicts are worth mending in any case. Most of the other
+        # remedies give each group more to do, which would leave even fewer groups.
+        return Advice(f"{idle} {cause}" if lesson in (7, 16) else idle, 9, place)
     return Advice(cause, lesson, place)
 
 

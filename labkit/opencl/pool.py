@@ -36,9 +36,8 @@ class Pool:
         # On a queue that other threads wait for, that command crashes NVIDIA's driver.
         self.own_queue = CommandQueue(queue.context, queue.device)
         self.allocator = ImmediateAllocator(self.own_queue)
-        self.new_pool = partial(
-            MemoryPool, self.allocator
-        )  # it frees its buffers when memory is short
+        # A MemoryPool frees the buffers that it holds when memory is short.
+        self.new_pool = partial(MemoryPool, self.allocator)
         self.kept = self.new_pool()
 
     def new_buffer(self, size: int) -> cl.MemoryObjectHolder:

@@ -132,11 +132,11 @@ def test_a_rung_has_the_same_colour_in_every_chart():
     assert {x.get_color() for x in (lines[-1], points[-1], misses)} == {views.colour("cpu.packed")}
 
 
-def test_a_learners_prange_gets_as_many_threads_as_numpy():
-    @numba.njit(parallel=True)
-    def spread(a, b, c):
-        for i in numba.prange(len(c)):
-            for j in range(c.shape[1]):
-                c[i, j] = (a[i] * b[:, j]).sum()
+def test_a_learners_numba_gets_as_many_threads_as_numpy():
+    def right_on_one_thread(a, b, c):
+        c[:] = numba.get_num_threads() * (a @ b)
 
-    assert lk.benchmark(spread, 64, threads=1, budget=1).find("spread").threads == 1
+    most = numba.get_num_threads()
+    for threads in {1, most}:
+        results = lk.benchmark(right_on_one_thread, 16, threads=threads, budget=1)
+        assert bool(results.find("right_on_one_thread").gflops) == (threads == 1)

@@ -4,41 +4,49 @@ import os
 import subprocess
 import sys
 
+import families as make
 import pytest
-from cases import cases
-from families import FOLDER
 from styles import FEATURES, FILES, load
 
 import labkit as lk
 from labkit import views
 from labkit.classroom import assignment
 
-CASES = {case.name: case for case in cases()}
-TILED = CASES["tiled.cu 16×16 TILE=16 PAD=0 FLIP=0 DOWN=0 REAL=float"].kernel
-STRIPS = CASES["blocks.cu 512 BM=64 BN=64 BK=8 TM=8 TN=1 SPREAD=0 FLIP=0"].kernel
+TILED = make.tiled(16, 0, 0, 0).kernel
+STRIPS = make.blocks(64, 64, 8, 8, 1, 0, 0).kernel
 
 
 @pytest.mark.parametrize(
-    "name, size, limit, code, lesson",
+    "family, settings, size, limit, code, lesson",
     [
-        ("naive.cu 32×32 DOWN=1 IN_PLACE=0", 4096, "L1", "sum += A", 7),
-        ("naive.cu 16×16 DOWN=0 IN_PLACE=0", 4096, "L1", "sum += A", 8),
-        ("tiled.cu 32×32 TILE=32 PAD=0 FLIP=1 DOWN=0 REAL=float", 4096, "L1", "sum += a", 16),
-        ("tiled.cu 32×32 TILE=32 PAD=0 FLIP=0 DOWN=0 REAL=float", 4096, "L1", "sum += a", 9),
-        ("blocks.cu 1024 BM=256 BN=256 BK=8 TM=8 TN=8 SPREAD=0 FLIP=0", 4096, "L2", "sums[i]", 9),
-        ("fours.cu 256 TILE=128 BK=8 BUFFERS=2", 4096, "instructions", "sums[i]", 11),
-        ("fours.cu 256 TILE=128 BK=8 BUFFERS=2", 256, "instructions", "sums[i]", 9),
-        ("transpose.cu 32×8 WAY=0 PAD=0 ROWS=8", 8192, "L2", "B[x * M", 7),
-        ("transpose.cu 32×8 WAY=2 PAD=1 ROWS=8", 8192, "DRAM", "tile[", 18),
-        ("sum.cu 256 WAY=0 THREADS=256 BLOCKS=1024", 1 << 20, "atomics", "atomicAdd", 8),
+        (make.naive, (32, 32, 1), 4096, "L1", "sum += A", 7),  # not coalesced
+        (make.naive, (16, 16), 4096, "L1", "sum += A", 8),
+        (make.tiled, (32, 0, 1, 0), 4096, "L1", "sum += a", 16),  # bank conflicts
+        (make.tiled, (32, 0, 0, 0), 4096, "L1", "sum += a", 9),
+        (make.blocks, (256, 256, 8, 8, 8, 0, 0), 4096, "L2", "sums[i]", 9),  # spills
+        (make.fours, (128, 8, 2), 4096, "instructions", "sums[i]", 11),
+        (make.fours, (128, 8, 2), 256, "instructions", "sums[i]", 9),  # too few groups
+        (make.transpose_in_cuda, (0, 0, 8), 8192, "L2", "B[x * M", 7),
+        (make.transpose_in_cuda, (2, 1, 8), 8192, "DRAM", "tile[", 18),
+        (make.total, (0, 256, 1024), 1 << 20, "atomics", "atomicAdd", 8),
     ],
 )
-def test_it_names_the_limit_the_line_and_the_lesson(name, size, limit, code, lesson):
-    found = lk.estimate(CASES[name].kernel, size, spec=CASES[name].spec)
+def test_it_names_the_limit_the_line_and_the_lesson(family, settings, size, limit, code, lesson):
+    case = family(*settings)
+    found = lk.estimate(case.kernel, size, spec=case.spec)
     assert (found.limit, found.lesson) == (limit, lesson)
-    assert code in CASES[name].kernel.source.split("\n")[found.line - 1]
+    assert code in case.kernel.source.split("\n")[found.line - 1]
     assert found.rate <= found.limits[limit] == min(found.limits.values())
     assert sum(cost.share for cost in found.lines()) <= 1.0001 and 0 < found.occupancy <= 1
+
+
+def test_with_too_few_groups_no_advice_makes_them_fewer_still():
+    def advice(case, size):
+        return lk.estimate(case.kernel, size).sentences()[-1]
+
+    plain, scattered = make.naive(32, 32), make.naive(32, 32, 1)
+    assert "tiles" in advice(plain, 4096) and "tiles" not in advice(plain, (256, 256, 4096))
+    assert all(x in advice(scattered, (256, 256, 4096)) for x in (" 64 ", "sectors"))
 
 
 @pytest.mark.slow
@@ -60,7 +68,7 @@ def test_it_needs_no_driver_and_gives_the_same_answer(tmp_path):
 
 
 def test_a_search_by_estimate_mends_a_conflict():
-    kernel = CASES["tiled.cu 32×32 TILE=32 PAD=0 FLIP=1 DOWN=0 REAL=float"].kernel
+    kernel = make.tiled(32, 0, 1, 0).kernel
     found = lk.tune(kernel, 2048, axes={"PAD": (0, 1, 8)}, estimate=True)
     assert found.best == {"PAD": 1} and found.gflops == lk.estimate(kernel, 2048, PAD=1).gflops
     assert "ESTIMATED" in views.landscape(found).axes[0].get_title("left")
@@ -86,7 +94,7 @@ def test_speed_marks_by_estimate(monkeypatch):
 
 
 def test_a_profile_has_each_lines_figures_and_its_text_stays_text():
-    source = (FOLDER / "kernels" / "naive.cu").read_text("utf-8").replace("sum;", "sum; // <img>")
+    source = make.naive(32, 8).kernel.source.replace("sum;", "sum; // <img>")
     page = views.profile(lk.from_cuda(source, local=(32, 8), DOWN=1, IN_PLACE=0))._repr_html_()
     (row,) = (x for x in page.split("<tr") if ">99%<" in x or ">100%<" in x)
     assert ">16.5<" in row and "<img" not in page  # 32 sectors of A, and one of B
