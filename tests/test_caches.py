@@ -34,6 +34,7 @@ def cut_short(folder):
             os.truncate(path, path.stat().st_size // 2)
 
 
+@pytest.mark.slow
 def test_an_entry_is_loaded_or_if_damaged_rebuilt(tmp_path):
     assert [run(CPU, tmp_path) for _ in range(2)] == ["compiled", "loaded"]
     cut_short(tmp_path)
@@ -62,6 +63,7 @@ def test_a_full_disk_leaves_no_part_of_an_entry(tmp_path):
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
+@pytest.mark.slow
 def test_only_a_change_to_its_own_code_recompiles_a_kernel(tmp_path):
     kernels = shutil.copytree(ROOT / "labkit", tmp_path / "labkit") / "cpu" / "kernels"
     code = f"import sys; sys.path.insert(0, {str(tmp_path)!r})" + CPU

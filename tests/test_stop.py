@@ -78,6 +78,7 @@ def test_an_opencl_product_ends_between_slices(every_launch_is_long, to_device, 
     assert (lk.matmul(a, a, kernel="cl.tiled", out=out).get() == 500).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rung", "when"),
     [

@@ -114,6 +114,7 @@ def test_a_learners_kernel_is_checked_first():
     assert results.find("right").seconds and "unwritten" in results.find("lazy").note
 
 
+@pytest.mark.slow
 def test_a_learners_kernel_that_crashes_only_when_large_costs_only_its_own_bar():
     def fragile(a, b, c):
         if min(*a.shape, *b.shape) > 200:  # beyond what the check tries in plain Python

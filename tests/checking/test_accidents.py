@@ -50,6 +50,7 @@ def test_an_accident_gives_a_report(kernel, problem, says):
     assert (report.problem, says in str(report)) == (problem, True), str(report)
 
 
+@pytest.mark.slow
 def test_earlier_work_buys_no_time_to_wait(tmp_path):
     def deadlock(a, b, c):
         start = time.process_time()
@@ -62,6 +63,7 @@ def test_earlier_work_buys_no_time_to_wait(tmp_path):
     assert not (tmp_path / "late").exists()
 
 
+@pytest.mark.slow
 def test_compiling_does_not_start_the_limit_again(tmp_path):
     def restless(a, b, c):
         for _ in range(20):
@@ -74,6 +76,7 @@ def test_compiling_does_not_start_the_limit_again(tmp_path):
     assert not (tmp_path / "late").exists()
 
 
+@pytest.mark.slow
 def test_the_time_that_tracing_takes_is_not_the_kernels():
     def naive(a, b, c):
         for i in range(len(a)):
@@ -104,6 +107,7 @@ def test_printed_output_is_bounded(capsys, tmp_path):
     assert "done" in (tmp_path / "log").read_text()
 
 
+@pytest.mark.slow
 def test_compiling_has_its_own_allowance():
     @intrinsic
     def zero(context):
@@ -121,6 +125,7 @@ def test_compiling_has_its_own_allowance():
     assert lk.check(calls_numba, sizes=ONE, timeout=1).ok
 
 
+@pytest.mark.slow
 def test_the_limit_counts_processor_time():
     """Give the kernel's process a twentieth of a core, once the kernel has begun."""
 

@@ -14,20 +14,26 @@ BROKEN, CORRECT = broken.PYTHON | broken.OPENCL, unusual.KERNELS
 
 
 def tiers(kernels):
-    """Each OpenCL kernel takes seconds to build, and so do some of Numba's."""
-    slow = {*broken.OPENCL, *unusual.OPENCL, *unusual.TYPED} - set(QUICK.split())
-    slow |= {"reduces_a_whole_array", "pads_to_a_huge_tile", "prange_that_is_serial"}
-    marks = [pytest.mark.slow, pytest.mark.sampled(every=3)]
-    ids = {x: x if x in broken.OPENCL | unusual.OPENCL else f"python-{x}" for x in kernels}
-    return [pytest.param(x, id=ids[x], marks=marks if x in slow else []) for x in ids]
+    """A check takes about a second, so only those in QUICK are among the quick tests."""
+    compiled = {*broken.OPENCL, *unusual.OPENCL, *unusual.TYPED}
+    longest = compiled | {"reduces_a_whole_array", "pads_to_a_huge_tile", "prange_that_is_serial"}
+    for name in kernels:
+        marks = [] if name in QUICK.split() else [pytest.mark.slow]
+        if marks and name in longest:
+            marks.append(pytest.mark.sampled(every=3))
+        label = name if name in broken.OPENCL | unusual.OPENCL else f"python-{name}"
+        yield pytest.param(name, id=label, marks=marks)
 
 
 QUICK = """no_semicolon no_guard private_overrun no_second_barrier wrong_fence early_return
     sum_never_set clears_a endless_with_barriers tile_indices_swapped steps_by_one assigns
-    tiles_are_private deep_tile_race pads_with_a_finite_number naive tiled vectors macros"""
+    tiles_are_private deep_tile_race pads_with_a_finite_number naive tiled vectors macros
+    a_typo_that_numba_rejects divides_by_zero runs_k_one_too_far splits_k_among_threads
+    adds_to_what_c_held leaves_the_odd_row scales_b_in_place drops_the_last_tile_of_k
+    crashes_the_interpreter whole_arrays skips_zeros"""
 
 
-@pytest.mark.parametrize("name", tiers(BROKEN))
+@pytest.mark.parametrize("name", list(tiers(BROKEN)))
 def test_names_the_cause_and_the_line(name):
     kernel, problem, says, spec = BROKEN[name]
     usable("cl." if name in broken.OPENCL else "")
@@ -41,7 +47,7 @@ def test_names_the_cause_and_the_line(name):
     assert set(psutil.Process().children(recursive=True)) == before
 
 
-@pytest.mark.parametrize("name", tiers(CORRECT))
+@pytest.mark.parametrize("name", list(tiers(CORRECT)))
 def test_no_false_alarm_on_an_unusual_style(name):
     usable("" if name in unusual.PYTHON else "cl.")
     report = lk.check(CORRECT[name])
@@ -58,6 +64,7 @@ def test_no_false_alarm_on_a_rung(rung):
     assert report.ok, str(report)
 
 
+@pytest.mark.slow
 def test_agrees_with_oclgrind(tmp_path):
     causes = {"race": "data race", "barrier": "divergence", "out_of_bounds": "Invalid"}
     cases = {name: case.problem for name, case in broken.OPENCL.items() if case.problem in causes}

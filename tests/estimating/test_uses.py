@@ -67,6 +67,7 @@ def test_it_needs_no_driver_and_gives_the_same_answer(tmp_path):
     assert float(said.stdout) == found.seconds and len(found.parts) == 2
 
 
+@pytest.mark.slow
 def test_a_search_by_estimate_mends_a_conflict():
     kernel = make.tiled(32, 0, 1, 0).kernel
     found = lk.tune(kernel, 2048, axes={"PAD": (0, 1, 8)}, estimate=True)
@@ -100,6 +101,7 @@ def test_a_profile_has_each_lines_figures_and_its_text_stays_text():
     assert ">16.5<" in row and "<img" not in page  # 32 sectors of A, and one of B
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"device": None, "threads": 2, "order": "F"}])
 def test_a_comparison_has_the_estimates_of_what_it_traced(options):
     drawing = views.compare(TILED, "cl.tiled", 4, 4, 4, **options).stage.children[0].drawing

@@ -51,6 +51,7 @@ print(results.find("cl.tiled").seconds > 0, results)
     assert said.startswith("True True") and "clock" in said
 
 
+@pytest.mark.slow
 def test_doctor_says_what_each_device_can_do(on_apple):
     said = on_apple("main(['doctor'])", **WITH_A_CPU)
     assert "Apple M1 (GPU" in said and "0.02" in said and "device 1" in said

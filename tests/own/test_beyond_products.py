@@ -59,6 +59,7 @@ def load(text, old="", new=""):
     return lk.from_cuda(text.replace(old, new), accumulate=text is TOTAL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", SPECS, ids=NAMES)
 def test_passes_far_along_its_axis(text):
     report = lk.check(load(text), SPECS[text]).require()

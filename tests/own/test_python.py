@@ -42,6 +42,7 @@ def only_returns(a, b, c):
     return a @ b
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function", [in_lists, in_blocks, numba.njit(in_blocks), optional_out, fills_and_returns_a_copy]
 )

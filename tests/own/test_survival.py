@@ -64,6 +64,7 @@ BAD = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BAD)
 def test_matmul_raises_an_error_and_leaves_out_as_it_was(name):
     out = np.full((3, 6), 7, "f4")

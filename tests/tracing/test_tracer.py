@@ -143,6 +143,7 @@ def test_too_large_is_refused_with_a_size_that_fits():
     assert LIMIT / 2 < 2 * m * n * k + m * n <= LIMIT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rung",
     [rung for rung in lk.kernels() if rung.traffic and not rung.untraceable],

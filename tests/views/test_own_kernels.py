@@ -25,6 +25,7 @@ def test_the_charts_take_a_learners_kernel():
     assert all(x.get_fill() for x in timings) and not estimated.get_fill()
 
 
+@pytest.mark.slow
 def test_the_stepper_keeps_to_the_sizes_that_a_kernel_takes():
     kernel = load("local_arguments.cl")
     for panel in (views.stepper(kernel), views.compare("cl.tiled", kernel)):

@@ -44,6 +44,7 @@ def test_a_picture_hides_its_answers():
         assert (f"=\xa0{result}" in variables) == answers
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name, start", [("a.svg", b"<?xml"), ("a.PDF", b"%PDF")])
 def test_a_step_as_a_file(name, start, tmp_path):
     views.stepper(shouting, 2, 2, 2, kernels=[]).save(tmp_path / name, step=3)

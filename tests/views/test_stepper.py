@@ -186,12 +186,14 @@ def test_a_register_tile_is_better_than_a_plain_one_and_worse_in_nothing():
     assert counts["local reads"][0] == 2 * counts["local reads"][1]
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_rung_has_its_counts_whatever_it_calls_its_tile():
     source = re.sub(r"#define TILE \d+", "#define TILE 16", views.source("cl.tiled").text)
     counts, size = compared(lk.from_opencl(source.replace("TILE", "TS")), "cl.tiled")
     assert size == [16, 16, 16] and all(mine == rung for mine, rung in counts.values())
 
 
+@pytest.mark.slow
 def test_a_comparison_has_whole_tiles_of_both_and_keeps_what_was_given():
     assert compared("cpu.simd", "cpu.blocked")[1] == [12, 8, 8]
     assert compared("cpu.unrolled", "cpu.threaded")[1] == [8, 8, 8]
