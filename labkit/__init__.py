@@ -8,6 +8,10 @@ import sys
 from labkit.core import interrupts
 
 with interrupts.deferred():
+    # Numba's LLVM must be loaded before any OpenCL driver starts. PoCL makes its own LLVM visible
+    # to every library that is loaded later. The two versions then mix, and the process can crash.
+    import llvmlite.binding  # noqa: F401
+
     from labkit import classic, course, cpu  # noqa: F401
     from labkit.bench.calls import time_calls
     from labkit.bench.harness import benchmark

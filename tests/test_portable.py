@@ -7,7 +7,7 @@ import numba
 import numpy as np
 import pytest
 from styles import load
-from support import assert_product, guarded_product, loops, operands, semiring_reference
+from support import assert_product, guarded_product, loops, operands, python, semiring_reference
 
 import labkit as lk
 from labkit.cli import main
@@ -42,6 +42,12 @@ def test_8_bit_products_use_a_dot_product_instruction():
     wanted = {("int8", "int8"): "sdot", ("uint8", "int8"): "vpdpbusd"}
     plain = "smull|smlal" if hardware.vector_unit().name == "NEON" else "pmaddwd"
     assert re.search(wanted.get(hardware.byte_dot_types(), plain), lk.assembly("cpu.int8"))
+
+
+def test_a_trace_after_a_driver_has_started():
+    """PoCL has an LLVM of its own, which must not mix with Numba's."""
+    code = "import labkit as lk; lk.devices(); print(lk.trace('cl.naive', 2, 3, 4).reads())"
+    assert int(python(code)) == 2 * 2 * 3 * 4
 
 
 def test_threads_from_several_callers(rng):

@@ -6,13 +6,10 @@ import sys
 import threading
 from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING
+
+from llvmlite import binding
 
 from labkit.compiler import clang
-from labkit.core import interrupts
-
-if TYPE_CHECKING:
-    from llvmlite.binding import LLJIT
 
 #: The address of each symbol. The code is unloaded when this is no longer used.
 Library = Mapping[str, int]
@@ -35,9 +32,7 @@ def runtime() -> Library:
 
 def _link(code: bytes, name: str, symbols: tuple[str, ...]) -> Library:
     linker = _linker()
-    from llvmlite.binding import JITLibraryBuilder
-
-    builder = JITLibraryBuilder().add_object_img(code).add_current_process()
+    builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
     if name != "runtime":
         builder.add_jit_library("runtime")
     for symbol in symbols:
@@ -47,10 +42,7 @@ def _link(code: bytes, name: str, symbols: tuple[str, ...]) -> Library:
 
 
 @cache
-def _linker() -> "LLJIT":
-    with interrupts.deferred():
-        from llvmlite import binding
-
+def _linker() -> binding.LLJIT:
     if sys.platform == "win32":
         ctypes.CDLL("msvcrt")  # the newer C library has no vprintf to link to
     binding.initialize_native_target()
