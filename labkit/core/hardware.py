@@ -46,24 +46,28 @@ def _features() -> list[str]:
     return str(get_host_cpu_features() if told is None else told).split(",")
 
 
+def has_feature(name: str) -> bool:
+    """Say whether Numba compiles for a CPU with this feature of LLVM's, such as "avx2"."""
+    return f"+{name}" in _features()
+
+
 def byte_dot_types() -> tuple[str, str] | None:
     """Return the types that the CPU's dot product of four bytes takes, or None if it has none."""
-    if "+dotprod" in _features() or (sys.platform, vector_unit().name) == ("darwin", "NEON"):
+    if has_feature("dotprod") or (sys.platform, vector_unit().name) == ("darwin", "NEON"):
         return "int8", "int8"
-    wanted = "+avx512vnni" if vector_unit().name == "AVX-512" else "+avxvnni"
-    return ("uint8", "int8") if wanted in _features() else None
+    wanted = "avx512vnni" if vector_unit().name == "AVX-512" else "avxvnni"
+    return ("uint8", "int8") if has_feature(wanted) else None
 
 
 @cache
 def vector_unit() -> VectorUnit:
     """Return the CPU's widest vector unit."""
-    features = _features()
     if platform.machine().lower() in ("arm64", "aarch64"):
         return VectorUnit("NEON", 16, 32)
-    if "+avx512f" in features:
+    if has_feature("avx512f"):
         return VectorUnit("AVX-512", 64, 32)
-    if "+avx2" in features or "+avx" in features:
-        return VectorUnit("AVX2" if "+avx2" in features else "AVX", 32, 16)
+    if has_feature("avx2") or has_feature("avx"):
+        return VectorUnit("AVX2" if has_feature("avx2") else "AVX", 32, 16)
     return VectorUnit("SSE", 16, 16)
 
 
