@@ -154,9 +154,11 @@ def test_running_a_cell_again_leaves_no_widgets_or_progress_bars(lab):
         "import time\nfrom labkit.bench.progress import progress_bar\n"
         'with progress_bar("Waiting", 30) as bar:\n'
         "    for _ in range(30): time.sleep(0.1), bar.update()",
-        "from ipywidgets.widgets.widget import _instances\nlen(_instances)",
+        "import gc, ipywidgets\n"
+        "sum(ipywidgets.Widget in type(x).__mro__ and bool(x.comm) for x in gc.get_objects())",
     )
     first = count.locator(".jp-OutputArea-output").inner_text()
+    assert int(first) > 0
     lab.run_all()
     lab.run_all()
     assert count.locator(".jp-OutputArea-output").inner_text() == first
