@@ -48,6 +48,32 @@ def test_a_damaged_opencl_binary_is_rebuilt(tmp_path, device):
     assert run(OPENCL, tmp_path) == "6.0"
 
 
+def test_a_start_leaves_what_another_process_is_compiling(tmp_path):
+    linking = tmp_path / "labkit/pocl/AB/CDEF/matmul/8-8-1/parallel_vi9ClV.so"
+    linking.parent.mkdir(parents=True)
+    linking.touch()
+    run("from labkit.opencl import driver; driver.listing()", tmp_path)
+    assert linking.exists()
+
+
+@pytest.mark.slow
+def test_a_launch_that_the_driver_cannot_compile_gives_no_wrong_result(tmp_path, device):
+    # PoCL compiles once more at the first launch. By then, no large file can be written.
+    code = """
+import resource, numpy as np, labkit as lk
+from labkit.planning.planner import layout_of, plan_for
+a = np.ones((4, 4), "f4")
+plan_for("cl.tiled", (layout_of(a), layout_of(a))).compile()
+resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
+try:
+    print("right" if (lk.matmul(a, a, kernel="cl.tiled") == 4).all() else "wrong")
+except lk.Unsupported:
+    print("refused")
+"""
+    said = python(code, XDG_CACHE_HOME=str(tmp_path), PYTHONDONTWRITEBYTECODE="1")
+    assert said.split()[0] in ("right", "refused")
+
+
 @pytest.mark.slow
 def test_a_cache_that_cannot_be_written(tmp_path, device):
     (tmp_path / "file").touch()  # which stops root too

@@ -160,9 +160,11 @@ class Device(Gpu["Buffer"]):
         import pyopencl as cl
 
         try:
-            self._track(cl.enqueue_copy(self.queue, target, origin))  # type: ignore[arg-type]
-        except self._failure as error:  # a kernel's failure shows at the next wait
+            event = cl.enqueue_copy(self.queue, target, origin)  # type: ignore[arg-type]
+            event.wait()  # the copy has ended, but PoCL tells of a failed kernel only here
+        except self._failure as error:
             raise driver.explained(error, self.name) from None
+        self._track(event)
 
     def _track(self, event: cl.Event) -> None:
         """Keep the event if it is being timed, and make later commands wait for it."""

@@ -123,8 +123,9 @@ def explained(error: Exception, device: str) -> Unsupported:
         why = "the arguments do not suit its parameters"
     else:
         why = (
-            "its group needs too many registers or too much memory, or it touched memory outside "
-            "its arrays. If nothing runs on the device now, restart Python"
+            "its group needs too many registers or too much memory, it touched memory outside its "
+            "arrays, or the driver could not finish compiling it, as on a full disk. If nothing "
+            "runs on the device now, restart Python"
         )
     return Unsupported(f"{device} could not run the kernel: {why}")
 
@@ -157,7 +158,9 @@ if hasattr(os, "register_at_fork"):
 
 def _is_cut_short(path: Path) -> bool:
     """Say whether a file in PoCL's cache is shorter than its own headers say. PoCL would crash."""
-    if path.suffix not in (".so", ".bc"):
+    # PoCL loads only program.bc and KERNEL/GROUP/KERNEL.so, which get those names when they are
+    # complete. Any other file may be one that another process is still writing.
+    if path.name not in ("program.bc", f"{path.parents[1].name}.so"):
         return False
     data = path.read_bytes()
     if len(data) < 64:
