@@ -15,7 +15,7 @@ from labkit.core.semiring import PLUS_TIMES, SEMIRINGS, Semiring
 from labkit.cpu import partition, unrolled
 from labkit.cpu import rungs as cpu
 from labkit.opencl import rungs as cl
-from labkit.opencl import tensor
+from labkit.opencl import tensor, warpgroups
 from labkit.opencl.device import Device
 from labkit.opencl.driver import is_gpu
 
@@ -50,6 +50,7 @@ _BLOCKS = {
     "width": _WIDTHS,
 }
 _SMALL_BLOCKS = {"width": 4, "block_m": 12, "block_n": 8, "block_k": 8}
+_TOGETHER = "four warps run each of its instructions together"
 
 # fmt: off
 LADDER = (
@@ -130,22 +131,30 @@ LADDER = (
           "pipelined.cl")(
         semirings=_BUILT_IN_SEMIRINGS, defaults=cl.pipelined_defaults,
         choices={"tile_m": (16, 32, 64, 128, 256), "tile_n": (32, 64, 128, 256),
-                 "item_m": (4, 8, 16), "item_n": (4, 8, 16), "depth": (8, 16, 32)},
-        trace_settings={"tile_m": 16, "tile_n": 32, "item_m": 4, "item_n": 4, "depth": 8},
+                 "item_m": (4, 8, 16), "item_n": (4, 8, 16), "depth": (8, 16, 32),
+                 "parts": (1, 2, 3, 4, 8)},
+        trace_settings={"tile_m": 16, "tile_n": 32, "item_m": 4, "item_n": 4, "depth": 8,
+                        "parts": 1},
         traffic=lambda tile_m, tile_n: 1 / tile_m + 1 / tile_n),
     _rung("cl.mma", "tensor cores, on float16", tensor.mma, "mma.cl")(
         dtypes=("float16",), defaults=tensor.mma_defaults, tensor_cores=True,
         choices={"tile": (16, 32, 64), "warps": (1, 2), "model": (0, 1)},
         trace_settings={"tile": 16, "warps": 1, "model": 1}, traffic=lambda tile: 2 / tile),
-    _rung("cl.tensor", "tensor cores, on operands split into float16 pairs", tensor.tensor,
-          "tensor.cl", "split.cl")(
-        dtypes=("float32",), traffic=lambda: 2 / 64, tensor_cores=True,
+    _rung("cl.tensor", "cl.mma on float32, split into pairs of float16", tensor.tensor,
+          "tensor.cl", "split.cl", "fragments.cl")(
+        dtypes=("float32",), traffic=lambda: 2 / 64, tensor_cores=True, side_path=True,
         choices={"model": (0, 1)}, defaults=lambda gpu, a, b: [{"model": 0}],
         untraceable="its smallest launch is too long for a trace. cl.mma has its instruction"),
-    _rung("cl.warpgroup", "tensor cores fed by a copy engine", tensor.warpgroup,
+    _rung("cl.wgmma", "four warps in each instruction, fed by a copy engine", warpgroups.wgmma,
+          "wgmma.cl")(
+        dtypes=("float16",), rounds_to_float16=True, tensor_cores=True,
+        choices={"tile_n": warpgroups.WIDTHS}, defaults=warpgroups.defaults,
+        traffic=lambda tile_n: 1 / 128 + 1 / tile_n, untraceable=_TOGETHER),
+    _rung("cl.warpgroup", "float32, split into pairs of float16", warpgroups.warpgroup,
           "warpgroup.cl", "split.cl")(
-        dtypes=("float32",), traffic=lambda: 2 / 128, tensor_cores=True,
-        untraceable="four warps run each of its instructions together"),
+        dtypes=("float32", "float16"), rounds_to_float16=True, tensor_cores=True,
+        choices={"tile_n": warpgroups.WIDTHS[:2]}, defaults=warpgroups.defaults,
+        traffic=lambda tile_n: 1 / 128 + 1 / tile_n, untraceable=_TOGETHER),
 )
 # fmt: on
 RUNGS: dict[str, Rung] = {rung.name: rung for rung in LADDER}
@@ -183,6 +192,9 @@ def fastest(
             return RUNGS["cpu.packed"]
         unrolls = batch and floats and semiring is PLUS_TIMES and cpu.can_unroll(m, n)
         return RUNGS["cpu.unrolled" if unrolls else "cpu.naive"]
+    if semiring is PLUS_TIMES and RUNGS["cl.mma"].reads(given) and tensor.available(device):
+        # Only for float16 are tensor cores as accurate as ordinary arithmetic, whatever the values.
+        return RUNGS["cl.wgmma" if warpgroups.works(device) else "cl.mma"]
     if min(m, n) < 16 and max(m, n) < 128:
         return RUNGS["cl.tiled"]
     if floats and semiring is PLUS_TIMES and not is_gpu(device.info):

@@ -12,6 +12,7 @@ from support import need
 import labkit as lk
 from labkit.bench.load import Load
 from labkit.core import tuned
+from labkit.ops import multiply
 from labkit.planning import planner
 
 # A shell starts a background job with SIGINT ignored, and the tests of the stop button need it.
@@ -54,8 +55,10 @@ def rng():
 def fresh_plans():
     """For a test that changes what plans are made from."""
     planner._kept_plan.cache_clear()
+    multiply._shortcuts.clear()
     yield
     planner._kept_plan.cache_clear()
+    multiply._shortcuts.clear()
     tuned._next_look = 0
 
 

@@ -12,14 +12,14 @@ import pytest
 import labkit as lk
 from labkit.core.machine import Array
 from labkit.core.recording import Recording
-from labkit.opencl import tensor
+from labkit.opencl import splitting, tensor, warpgroups
 from labkit.opencl.device import Device
 from labkit.planning.planner import layout_of, plan_for
 
 ROOT = Path(__file__).parent.parent
 RUNGS = [rung.name for rung in lk.kernels()]
 SEMIRING_RUNGS = [rung.name for rung in lk.kernels() if rung.semirings is None]
-#: cpu.int8 and cl.mma have tests of their own.
+#: cpu.int8, cl.mma and cl.wgmma have tests of their own.
 FLOAT_RUNGS = [rung.name for rung in lk.kernels() if "float32" in rung.dtypes]
 SPLITTING = ("cl.tensor", "cl.warpgroup")
 GUARD = 77
@@ -40,8 +40,8 @@ def usable(rung, dtype="float32"):
         pytest.skip(f"{rung} takes only float32")
     if rung == "cl.tensor" and not tensor.available(Device()):
         pytest.skip("cl.tensor needs an NVIDIA GPU")
-    if rung == "cl.warpgroup" and tensor.capability(Device()) != (9, 0):
-        pytest.skip("cl.warpgroup needs a Hopper GPU")
+    if rung in ("cl.wgmma", "cl.warpgroup") and not warpgroups.available(Device()):
+        pytest.skip(f"{rung} needs a Hopper GPU")
 
 
 def python(code, *before, **env):
@@ -79,15 +79,15 @@ def plan_of(a, b, kernel, **params):
     return plan_for(kernel, (layout_of(a), layout_of(b)), params=params)
 
 
-def split(gpu, name, x, *shape, how=tensor.split):
-    """What cl.tensor makes of one operand. These kernels run on any device."""
-    given = Array.dense(name, x.shape, x.dtype)
-    recording = gpu.record(lambda device, x: how(device, name, x, *shape), given)
+def split(gpu, a, b):
+    """Return the halves and the largest sizes of A, and then of B. This runs on any device."""
+    given = [Array.dense("x", x.shape, x.dtype) for x in (a, b)]
+    recording = gpu.record(splitting.split, *given)
     results = recording.temporaries
-    buffers = [gpu.upload(name, x), *map(gpu.allocate, results)]
-    Recording((given, *results), [], recording.calls).replay(gpu)(*buffers)
+    buffers = [gpu.upload("x", a), gpu.upload("x", b), *map(gpu.allocate, results)]
+    Recording((*given, *results), [], recording.calls).replay(gpu)(*buffers)
     return [
-        gpu.download(x, like.allocator()()) for x, like in zip(buffers[1:], results, strict=True)
+        gpu.download(x, like.allocator()()) for x, like in zip(buffers[2:], results, strict=True)
     ]
 
 

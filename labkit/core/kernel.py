@@ -80,6 +80,8 @@ class Kernel:
     semirings: Collection[Semiring] | None = (PLUS_TIMES,)
     dtypes: tuple[str, ...] = ("float32", "float64")
     result_type: str = ""  #: empty if the result has the type that NumPy's rules give
+    #: It can round its float32 sums to float16 as it stores them, which saves a pass over C.
+    rounds_to_float16: bool = False
     accumulates: bool = False  #: it adds to its result, which must therefore start as zeros
     multiple: Size = (1, 1, 1)  #: M, N and K must be multiples of these
     square: bool = False  #: M, N and K must be equal

@@ -42,7 +42,10 @@ class Recording(Generic[Code]):
         return array
 
     def replay(self, machine: Machine[Code, Buffer], work: float = 0) -> Callable[..., object]:
-        """Return a function of the operands' buffers that makes the same calls on `machine`."""
+        """Return a function of the operands' buffers that makes the same calls on `machine`.
+
+        It returns what the last call does. On an OpenCL device, that is an event or None.
+        """
         kernels = [machine.bind(call.program, work) for call in self.calls]
         if [[*map(id, call.arguments)] for call in self.calls] == [[*map(id, self.operands)]]:
             return kernels[0]
@@ -59,14 +62,16 @@ class Recording(Generic[Code]):
         picks = [_picker([position[id(x)] for x in call.arguments]) for call in self.calls]
         steps = list(zip(kernels, picks, strict=True))
 
-        def run(*operands: Buffer) -> None:
+        def run(*operands: Buffer) -> object:
             values: list = [*operands, *numbers]
             for allocate in allocations:
                 values.append(allocate())
             for i in transposed:
                 values.append(machine.transpose(values[i]))
+            last = None
             for kernel, pick in steps:
-                kernel(*pick(values))
+                last = kernel(*pick(values))
+            return last
 
         return run
 

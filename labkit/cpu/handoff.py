@@ -93,6 +93,18 @@ def _swap(_: Context, row: types.Type, column: types.Type, value: types.Type) ->
 
 
 @intrinsic
+def _write(_: Context, row: types.Type, column: types.Type, value: types.Type) -> Intrinsic:
+    """Store a value after all earlier stores. Unlike a swap, it does not wait for the cache."""
+
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+    ) -> None:
+        builder.store_atomic(args[2], _cell(context, builder, signature, args), "release", 8)
+
+    return types.void(row, types.intp, types.int64), emit
+
+
+@intrinsic
 def _fetch_and_increment(_: Context, row: types.Type, column: types.Type) -> Intrinsic:
     """Add 1 to a cell atomically, and return the value that it had before."""
 
@@ -135,7 +147,7 @@ def _take_share(mailboxes: np.ndarray, worker: int) -> bool:
     if not (_read(mailboxes[worker], WAITING) and _swap(mailboxes[worker], WAITING, 0)):
         return False
     outcome = _call(mailboxes[0, FUNCTION], mailboxes[0, ARGUMENTS], worker)
-    _swap(mailboxes[worker], OUTCOME, outcome)
+    _write(mailboxes[worker], OUTCOME, outcome)
     return True
 
 
@@ -143,8 +155,8 @@ def _take_share(mailboxes: np.ndarray, worker: int) -> bool:
 def run_job(mailboxes: np.ndarray, function: int, arguments: int, workers: int) -> None:
     mailboxes[0, FUNCTION], mailboxes[0, ARGUMENTS] = function, arguments
     for worker in range(workers):
-        _swap(mailboxes[worker], OUTCOME, 0)
-        _swap(mailboxes[worker], WAITING, 1)
+        _write(mailboxes[worker], OUTCOME, 0)
+        _write(mailboxes[worker], WAITING, 1)
     # The caller takes any share that no helper has, so a slow or absent helper cannot stall it.
     for worker in range(workers):
         _take_share(mailboxes, worker)

@@ -18,6 +18,8 @@ from labkit.cpu.rungs import ROWS, checked_width, tile_width
 NARROW = 512
 #: If B is at most this long on each side, it stays in the nearest caches without packing.
 SMALL = 128
+#: With at most this many rows of A, a panel of B is used too seldom for packing to help.
+FEW_ROWS = 4 * ROWS
 #: This many multiply-adds take about ten microseconds, which is worth handing to another thread.
 STEPS_PER_THREAD = 1 << 19
 MATVEC_BYTES_PER_THREAD = 1 << 18
@@ -76,12 +78,19 @@ def packed(
 
     cut = _cut(host, (m, n, k), width, block_m, block_n, block_k, _parts(m, n, k, block_k))
     constants = {"WIDTH": width, "LINE": hardware.caches().line // a.itemsize}
-    is_small = n * k <= small**2 and k <= cut.block_k and n >= width and b.is_dense("C")
-    if is_small and cut.workers == 1:
-        return host.run("packed.direct", a, b, c, constants=constants)
+    fits_l2 = a.nbytes <= hardware.caches().l2
+    if small and k <= cut.block_k and n >= width and _needs_no_packing(m, b, small):
+        run = partial(host.run, constants=constants | {"PREFETCH": int(not fits_l2)})
+        shares = max(pieces(m, ROWS), n // width)
+        workers = host.workers(min(shares, 2 * m * n * k // STEPS_PER_THREAD))
+        if workers == 1:
+            return run("packed.direct", a, b, c)
+        if fits_l2:  # a longer product is cut into tasks, so that a slow core delays nobody
+            return run("packed.direct_share", a, b, c, workers, mode="parallel")
 
     in_place = n <= narrow and a.strides[1] == a.itemsize
-    constants["NEXT_ROWS"] = 8 if in_place and a.nbytes > hardware.caches().l2 else 1
+    constants["NEXT_ROWS"] = 8 if in_place and not fits_l2 else 1
+    constants["NEXT_BLOCK"] = int(_packing_dominates(a, b))
     run = partial(host.run, mode="in_tasks", strided=True, constants=constants)
     a_rows = 1 if in_place else cut.block_m // ROWS * cut.parts * cut.block_k
     a_panels = host.kept("A panels", (a_rows, ROWS), a.dtype)
@@ -144,7 +153,10 @@ def is_stack(count: int, m: int, n: int, k: int) -> bool:
 def defaults(host: Host, a: Array | np.ndarray, b: Array | np.ndarray) -> list[Params]:
     if _is_better_transposed(host, a, b):
         a, b = b.mT, a.mT
-    return [block_defaults(host, a, b)[0] | {"narrow": NARROW, "small": SMALL}]
+    (settings,) = block_defaults(host, a, b)
+    if _packing_dominates(a, b):  # the next block of B has to fit in L2 too
+        settings["block_n"] = int(settings["block_n"]) // 2
+    return [settings | {"narrow": NARROW, "small": SMALL}]
 
 
 def int8_defaults(host: Host, a: Array, b: Array) -> list[Params]:
@@ -171,6 +183,17 @@ def block_defaults(host: Host, a: Array | np.ndarray, b: Array | np.ndarray) -> 
     # B's block takes half of L2, which leaves room for what streams through.
     block_n = min(l2, 2 << 20) // 2 // (min(block_k, k) * itemsize)
     return [{"width": width, "block_m": block_m, "block_n": block_n, "block_k": block_k}]
+
+
+def _needs_no_packing(m: int, b: Array, small: int) -> bool:
+    """Say whether B is best read where it lies: it is small, or is in L2 and little used."""
+    is_little_used = m <= FEW_ROWS and b.nbytes <= hardware.caches().l2
+    return b.is_dense("C") and (b.size <= small**2 or is_little_used)
+
+
+def _packing_dominates(a: Array | np.ndarray, b: Array | np.ndarray) -> bool:
+    """Say whether A has so few rows that much of the time goes to fetching a row-major B."""
+    return a.shape[-2] <= 256 and b.strides[-1] == b.itemsize and b.nbytes > hardware.caches().l2
 
 
 def _is_matvec(host: Host, a: Array, b: Array) -> bool:
@@ -201,11 +224,12 @@ def _matvec(host: Host, a: Array, b: Array, c: Array, width: int) -> None:
         host.run("matvec.gather", scattered, vector, strided=True)
     lanes = 1 << min(width, 32, 2 * hardware.vector_unit().bytes // a.itemsize).bit_length() - 1
     workers = host.workers(lines.size * lines.itemsize // MATVEC_BYTES_PER_THREAD)
-    run = partial(host.run, mode="parallel", constants={"LANES": lanes})
-    if lines.strides[1] == lines.itemsize:
-        run("matvec.matrix_vector", lines, vector, c, workers)
-    else:
-        run("matvec.vector_matrix", vector, lines.mT, c, workers)
+    name, arrays = "matvec.matrix_vector", (lines, vector, c)
+    if lines.strides[1] != lines.itemsize:
+        name, arrays = "matvec.vector_matrix", (vector, lines.mT, c)
+    if workers == 1:  # this is worker 0 of 1, and a call without the other threads is quicker
+        return host.run(name, *arrays, 1, 0, constants={"LANES": lanes})
+    host.run(name, *arrays, workers, mode="parallel", constants={"LANES": lanes})
 
 
 def _parts(m: int, n: int, k: int, block_k: int) -> int:

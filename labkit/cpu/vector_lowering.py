@@ -191,8 +191,8 @@ def _prefetch(_: Context, array: Type, row: Type, col: Type) -> Intrinsic:
         given = context.make_array(array)(context, builder, args[0])
         element = cgutils.get_item_pointer(context, builder, array, given, args[1:])
         address = builder.bitcast(element, cgutils.voidptr_t)
-        for_reading, into_l1, of_data = I32(0), I32(3), I32(1)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, for_reading, into_l1, of_data])
+        for_reading, into_l2, of_data = I32(0), I32(2), I32(1)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, for_reading, into_l2, of_data])
 
     return types.void(array, types.intp, types.intp), emit
 

@@ -73,7 +73,7 @@ class Device(Gpu["Buffer"]):
             self._copy(out, array)
         return out
 
-    def bind(self, program: Launch | Clear, work: float = 0) -> Callable[..., None]:
+    def bind(self, program: Launch | Clear, work: float = 0) -> Callable[..., cl.Event | None]:
         import pyopencl as cl
 
         if isinstance(program, Clear):
@@ -86,7 +86,7 @@ class Device(Gpu["Buffer"]):
         brief = units << (27 if self.is_gpu else 25)
         may_be_long = work > brief and len(grid) == 2
 
-        def enqueue(*args: object) -> None:
+        def enqueue(*args: object) -> cl.Event | None:
             nonlocal may_be_long
             if program.local_bytes:
                 args = tuple(
@@ -103,6 +103,7 @@ class Device(Gpu["Buffer"]):
             groups, start = tuple(map(pieces, grid, group)), time.perf_counter()
             run_in_slices(run_slice, groups, max(units, int(math.prod(groups) * brief / work)))
             may_be_long = time.perf_counter() - start > interrupts.LONGEST_RUN
+            return None
 
         return enqueue
 
@@ -145,7 +146,7 @@ class Device(Gpu["Buffer"]):
     def _enqueue(
         self, built: Built, program: Launch, grid: Shape, group: Shape, args: Sequence,
         offset: Shape | None = None,
-    ) -> None:  # fmt: skip
+    ) -> cl.Event:  # fmt: skip
         try:
             with _lock:
                 event = built.kernel(self.queue, grid, group, *args, global_offset=offset)
@@ -154,7 +155,7 @@ class Device(Gpu["Buffer"]):
                 raise driver.explained(error, self.name) from None
             what, words = "work_group_size of the compiled kernel", program.source.words
             raise DoesNotFit(self._too_many_items(group, what, built.most_items, words)) from None
-        self._track(event)
+        return self._track(event)
 
     def _copy(self, target: Buffer | np.ndarray, origin: Buffer | np.ndarray) -> None:
         import pyopencl as cl
@@ -166,7 +167,7 @@ class Device(Gpu["Buffer"]):
             raise driver.explained(error, self.name) from None
         self._track(event)
 
-    def _track(self, event: cl.Event) -> None:
+    def _track(self, event: cl.Event) -> cl.Event:
         """Keep the event if it is being timed, and make later commands wait for it."""
         if (timed := _timed.get()) is not None:
             timed.append(event)
@@ -174,6 +175,7 @@ class Device(Gpu["Buffer"]):
             import pyopencl as cl
 
             cl.enqueue_barrier(self.queue)
+        return event
 
 
 def _facts(device: cl.Device) -> tuple[bool, Capacity, tuple[int, int]]:

@@ -63,8 +63,8 @@ class Pool:
         before, buffer = self.kept.managed_bytes, self.kept.allocate(size)
         if self.kept.managed_bytes != before:  # the buffer is new
             self.own_queue.finish()
-        if self.kept.managed_bytes > self.limit:
-            self.kept.free_held()
+            if self.kept.managed_bytes > self.limit:
+                self.kept.free_held()
         return buffer
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from labkit.core.errors import DoesNotFit
 from labkit.core.integers import pieces, round_up
 from labkit.core.kernel import Params
-from labkit.core.machine import Array
+from labkit.core.machine import Array, Shape
 from labkit.core.semiring import PLUS_TIMES
 from labkit.opencl.gpu import Gpu
 from labkit.opencl.program import Program
@@ -19,6 +19,14 @@ from labkit.opencl.source import C_TYPES, vector_type
 
 #: More sums than this do not fit any GPU's registers, and take minutes to compile.
 MOST_SUMS = 256
+#: cl.pipelined's tiles on a GPU. For each: its relative time for one multiply-add, and how many of
+#: its warps a scheduler has registers for.
+_PIPELINED_TILES = {
+    (64, 64, 8, 8, 16): (1.03, 3),
+    (64, 128, 8, 8, 16): (1.0, 3),
+    (128, 128, 8, 16, 16): (0.95, 2),
+}
+_LAUNCH = 20_000  # about how many of a GPU's cycles pass while the host launches a kernel
 
 
 def sizes(a: Array, b: Array) -> tuple[int, int, int]:
@@ -156,8 +164,7 @@ def vector(gpu: Gpu, a: Array, b: Array, c: Array, tile: int, per_item: int, dep
     gpu.check_local_memory(depth * (2 * tile + 4) * c.itemsize)
     four = f"{C_TYPES[c.dtype.name]}4"
     program = gpu.program("vector", c.dtype, T4=four, TILE=tile, PER_ITEM=per_item, DEPTH=depth)
-    a = _padded(gpu, program, "A", a, tile, depth)
-    b = _padded(gpu, program, "B", b, depth, tile)
+    a, b = padded(gpu, program, a, b, (tile, depth), (depth, tile))
     grid = (pieces(n, tile) * items, pieces(m, tile) * items)
     gpu.call(program, "matmul", grid, (items, items), m, n, *b.shape, a, b, c)
 
@@ -169,7 +176,7 @@ def vector_defaults(gpu: Gpu, a: Array, b: Array) -> list[Params]:
 
 def pipelined(
     gpu: Gpu, a: Array, b: Array, c: Array,
-    tile_m: int, tile_n: int, item_m: int, item_n: int, depth: int,
+    tile_m: int, tile_n: int, item_m: int, item_n: int, depth: int, parts: int,
 ) -> None:  # fmt: skip
     if item_m % 4 or item_n % 4 or depth % 4 or tile_m % (4 * item_m) or tile_n % (8 * item_n):
         raise DoesNotFit(
@@ -185,44 +192,68 @@ def pipelined(
             f"tiles of {tile_m} × {depth} and {depth} × {tile_n} cannot be divided evenly, in "
             f"vectors of 4, among {items} items"
         )
-    m, n = c.shape
+    (m, n), parts = c.shape, min(parts, pieces(a.shape[1], depth))
     gpu.check_local_memory(2 * depth * (tile_m + 4 + tile_n) * c.itemsize)
     program = gpu.program(
         "pipelined", c.dtype, T4=f"{C_TYPES[c.dtype.name]}4",
-        TILE_M=tile_m, TILE_N=tile_n, ITEM_M=item_m, ITEM_N=item_n, DEPTH=depth,
+        TILE_M=tile_m, TILE_N=tile_n, ITEM_M=item_m, ITEM_N=item_n, DEPTH=depth, PARTS=parts,
     )  # fmt: skip
-    a = _padded(gpu, program, "A", a, tile_m, depth)
-    b = _padded(gpu, program, "B", b, depth, tile_n)
-    grid = (pieces(n, tile_n) * items, pieces(m, tile_m))
-    gpu.call(program, "matmul", grid, (items, 1), m, n, *b.shape, a, b, c)
+    a, b = padded(gpu, program, a, b, (tile_m, depth), (depth, tile_n))
+    grid = (pieces(n, tile_n) * items, pieces(m, tile_m) * parts)
+    copies = gpu.empty("copies of C", (parts * m, n), c.dtype) if parts > 1 else c
+    gpu.call(program, "matmul", grid, (items, 1), m, n, *b.shape, a, b, copies)
+    if parts > 1:
+        gpu.call(program, "add_parts", c.size, None, c.size, copies, c)
 
 
 def pipelined_defaults(gpu: Gpu, a: Array, b: Array) -> list[Params]:
-    names = ("tile_m", "tile_n", "item_m", "item_n", "depth")
-    shapes = [(64, 64, 4, 4, 16), (32, 64, 4, 8, 8), (16, 32, 4, 4, 8)]
+    names = ("tile_m", "tile_n", "item_m", "item_n", "depth", "parts")
+    shapes = [(64, 64, 4, 4, 16, 1), (32, 64, 4, 8, 8, 1), (16, 32, 4, 4, 8, 1)]
     if not gpu.is_gpu:
-        shapes.insert(0, (64, 128, 4, 16, 32))
+        shapes.insert(0, (64, 128, 4, 16, 32, 1))
     elif a.itemsize == 4:
-        # The largest tile is fastest, as long as its last wave of groups leaves few units idle.
-        waves = _groups(a, b, 128, 128) / (2 * gpu.capacity.units)
         # Other semirings take two instructions a step, and do better with fewer sums per item.
-        full = waves / math.ceil(waves) > 0.9 and gpu.semiring is PLUS_TIMES
-        shapes.insert(0, (64, 64, 8, 8, 16))
-        if full:
-            shapes.insert(0, (128, 128, 8, 16, 16))
-        elif waves > 1:
-            shapes.insert(0, (64, 128, 8, 8, 16))
+        tiles = [x for x in _PIPELINED_TILES if gpu.semiring is PLUS_TIMES or x[2] * x[3] <= 64]
+        options = [(*tile, parts) for tile in tiles for parts in (1, 2, 3, 4)]
+        shapes.insert(0, min(options, key=lambda x: _pipelined_cost(gpu, a, b, *x)))
     return [dict(zip(names, shape, strict=True)) for shape in shapes]
 
 
-def _padded(gpu: Gpu, program: Program, name: str, x: Array, *tile: int) -> Array:
-    """Return `x` if it is a whole number of tiles, and else a copy that is padded to that."""
-    rows, cols = map(round_up, x.shape, tile)
-    if x.shape == (rows, cols):
-        return x
-    out = gpu.empty(f"padded {name}", (rows, cols), x.dtype)
-    gpu.call(program, "pad", (cols // 4, rows), None, *x.shape, rows, cols, x, out)
-    return out
+def _pipelined_cost(
+    gpu: Gpu, a: Array, b: Array,
+    tile_m: int, tile_n: int, item_m: int, item_n: int, depth: int, parts: int,
+) -> float:  # fmt: skip
+    """Return about how many cycles the busiest scheduler takes. A compute unit has four.
+
+    The numbers were fitted to timings of these tiles on Hopper, from n = 512 to 4096.
+    """
+    (m, n, k), units, sums = sizes(a, b), gpu.capacity.units, item_m * item_n
+    groups = pieces(_groups(a, b, tile_m, tile_n) * parts, units)
+    warps = pieces(groups * tile_m * tile_n // (32 * sums), 4)
+    slowness, at_once = _PIPELINED_TILES[tile_m, tile_n, item_m, item_n, depth]
+    last_is_alone = warps % at_once == 1  # then no other warp runs while it waits
+    cycles = (warps + 0.2 * last_is_alone) * sums * (k / parts + depth) * slowness
+    if parts > 1:  # the host launches add_parts while the first kernel runs
+        cycles += 0.75 * _LAUNCH + 0.2 * parts * m * n / units
+    if m % tile_m or n % tile_n or k % depth:
+        cycles += _LAUNCH
+    return cycles
+
+
+def padded(
+    gpu: Gpu, program: Program, a: Array, b: Array, a_tile: Shape, b_tile: Shape
+) -> list[Array]:
+    """Return each operand if it is a whole number of its tiles, and else a copy padded to that."""
+    results, arguments, vectors = [], list[Array | int](), 0
+    for name, x, tile in (("A", a, a_tile), ("B", b, b_tile)):
+        shape = tuple(map(round_up, x.shape, tile))
+        out = x if shape == x.shape else gpu.empty(f"padded {name}", shape, x.dtype)
+        count = 0 if out is x else out.size // 4
+        results.append(out)
+        arguments += [x, out, shape[1], count]
+        vectors += count
+    gpu.call(program, "pad", vectors, None, *sizes(a, b), *arguments)
+    return results
 
 
 def _groups(a: Array, b: Array, tile_m: int, tile_n: int) -> int:

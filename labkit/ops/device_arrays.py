@@ -70,7 +70,8 @@ def gemm(
     y = b if isinstance(b, DeviceArray) else _upload(queue, "b", b)
     z = c if c is None or isinstance(c, DeviceArray) else _upload(queue, "c", c)
     layouts, target = (_layout_of(x), _layout_of(y)), None if out is None else _layout_of(out)
-    plan = plan_for(kernel, layouts, target, semiring, threads, queue, params)
+    is_scaled = (alpha, beta) != (1, 0)
+    plan = plan_for(kernel, layouts, target, semiring, threads, queue, params, False, is_scaled)
     gpu, task = plan.machine, plan.task
     assert isinstance(gpu, Device)
     scaling = operands.describe_scaling(task, z, out, alpha, beta)
@@ -87,6 +88,26 @@ def gemm(
         cl.enqueue_barrier(queue, wait_for=events)
     if not gpu.in_order:  # wait for all earlier work, which may still use the pool's buffers
         cl.enqueue_barrier(queue)
+    writes_out = out is not None and plan.writes_out and not (scaling or _may_share(out, x, y))
+    event = None
+    if out is not None and writes_out and plan.is_one_launch:
+        event = plan.launch(x.base_data, y.base_data, out.base_data)
+    else:
+        out = _with_copies(gpu, plan, x, y, z, out, scaling, writes_out)
+    # This event follows all of out's earlier ones. Array.add_event would wait for old events.
+    out.events[:] = [cast("cl.Event | None", event) or cl.enqueue_marker(queue)]
+    queue.flush()
+    return cast(np.ndarray, out)
+
+
+def _with_copies(
+    gpu: Device, plan: Plan, x: DeviceArray, y: DeviceArray, z: DeviceArray | None,
+    out: DeviceArray | None, scaling: Scaling | None, writes_out: bool,
+) -> DeviceArray:  # fmt: skip
+    """Run the plan, with whatever conversions and scaling it needs. Return `out` or a new array."""
+    from pyopencl.array import Array as DeviceArray
+
+    task = plan.task
     inputs = [_view(x, task.inputs[0]), _view(y, task.inputs[1])]
     addend = None
     if z is not None and scaling and scaling.beta:
@@ -97,22 +118,17 @@ def gemm(
         result = _new(gpu, plan, (scaling or task).result, "C", is_result=True)
         _compute(gpu, plan, inputs, result, scaling, addend)
         strides = task.without_added_axes(result.array.strides)
-        out = DeviceArray(
-            queue, task.shape, result.array.dtype, data=result.buffer, strides=strides
+        return DeviceArray(
+            gpu.queue, task.shape, result.array.dtype, data=result.buffer, strides=strides
         )
-    else:
-        final = _view(out, task.with_both_axes(_array(out)))
-        direct = plan.writes_out and not (scaling or _may_share(out, x) or _may_share(out, y))
-        result = final if direct else _new(gpu, plan, (scaling or task).result, plan.order)
-        _compute(gpu, plan, inputs, result, scaling, addend)
-        if not direct:
-            for index in _indices(task):
-                matrices = result.matrix(task.batch, index), final.matrix(task.batch, index)
-                _convert(gpu, *matrices, task.semiring)
-    # The marker follows all of out's earlier events. Array.add_event would wait for old ones.
-    out.events[:] = [cl.enqueue_marker(queue)]
-    queue.flush()
-    return cast(np.ndarray, out)
+    final = _view(out, task.with_both_axes(_array(out)))
+    result = final if writes_out else _new(gpu, plan, (scaling or task).result, plan.order)
+    _compute(gpu, plan, inputs, result, scaling, addend)
+    if not writes_out:
+        for index in _indices(task):
+            matrices = result.matrix(task.batch, index), final.matrix(task.batch, index)
+            _convert(gpu, *matrices, task.semiring)
+    return out
 
 
 def _compute(
@@ -252,7 +268,7 @@ def _view(x: DeviceArray, array: Array) -> BufferView:
     return BufferView(cast("cl.Buffer", x.base_data), array, x.offset)
 
 
-def _may_share(x: DeviceArray, y: DeviceArray) -> bool:
+def _may_share(out: DeviceArray, x: DeviceArray, y: DeviceArray) -> bool:
     import pyopencl as cl
 
     def whole(data: object) -> object:
@@ -261,4 +277,4 @@ def _may_share(x: DeviceArray, y: DeviceArray) -> bool:
             return None
         return cast(cl.Buffer, data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or data).int_ptr
 
-    return whole(x.base_data) == whole(y.base_data)
+    return whole(out.base_data) in (whole(x.base_data), whole(y.base_data))

@@ -1,9 +1,11 @@
 """`matmul` and `gemm`."""
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from labkit.core.semiring import PLUS_TIMES, Semiring
+from labkit.core.tuned import revision
 from labkit.learner.adoption import KernelLike, find_kernel
 from labkit.learner.own import OwnKernel
 from labkit.learner.protected import Product
@@ -11,7 +13,10 @@ from labkit.opencl.discovery import DeviceName, portable
 from labkit.ops import device_arrays
 from labkit.planning import operands
 from labkit.planning.operands import on_device, on_host
-from labkit.planning.planner import layout_of, plan_for
+from labkit.planning.plan import Shortcut
+from labkit.planning.planner import MOST_PLANS, layout_of, plan_for
+
+_shortcuts: dict[tuple[object, ...], Shortcut | None] = {}
 
 
 def matmul(
@@ -31,9 +36,27 @@ def matmul(
     `from_opencl` returns. `params` are that rung's settings, such as tile=16. `threads` is the
     most CPU threads to use. `device` is one of `devices()`, its position, or part of its name.
     """
+    is_usual = out is device is None and not params and type(semiring) is str
+    is_usual = is_usual and (threads is None or type(threads) is int)
+    if is_usual and type(a) is ndarray and type(b) is ndarray and type(kernel) is str:
+        # To find a plan takes longer than a small product, so the usual call has a shortcut.
+        key = (
+            a.shape, a.strides, a.dtype, a.flags.aligned, b.shape, b.strides, b.dtype,
+            b.flags.aligned, kernel, semiring, threads, revision(),
+        )  # fmt: skip
+        if shortcut := _shortcuts.get(key):
+            new_result, fill = shortcut
+            fill(a, b, result := new_result())
+            return result
+        plan = plan_for(kernel, (layout_of(a), layout_of(b)), None, semiring, threads)
+        if len(_shortcuts) >= MOST_PLANS:
+            _shortcuts.clear()
+        _shortcuts[key] = plan.shortcut
+        return plan.run((a, b))
+
     if not isinstance(kernel, str):
         kernel = find_kernel(kernel)
-    if not (type(a) is type(b) is np.ndarray and (out is None or type(out) is np.ndarray)):
+    if not (type(a) is type(b) is ndarray and (out is None or type(out) is ndarray)):
         if on_device(a) or on_device(b) or on_device(out):
             return device_arrays.gemm(
                 a, b, None, 1, 0, out, kernel, semiring, threads, device, params
@@ -75,9 +98,8 @@ def gemm(
     a, b = on_host("a", a), on_host("b", b)
     addend = c if c is None or on_device(c) else on_host("c", c)
     target = None if out is None else layout_of(operands.writable(out))
-    plan = plan_for(
-        kernel, (layout_of(a), layout_of(b)), target, PLUS_TIMES, threads, device, params
-    )
+    layouts, is_scaled = (layout_of(a), layout_of(b)), (alpha, beta) != (1, 0)
+    plan = plan_for(kernel, layouts, target, PLUS_TIMES, threads, device, params, False, is_scaled)
     task = plan.task
     scaling = operands.describe_scaling(task, addend, out, alpha, beta)
     if not alpha:

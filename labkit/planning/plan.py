@@ -16,6 +16,8 @@ from labkit.planning.operands import Task
 
 #: Takes the inputs and then the result, and fills the result.
 Step = Callable[..., object]
+#: A function that makes the result, and the step that fills it.
+Shortcut = tuple[Callable[[], np.ndarray], Step]
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,11 +142,22 @@ class Plan:
         for index in np.ndindex(self.loop):
             step(a[index], b[index], result[index])
 
-    # A small product takes two microseconds, so these are worked out only once.
+    # A small product takes about a microsecond, so these are worked out only once.
 
     @cached_property
     def _needs_preparing(self) -> bool:
         return any(self.needs_copy) or any(self.task.vectors) or self.task.semiring.ordered
+
+    @cached_property
+    def is_one_launch(self) -> bool:
+        """Whether `launch` on the operands as they lie is all the work."""
+        return not (self._needs_preparing or self.task.batch or self.is_empty)
+
+    @cached_property
+    def shortcut(self) -> Shortcut | None:
+        """All that `run` does without `out`, if no copy or test is needed."""
+        is_plain = self._is_final and not (self._needs_preparing or self.cores)
+        return (self._new_result, self._step) if is_plain else None
 
     @cached_property
     def _is_final(self) -> bool:

@@ -32,6 +32,7 @@ from labkit.planning.plan import Plan
 Layout = tuple[Shape, np.dtype, Shape, bool]
 #: Counting the usable cores takes microseconds. A plan for less work than this keeps its threads.
 _LITTLE_WORK = 1 << 20
+MOST_PLANS = 1024
 
 
 def layout_of(x: np.ndarray) -> Layout:
@@ -52,13 +53,15 @@ def plan_for(
     device: DeviceOrQueue | Gpu = None,
     params: Mapping[str, object] = MappingProxyType({}),
     for_trace: bool = False,
+    is_scaled: bool = False,
 ) -> Plan:
-    """Return the plan for these arguments, which are as in `matmul`. The last 1,024 are kept.
+    """Return the plan for these arguments, which are as in `matmul`. Recent plans are kept.
 
     A kernel that is no product always needs `out`. `for_trace` changes only the default settings:
-    they are then small, and the same on every machine.
+    they are then small, and the same on every machine. `is_scaled` says that gemm goes on to work
+    with the sums, so the kernel must not round them to float16.
     """
-    key = (kernel, layouts, out, semiring, threads, device, for_trace, tuned.revision())
+    key = (kernel, layouts, out, semiring, threads, device, for_trace, is_scaled, tuned.revision())
     if isinstance(kernel, str) or kernel.repeatable:
         try:
             plan = _kept_plan(*key, **params)
@@ -73,8 +76,8 @@ def plan_for(
 
 def _new_plan(
     kernel: str | Kernel, layouts: tuple[Layout, ...], out: Layout | None, semiring: str | Semiring,
-    threads: int | None, device: DeviceOrQueue | Gpu, for_trace: bool, revision: object, /,
-    **params: object,
+    threads: int | None, device: DeviceOrQueue | Gpu, for_trace: bool, is_scaled: bool,
+    revision: object, /, **params: object,
 ) -> Plan:  # fmt: skip
     """Choose the machine, the kernel and the copies, and then record the launch."""
     if kernel == "auto" and params:
@@ -105,6 +108,8 @@ def _new_plan(
             machine if isinstance(machine, Device) else None,
         )  # fmt: skip
         asked, order = chosen.check_params(params), operands.order_of(*task.inputs, target)
+        if chosen.rounds_to_float16 and task.result == np.float16 and not is_scaled:
+            task = task._replace(work=task.result) if all(task.sizes) else task
         chosen = _kernel_that_runs(chosen, task, order)
     if for_trace:
         asked = chosen.check_params(chosen.trace_settings) | asked
@@ -115,7 +120,7 @@ def _new_plan(
     return replace(plan, settings=asked) if plan.is_empty else _record(plan, asked)
 
 
-_kept_plan = lru_cache(maxsize=1024, typed=True)(_new_plan)
+_kept_plan = lru_cache(maxsize=MOST_PLANS, typed=True)(_new_plan)
 
 
 def _machine_for(

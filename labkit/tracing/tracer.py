@@ -53,7 +53,7 @@ def trace(
 ) -> Trace:
     """Record each read and write of an M×K by K×N product of small random whole numbers.
 
-    `kernel` is what `matmul` takes, except "auto", "cl.tensor" and "cl.warpgroup". Settings that
+    `kernel` is what `matmul` takes, except "auto" and the rungs after cl.mma. Settings that
     are left out take small values that are the same on every machine. `dtype` is float32 unless
     the semiring or the rung needs another. `kernel` may also be a reshape or an element-wise
     multiply, on M×N arrays, or `fixed_gemm`. `params` are then that function's own, `backend` among

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pyopencl.array
-from support import assert_product, semiring_reference, split
+from support import assert_product, semiring_reference
 
 import labkit as lk
-from labkit.opencl import tensor
+from labkit.ladder import RUNGS
 from labkit.opencl.device import Device
 
 launched = set()
@@ -56,10 +56,7 @@ y = pyopencl.array.to_device(gpu.queue, x.astype("f4"))
 lk.gemm(y[1::2, ::-1], y.T, y[:2, :5], alpha=2, beta=3)
 lk.gemm(y, y.T, alpha=0)
 lk.matmul(y, y.T, semiring="max_min")
-split(gpu, "x", y.get(), 5, 37, 37, 1)
-split(gpu, "x", y.get(), 37, 5, 1, 37)
-split(gpu, "x", y.get(), 5, 37, 37, 1, how=tensor.split_stages)
-split(gpu, "x", y.get(), 37, 5, 1, 37, how=tensor.split_stages)
+lk.matmul(y, y.T, kernel="cl.pipelined", **RUNGS["cl.pipelined"].trace_settings | {"parts": 3})
 
 ones, sums = gpu.upload("ones", np.ones(32, "f4")), gpu.upload("sums", np.zeros(24, "f4"))
 roof = gpu.program("roof", "f4", VECTOR="float4", CHAINS=2)

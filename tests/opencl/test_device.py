@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import assert_product, plan_of, python
+from support import assert_product, guarded_product, plan_of, python, semiring_reference
 
 import labkit as lk
 from labkit.opencl import build, discovery, driver
@@ -150,3 +150,13 @@ except lk.Unsupported as error: print(error)
 """
     said = python("import sys; sys.modules['pyopencl'] = None" + code)
     assert said.startswith("[] [[6.]]") and "pyopencl" in said
+
+
+@pytest.mark.parametrize("parts", [2, 3, 8])
+@pytest.mark.parametrize("semiring", ["plus_times", "min_plus"])
+def test_groups_that_share_a_tile_each_take_a_part_of_k(device, parts, semiring, rng):
+    small = {"tile_m": 16, "tile_n": 32, "item_m": 4, "item_n": 4, "depth": 8, "parts": parts}
+    for m, n, k in [(33, 35, 67), (16, 32, 64), (5, 70, 9)]:
+        a, b = (rng.integers(-9, 9, shape).astype("f4") for shape in ((m, k), (k, n)))
+        got = guarded_product(a, b, "f4", kernel="cl.pipelined", semiring=semiring, **small)
+        np.testing.assert_array_equal(got, semiring_reference(semiring, a, b))

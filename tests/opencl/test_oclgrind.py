@@ -17,7 +17,7 @@ def test_every_kernel_is_clean(tmp_path):
         for name in re.findall(r"^kernel .*?void (\w+)", path.read_text(), re.M | re.S)
     }
     ran = {re.sub(r".*:pad", "edges.cl:pad", name) for name in launched.split()}
-    assert written - ran == {"warpgroup.cl:matmul"}  # NVIDIA's own instructions
+    assert written - ran == {"wgmma.cl:matmul", "warpgroup.cl:matmul"}  # Hopper's instructions
 
 
 def test_a_missing_barrier_would_be_reported(tmp_path):

@@ -18,24 +18,34 @@ ZERO = np.float32(0)
 WIDTH = 16  # as many lanes as leave six rows of sums, and one of B, in registers
 LINE = 16  # elements in a cache line
 ROWS: Final = 6  # the micro-kernel has a variable for each
-AHEAD = 64  # steps of k by which A is prefetched. The CPU prefetches B by itself
+AHEAD = 64  # steps of k by which A is prefetched. The CPU prefetches B's panels by itself
 NEXT_ROWS = 1  # or 8, to prefetch each of the next rows in turn, where A is large and not packed
+NEXT_BLOCK = 0  # or 1, to prefetch the next block of B, where packing is much of the work
+PREFETCH = 1  # or 0, where everything is in the cache already
+
+#: What to prefetch in step k: element [k + row, col] of the array, given as (array, row, col).
+Upcoming = tuple[Array, int, int]
 
 
 # The micro-kernel. It writes straight to C, where that of cpu.panels wrote to a tile.
 
 
 @inlined
-def micro_kernel(a_panel: Array, b_panel: Array, j: int, c: Array, first: bool) -> None:
+def micro_kernel(
+    a_panel: Array, b_panel: Array, j: int, c: Array, first: bool, upcoming: Upcoming
+) -> None:
     """Compute the top left tile of `c`, from columns `j` onward of `b_panel`."""
-    prefetch_tile(c)
+    if PREFETCH:
+        prefetch_tile(c)
+    soon, soon_row, soon_col = upcoming
     # A panel that is read from A itself may have fewer than six rows. Its last row then repeats.
     last = a_panel.shape[1] - 1
     row1, row2, row3, row4 = min(1, last), min(2, last), min(3, last), min(4, last)
 
     total0 = total1 = total2 = total3 = total4 = total5 = splat(ZERO, WIDTH)
     for k in range(len(b_panel)):
-        prefetch(a_panel, k + AHEAD, ROWS + (k & NEXT_ROWS - 1))
+        if PREFETCH:
+            prefetch(soon, k + soon_row, soon_col + (k & NEXT_ROWS - 1))
         b_row = load(b_panel, k, j, WIDTH)  # one load feeds six rows of multiply-adds
         total0 += a_panel[k, 0] * b_row
         total1 += a_panel[k, row1] * b_row
@@ -155,6 +165,11 @@ def blocks(
     if b_number != previous // down:
         pack(b_block, own_panels, WIDTH)
 
+    # Packing would wait for memory. So each of the last tiles prefetches a strip of the next block.
+    next_k, next_j = (start, j + cols) if j + cols < b.shape[1] else (start + block_k, 0)
+    following = b[next_k:, next_j : next_j + cols]
+    strips, panels = pieces(following.shape[1], LINE), pieces(width, WIDTH)
+
     # These are the two inner loops of cpu.panels.
     a_block = a[i : i + height, start : start + steps].T
     c_block = c[part * len(a) + i :, j : j + width][:height]
@@ -165,10 +180,15 @@ def blocks(
             a_panel = a_panels[row // ROWS * depth + part * block_k :]
         for col in range(0, width, WIDTH):
             b_panel = own_panels[col // WIDTH * steps :][:steps]
-            micro_kernel(a_panel, b_panel, 0, c_block[row:, col:], k == 0)
+            tiles_left = (height - 1 - row) // ROWS * panels + (width - 1 - col) // WIDTH
+            strip = strips - 1 - tiles_left
+            upcoming = a_panel, AHEAD, ROWS
+            if NEXT_BLOCK and strip >= 0:
+                upcoming = following, 0, strip * LINE
+            micro_kernel(a_panel, b_panel, 0, c_block[row:, col:], k == 0, upcoming)
 
 
-# Two shapes need more than that: a small C with a long K, and a product that is small all over.
+# Two shapes need more than that: a small C with a long K, and a B that is best not packed.
 
 
 @compiled
@@ -188,9 +208,30 @@ def add_parts(parts: Array, c: Array, workers: int, worker: int) -> None:
 
 
 @compiled
+def direct_part(a: Array, b: Array, c: Array, left: int, right: int) -> None:
+    """Compute columns `left` to `right` of C. One panel of B serves 24 tiles, while it is in L1."""
+    for top in range(0, len(a), 24 * ROWS):
+        for col in range(left, right, WIDTH):
+            j = min(col, right - WIDTH)  # the last tile overlaps the one before
+            for i in range(top, min(top + 24 * ROWS, len(a)), ROWS):
+                a_panel = a[i : i + ROWS].T
+                micro_kernel(a_panel, b, j, c[i:, j:], True, (a_panel, AHEAD, ROWS))
+
+
+@compiled
 def direct(a: Array, b: Array, c: Array) -> None:
     """Multiply with no packing, since a small product is in the cache already."""
-    for i in range(0, len(a), ROWS):
-        for col in range(0, b.shape[1], WIDTH):
-            j = min(col, b.shape[1] - WIDTH)  # the last tile overlaps the one before
-            micro_kernel(a[i : i + ROWS].T, b, j, c[i:, j:], True)
+    direct_part(a, b, c, 0, b.shape[1])
+
+
+@compiled
+def direct_share(a: Array, b: Array, c: Array, workers: int, worker: int) -> None:
+    """Do one worker's share of `direct`: some rows of a tall C, or some columns of a wide one."""
+    (m, n), panels = c.shape, c.shape[1] // WIDTH
+    top, bottom, left, right = 0, m, 0, n
+    if pieces(m, ROWS) >= panels:
+        top, bottom = share(m, ROWS, workers, worker)
+    else:  # the last share takes the ragged edge too
+        left, right = share(panels * WIDTH, WIDTH, workers, worker)
+        right = n if worker == workers - 1 else right
+    direct_part(a[top:bottom], b, c[top:bottom], left, right)

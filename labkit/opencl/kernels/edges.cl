@@ -2,15 +2,26 @@
 // So A and B are first padded to whole tiles, where they need it, and no read tests an edge.
 #define UNROLLED _Pragma("unroll") for
 
-// Copies a matrix into a larger one, and fills the rest with ZERO.
-kernel void pad(int rows, int cols, int all_rows, int all_cols, global const T *in, global T4 *out)
+// Writes vector `at` of a padded copy, whose rows have `width` elements. The padding is ZERO.
+void pad_vector(global const T *in, int rows, int cols, global T4 *out, int width, int at)
 {
-    int col = get_global_id(0) * 4, row = get_global_id(1);
-    if (row >= all_rows || col >= all_cols) return;
+    int row = at / (width / 4), col = at % (width / 4) * 4;
     T four[4];
     UNROLLED (int i = 0; i < 4; i++)
         four[i] = row < rows && col + i < cols ? in[row * cols + col + i] : ZERO;
-    out[(row * all_cols + col) / 4] = vload4(0, four);
+    out[at] = vload4(0, four);
+}
+
+// A launch takes longer than a small copy, so one launch pads both operands.
+kernel void pad(int M, int N, int K,
+                global const T *A, global T4 *a_out, int a_width, int a_vectors,
+                global const T *B, global T4 *b_out, int b_width, int b_vectors)
+{
+    int at = get_global_id(0);
+    if (at < a_vectors)
+        pad_vector(A, M, K, a_out, a_width, at);
+    else if (at - a_vectors < b_vectors)
+        pad_vector(B, K, N, b_out, b_width, at - a_vectors);
 }
 
 // C is not padded. `col` is a multiple of 4.

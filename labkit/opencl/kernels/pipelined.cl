@@ -35,21 +35,6 @@ void fill_tiles(local T (*a_tile)[TILE_M + 4], local T4 (*b_tile)[B_VECTORS], ui
     }
 }
 
-// The inner loop of cl.vector. An item's blocks of 4 × 4 sums lie 16 rows and 32 columns apart.
-void multiply_tiles(local T (*a_tile)[TILE_M + 4], local T4 (*b_tile)[B_VECTORS],
-                    uint item_row, uint item_col, T4 (*totals)[ITEM_N / 4])
-{
-    UNROLLED (int k = 0; k < DEPTH; k++) {
-        T a[ITEM_M];
-        T4 b[ITEM_N / 4];
-        UNROLLED (int i = 0; i < ITEM_M / 4; i++)
-            vstore4(*(local T4 *)&a_tile[k][item_row + 16 * i], i, a);
-        UNROLLED (int j = 0; j < ITEM_N / 4; j++) b[j] = b_tile[k][item_col / 4 + 8 * j];
-        UNROLLED (int i = 0; i < ITEM_M; i++)
-            UNROLLED (int j = 0; j < ITEM_N / 4; j++) totals[i][j] += a[i] * b[j];
-    }
-}
-
 // The rows of the padded B have B_WIDTH elements.
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 void matmul(int M, int N, int K, int B_WIDTH, global const T4 *A, global const T4 *B, global T *C)
@@ -57,7 +42,11 @@ void matmul(int M, int N, int K, int B_WIDTH, global const T4 *A, global const T
     // There are two of each tile: one is read while the other is filled.
     local T a_tiles[2][DEPTH][TILE_M + 4] __attribute__((aligned(32)));
     local T4 b_tiles[2][DEPTH][B_VECTORS];
-    int row0 = get_group_id(1) * TILE_M, col0 = get_group_id(0) * TILE_N;
+    // If C has too few tiles for the GPU, PARTS groups share each one. Each takes a part of K, and
+    // writes to its own copy of C.
+    int part = get_group_id(1) % PARTS;
+    int first = K / DEPTH * part / PARTS, steps = K / DEPTH * (part + 1) / PARTS - first;
+    int row0 = get_group_id(1) / PARTS * TILE_M, col0 = get_group_id(0) * TILE_N;
 
     // The 32 items of a warp stand in 4 rows of 8, and each has a block of 4 × 4 sums. So each of
     // the warp's reads of a tile is one contiguous run, which has no bank conflict.
@@ -71,19 +60,30 @@ void matmul(int M, int N, int K, int B_WIDTH, global const T4 *A, global const T
         UNROLLED (int j = 0; j < ITEM_N / 4; j++) totals[i][j] = ZERO;
 
     // Move to the group's first tiles, and then to the first vector that this item fetches.
-    A += row0 * (K / 4);
-    B += col0 / 4;
+    A += row0 * (K / 4) + first * A_VECTORS;
+    B += first * DEPTH * (B_WIDTH / 4) + col0 / 4;
     A += item / A_VECTORS * (K / 4) + item % A_VECTORS;
     B += item / B_VECTORS * (B_WIDTH / 4) + item % B_VECTORS;
 
     // Step s fetches tile s, and multiplies tile s - 1. The last step fetches its tiles again,
     // so that the loads need no test.
-    int steps = K / DEPTH;
     for (int step = 0; step <= steps; step++) {
         int filling = step & 1, ready = filling ^ 1;
         int k0 = min(step, steps - 1) * DEPTH;
         fetch_tiles(A, B, K, B_WIDTH, k0, next_a, next_b);
-        if (step > 0) multiply_tiles(a_tiles[ready], b_tiles[ready], item_row, item_col, totals);
+
+        // This is the inner loop of cl.vector. An item's blocks of 4 × 4 sums lie 16 rows and 32
+        // columns apart. As a function of its own, NVIDIA's compiler makes it 4% slower.
+        if (step > 0) UNROLLED (int k = 0; k < DEPTH; k++) {
+            T a[ITEM_M];
+            T4 b[ITEM_N / 4];
+            UNROLLED (int i = 0; i < ITEM_M / 4; i++)
+                vstore4(*(local T4 *)&a_tiles[ready][k][item_row + 16 * i], i, a);
+            UNROLLED (int j = 0; j < ITEM_N / 4; j++) b[j] = b_tiles[ready][k][item_col / 4 + 8 * j];
+            UNROLLED (int i = 0; i < ITEM_M; i++)
+                UNROLLED (int j = 0; j < ITEM_N / 4; j++) totals[i][j] += a[i] * b[j];
+        }
+
         fill_tiles(a_tiles[filling], b_tiles[filling], item, next_a, next_b);
         barrier(CLK_LOCAL_MEM_FENCE);  // one is enough: it ends this fill and that read together
     }
@@ -91,6 +91,16 @@ void matmul(int M, int N, int K, int B_WIDTH, global const T4 *A, global const T
     UNROLLED (int i = 0; i < ITEM_M; i++)
         UNROLLED (int j = 0; j < ITEM_N / 4; j++) {
             int row = row0 + item_row + i / 4 * 16 + i % 4, col = col0 + item_col + 32 * j;
-            store_four(C, M, N, row, col, totals[i][j]);
+            store_four(C + part * M * N, M, N, row, col, totals[i][j]);
         }
+}
+
+// Adds up the copies of C. Their order is fixed, so the bits of the result are too.
+kernel void add_parts(int size, global const T *copies, global T *C)
+{
+    int at = get_global_id(0);
+    if (at >= size) return;
+    T total = copies[at];
+    UNROLLED (int part = 1; part < PARTS; part++) total += copies[part * size + at];
+    C[at] = total;
 }

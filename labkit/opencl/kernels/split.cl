@@ -1,100 +1,85 @@
-// Gets an operand ready for cl.tensor or cl.warpgroup: scale it, split it into float16 pairs, and pack it.
-// A "line" is a row of A or a column of B. Its element k is at line * line_stride + k * k_stride.
+// Makes each float32 element a pair of float16, x = high + low, which carries 22 of its 24 bits.
+// First each line, a row of A or a column of B, is scaled to the top of float16's range. The scale
+// is a power of two, which loses nothing. `largest` keeps each line's largest size, to undo it.
 #include "shift.h"
+#define UNROLLED _Pragma("unroll") for
+#define BATCH 8  // loads that an item starts before it waits for any
 
-// The next kernels find the largest finite size in each line, as bits: positive floats sort as
-// their bits do. Neighbouring items read neighbouring elements, whichever way the lines run.
-int size_bits(float x)
+// An item's share of a line: elements first, first + step, and so on, up to K.
+typedef struct {
+    global const float *in;
+    global half *high, *low;
+    int in_stride, out_stride;  // from one element of the line to the next
+    int first, step, K;
+} Share;
+
+void load_batch(Share share, int k0, float *x)
 {
-    return fabs(x) < INFINITY ? as_int(fabs(x)) : 0;
-}
-
-// One work-group takes each row.
-kernel void measure_rows(int K, global const float *in, global int *largest)
-{
-    local int in_row;
-    int line = get_global_id(1), item = get_local_id(0), most = 0;
-    if (item == 0) in_row = 0;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    #pragma unroll 8
-    for (int k = item; k < K; k += ITEMS) most = max(most, size_bits(in[line * K + k]));
-    atomic_max(&in_row, most);
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (item == 0) largest[line] = in_row;
-}
-
-kernel void clear(int lines, global int *largest)
-{
-    if (get_global_id(0) < lines) largest[get_global_id(0)] = 0;
-}
-
-// Many groups share a column, so `largest` has to be cleared first.
-kernel void measure_columns(int lines, int K, global const float *in, global int *largest)
-{
-    int line = get_global_id(0), first = get_global_id(1) * SHARE, most = 0;
-    if (line >= lines || first >= K) return;
-    #pragma unroll 8
-    for (int k = first; k < first + SHARE; k++)
-        most = max(most, k < K ? size_bits(in[k * lines + line]) : 0);
-    atomic_max(largest + line, most);
-}
-
-// high + low carries 22 of float32's 24 bits. An infinity leaves a low half of NaN.
-void to_halves(float8 x, uint4 *high, uint4 *low)
-{
-    vstore_half8_rte(x, 0, (private half *)high);
-    vstore_half8_rte(x - vload_half8(0, (private half *)high), 0, (private half *)low);
-}
-
-// For cl.tensor. Each item makes what one lane of a warp holds of a 16 × 16 fragment: eight high
-// halves and eight low ones. The hardware fixes which eight.
-kernel void split(int lines, int K, int line_stride, int k_stride, int steps, int fragments,
-                  int is_b, global const float *in, global const int *largest, global uint4 *out)
-{
-    int lane = get_global_id(0) % 32, step = get_global_id(0) / 32, fragment = get_global_id(1);
-    if (step >= steps || fragment >= fragments) return;
-
-    float x[8];
-    #pragma unroll
-    for (int i = 0; i < 8; i++) {
-        int line = fragment * 16 + lane / 4 + i / 2 % 2 * 8;
-        int k = step * 16 + lane % 4 * 2 + i % 2 + i / 4 * 8;
-        x[i] = 0;
-        if (line < lines && k < K)  // a power of two scales exactly, to the top of float16's range
-            x[i] = ldexp(in[line * line_stride + k * k_stride], SHIFT(largest[line]));
+    UNROLLED (int i = 0; i < BATCH; i++) {
+        int k = k0 + i * share.step;
+        x[i] = k < share.K ? share.in[k * share.in_stride] : 0;
     }
-
-    uint4 high, low;
-    to_halves(vload8(0, x), &high, &low);
-    // A warp's four fragments for one step lie together. B's go in the order that pairs them up.
-    out += ((fragment / 4 * steps + step) * 4 + fragment % 4) * 64 + lane;
-    out[0] = is_b ? high.s0213 : high;
-    out[32] = is_b ? low.s0213 : low;
 }
 
-// For cl.warpgroup. An item takes 8 elements of a line at a time. A stage is 128 lines by 64 of K,
-// and lies as the tensor core reads it: [high or low][K / 8][line][8].
-float8 load_eight(global const float *in, int lines, int K, int line_stride, int k_stride,
-                  int line, int eight)
+// Returns the largest finite size as bits, since positive floats sort as their bits do.
+int largest_in(Share share)
 {
-    float x[8];
-    #pragma unroll
-    for (int i = 0; i < 8; i++) {
-        int k = 8 * eight + i;
-        x[i] = line < lines && k < K ? in[line * line_stride + k * k_stride] : 0;
+    float x[BATCH], most = 0;
+    for (int k0 = share.first; k0 < share.K; k0 += BATCH * share.step) {
+        load_batch(share, k0, x);
+        UNROLLED (int i = 0; i < BATCH; i++)
+            if (fabs(x[i]) < INFINITY) most = fmax(most, fabs(x[i]));
     }
-    return vload8(0, x);
+    return as_int(most);
 }
 
-kernel void split_stages(int lines, int K, int line_stride, int k_stride, int steps,
-                         global const float *in, global const int *largest, global uint4 *out)
+// It starts at the end of the line, which is still in the cache. An infinity leaves a low of NaN.
+void store_halves(Share share, int shift)
 {
-    int line = get_global_id(0), eight = get_global_id(1);
-    if (eight >= 8 * steps) return;
-    float8 x = load_eight(in, lines, K, line_stride, k_stride, line, eight);
-    uint4 high, low;
-    to_halves(ldexp(x, SHIFT(largest[min(line, lines - 1)])), &high, &low);
-    out += (line / 128 * steps + eight / 8) * 2048 + eight % 8 * 128 + line % 128;
-    out[0] = high;
-    out[1024] = low;
+    float x[BATCH];
+    int batch = BATCH * share.step;
+    for (int k0 = share.first + share.K / batch * batch; k0 >= 0; k0 -= batch) {
+        load_batch(share, k0, x);
+        UNROLLED (int i = 0; i < BATCH; i++) {
+            int k = k0 + i * share.step;
+            float whole = scaled(x[i], shift);
+            ushort high;
+            vstore_half_rte(whole, 0, (private half *)&high);
+            float rest = whole - vload_half(0, (private half *)&high);
+            if (k < share.K) {
+                ((global ushort *)share.high)[k * share.out_stride] = high;
+                vstore_half_rte(rest, k * share.out_stride, share.low);
+            }
+        }
+    }
+}
+
+// One launch splits both operands. Each of the first groups takes COLUMNS columns of B, and each
+// of the others takes ROWS rows of A. Either way, neighbouring items read neighbouring elements.
+// A's low parts go under its high parts, and B's go to the right of its high parts.
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
+void split(int M, int N, int K,
+           global const float *A, global half *a_out, int a_pitch, global int *a_largest,
+           global const float *B, global half *b_out, int b_pitch, global int *b_largest)
+{
+    local int in_line[COLUMNS];
+    int item = get_local_id(0), group = get_group_id(0), b_groups = (N + COLUMNS - 1) / COLUMNS;
+    bool of_b = group < b_groups;
+    int slot = of_b ? item % COLUMNS : item / (ITEMS / ROWS);
+    int line = of_b ? group * COLUMNS + slot : (group - b_groups) * ROWS + slot;
+    int length = line < (of_b ? N : M) ? K : 0;
+    Share share;
+    if (of_b)
+        share = (Share){B + line, b_out + line, b_out + line + b_pitch / 2, N, b_pitch,
+                        item / COLUMNS, ITEMS / COLUMNS, length};
+    else
+        share = (Share){A + line * K, a_out + line * a_pitch, a_out + (M + line) * a_pitch, 1, 1,
+                        item % (ITEMS / ROWS), ITEMS / ROWS, length};
+
+    if (item < COLUMNS) in_line[item] = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    atomic_max(&in_line[slot], largest_in(share));
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (share.first == 0 && length > 0) (of_b ? b_largest : a_largest)[line] = in_line[slot];
+    store_halves(share, SHIFT(in_line[slot]));
 }

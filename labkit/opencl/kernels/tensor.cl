@@ -1,5 +1,5 @@
 // As cl.mma, but for float32. Tensor cores multiply only float16, so split.cl first makes each
-// element a pair, x = high + low. It also stores the pairs as fragments that are ready to load.
+// element a pair, x = high + low. fragments.cl then lays the pairs out, ready to load.
 // A warp makes a 64 × 64 block of C, from four fragments of A and four of B in each step along K.
 #include "shift.h"
 #include "instruction.cl"
