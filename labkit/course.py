@@ -154,6 +154,10 @@ def open_lab(folder: Path, jupyter_options: list[str], solutions: bool = True) -
         f"--LabApp.default_url=/lab/tree/{first.name}",
         *jupyter_options,
     ]  # fmt: skip
+    # While the learner reads the first page, its kernels are compiled. No failure there matters.
+    quiet = subprocess.DEVNULL
+    compiler = [sys.executable, "-P", "-m", "labkit.precompile"]
+    subprocess.Popen(compiler, stdin=quiet, stdout=quiet, stderr=quiet)
     if sys.platform == "win32":
         return subprocess.call(command)
     os.execv(sys.executable, command)  # so that Ctrl-C, and any other signal, goes to Jupyter

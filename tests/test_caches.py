@@ -3,12 +3,18 @@
 import os
 import platform
 import shutil
+import threading
 import time
 
 import pytest
 from support import ROOT, python
 
-from labkit.core import cache
+import labkit as lk
+from labkit import precompile
+from labkit.core import background, cache
+from labkit.cpu import calling
+from labkit.ladder import RUNGS
+from labkit.planning import planner
 
 pytestmark = pytest.mark.skipif(platform.system() != "Linux", reason="uses XDG_CACHE_HOME")
 CPU = """
@@ -118,3 +124,37 @@ def test_old_entries_go_first(tmp_path, monkeypatch):
     cache.write("newest", b"")
     cache.prune(folder.iterdir())
     assert sorted(os.listdir(folder)) == ["new", "newest", "read"]
+
+
+def test_background_work_ends_before_a_measurement_starts(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "folder", lambda: tmp_path)
+    begun, ended, first = [], [], threading.Event()
+
+    def step():
+        begun.append(1)
+        first.set()
+        time.sleep(0.05)
+        ended.append(1)
+
+    worker = threading.Thread(target=background.run, args=([step] * 1000,))
+    worker.start()
+    first.wait()
+    background.run([lambda: pytest.fail("two processes would compile the same kernels")])
+    seen = []
+    lk.time_calls({"look": lambda: seen.append((len(begun), len(ended)))}, 1, threads=1)
+    worker.join()
+    assert seen == [(len(begun), len(begun))] and len(begun) < 1000
+
+
+def test_the_precompiled_kernels_are_those_that_the_first_chart_loads(monkeypatch, fresh_plans):
+    loaded, callable_for = set(), calling.callable_for
+    monkeypatch.setattr(
+        calling, "callable_for", lambda x, work: loaded.add(x) or callable_for(x, work)
+    )
+    monkeypatch.setattr(precompile, "LADDER", [RUNGS["cpu.packed"], RUNGS["python.naive"]])
+    for step in precompile.steps():
+        step()
+    ahead = loaded.copy()
+    planner._kept_plan.cache_clear()
+    lk.benchmark("cpu.packed", [256, 512], budget=0.2)
+    assert ahead and loaded == ahead

@@ -4,16 +4,20 @@ import time
 
 import psutil
 
-from labkit.core import hardware
+from labkit.core import background, hardware
 
 _TICKS = 0.03  # seconds: the system's counts are only this exact
 _SHORTEST = 0.3  # seconds: a shorter watch cannot show the load
 
 
 class Load:
-    """Watches other programs from the moment that it is made, for a measurement on `threads`."""
+    """Watches other programs from the moment that it is made, for a measurement on `threads`.
+
+    It first ends labkit's own compiling in the background.
+    """
 
     def __init__(self, threads: int) -> None:
+        background.end()
         self.cores = hardware.usable_cores()
         self.needed = min(threads, len(self.cores))
         self.start, self.before = time.perf_counter(), self._used_by_others()

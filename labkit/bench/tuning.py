@@ -22,7 +22,7 @@ from labkit.bench.problem import Problem
 from labkit.bench.progress import progress_bar
 from labkit.bench.results import CPU_CAVEAT, Case
 from labkit.bench.screening import screen
-from labkit.core import isolation, jobs, tuned
+from labkit.core import background, isolation, jobs, tuned
 from labkit.core.errors import Unsupported
 from labkit.core.figures import figure
 from labkit.core.kernel import Kernel, Params, Size
@@ -155,6 +155,7 @@ def tune(
     (with_spec(rung, case.spec) if case.spec else rung).check_size((case.m, case.n, case.k))
     search = _Search(rung, case, portable(device), seconds / 20, time.time() + 0.8 * seconds)
 
+    background.end()
     (present,) = replace(search, deadline=math.inf).rates([{}])
     if isinstance(present, str):
         raise Unsupported(f"{rung.name} cannot be tuned at {case.label}: {present}")
