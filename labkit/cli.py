@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from labkit import course, doctor, marking
+from labkit.bench.contenders import PEERS
 from labkit.bench.harness import benchmark
 from labkit.bench.progress import progress_bar
 from labkit.bench.tuning import TUNABLE, tune
@@ -78,7 +79,7 @@ def _parser() -> argparse.ArgumentParser:
         add("--lessons", nargs="+", type=int, default=[], metavar="NUMBER", help="default: all")
 
     bench = command("bench", _bench, "time kernels beside NumPy")
-    kernels = "rungs, auto, mkl, clblast, cublas or cublas.tf32 (default: every rung)"
+    kernels = f"rungs, auto, or {', '.join(PEERS[1:])} (default: every rung)"
     bench("kernels", nargs="*", help=kernels)
     bench("--sizes", nargs="+", type=size, default=[512], metavar="N|MxNxK")
     bench("--semiring", choices=SEMIRINGS, default="plus_times")

@@ -15,13 +15,13 @@ import psutil
 from slow_core import rate_kept
 
 from labkit.bench import harness
-from labkit.bench.contenders import KernelChoice, contenders_for
+from labkit.bench.contenders import CUBLAS, KernelChoice, contenders_for
 from labkit.bench.progress import progress_bar
 from labkit.bench.results import Case, Results
 from labkit.bench.roofline import roofline
 from labkit.core import hardware, isolation
 from labkit.core.limits import Limits
-from labkit.ladder import LADDER, TOP
+from labkit.ladder import LADDER
 from labkit.opencl.discovery import DeviceName, find_device
 from labkit.opencl.driver import is_gpu
 from labkit.ops.fixed import fixed_gemm
@@ -33,6 +33,8 @@ DEEPBENCH = (
     (3072, 1500, 128), (512, 16, 512), (1760, 128, 1760), (1024, 700, 512), (4224, 1, 128),
 )  # fmt: skip
 SMALL = ((32, 32, 32), (48, 48, 48), (64, 64, 64), (96, 96, 96), (128, 128, 128), (256, 256, 256))
+#: Sizes whose tiles do not fill a large GPU many times over. Half of them are ragged.
+MIDDLE = (1024, 1025, 1100, 1152, 1280, 1300, 1536, 1777, 1920, 2047, 2048)
 LONG_K = ((64, 64, 100_000), (16, 256, 30_000))
 Measurement = tuple[
     Sequence[KernelChoice], Case, float
@@ -42,11 +44,13 @@ Measurement = tuple[
 def run_suite(name: str, device: DeviceName = None) -> Results:
     """Time the suite "cpu" or "opencl". That takes a few minutes."""
     gpu = name == "opencl" and is_gpu(find_device(device))
+    if name == "opencl":
+        device = device or 0  # "auto" takes a device only if it is given one
     jobs = list(_cpu() if name == "cpu" else _opencl(gpu))
     results = Results([], {}, command=f"tools/record.py {name}")
     with progress_bar(f"The {name} suite", len(jobs)) as bar:
         for kernels, case, budget in jobs:
-            part = harness.run(contenders_for(kernels), [case], device, budget)
+            part = harness.run(contenders_for(kernels, case.dtype), [case], device, budget)
             results.timings += part.timings
             results.hardware |= part.hardware
             bar.update()
@@ -99,17 +103,26 @@ def _cpu() -> Iterator[Measurement]:
 
 
 def _opencl(gpu: bool) -> Iterator[Measurement]:
-    peers, cores = ["clblast", "cublas", "cublas.tf32"], hardware.default_threads()
+    peers, cores = ["clblast", *CUBLAS], hardware.default_threads()
     rungs: list[KernelChoice] = [*_rungs("opencl")]
     rungs += [(rung, {"pad": 0}) for rung in LADDER if "pad" in rung.choices]
     for n in (128, 256, 512, 1024, 2048, 4096) if gpu else (128, 256, 512, 1024):
         seconds = 3 + n / 400 if gpu else 3 + (n / 256) ** 3
         yield [*rungs, *peers], Case(n, n, n, threads=cores, group="ladder"), seconds
     if gpu:
-        top = [rung for rung in LADDER if rung in TOP[1:] or rung.tensor_cores]
-        for n in (3001, 4000, 4097, 8192):
-            yield [*top, *peers], Case(n, n, n, threads=cores, group="top"), n / 400
-        yield TOP[-1:], Case(4096, 4096, 4096, semiring="min_plus", threads=cores, group="top"), 3
+
+        def square(n: int, group: str, dtype: str = "float32", ring: str = "plus_times") -> Case:
+            return Case(n, n, n, dtype, ring, threads=cores, group=group)
+
+        for n in MIDDLE:
+            yield ["cl.pipelined", "cl.warpgroup", "cublas"], square(n, "float32"), 3
+        for n in (3001, 4096, 4097, 8192):
+            top = ["cl.pipelined", "cl.tensor", "cl.warpgroup", "cublas"]
+            yield top, square(n, "float32"), 3 + n / 2000
+        for n in (1024, 2048, 2304, 3001, 3072, 4096, 8192):
+            halves = square(n, "float16", "float16")
+            yield ["auto", "cl.mma", "cl.wgmma", "cublas"], halves, 3 + n / 2000
+        yield ["cl.pipelined"], square(4096, "min_plus", ring="min_plus"), 3
 
 
 def _rungs(backend: str) -> list[str]:

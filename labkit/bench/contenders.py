@@ -1,9 +1,10 @@
 """Who takes part in a benchmark, and which timer each gets."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from labkit.bench import peers, timers
 from labkit.bench.problem import QUANTS, Problem
@@ -17,7 +18,8 @@ from labkit.learner.own import OwnKernel
 from labkit.opencl.discovery import DeviceName
 from labkit.ops.pixelwise import pixelwise_mul_quantized
 
-PEERS = ("numpy", "mkl", "clblast", "cublas", "cublas.tf32")
+CUBLAS = ("cublas", "cublas.tf32", "cublas.float16")
+PEERS = ("numpy", "mkl", "clblast", *CUBLAS)
 #: A kernel, alone or with its settings.
 KernelChoice = KernelLike | tuple[KernelLike, Mapping[str, object]]
 
@@ -52,8 +54,8 @@ class Contender(NamedTuple):
             return peers.MKLTimer(problem)
         if kernel == "clblast":
             return peers.CLBlastTimer(problem, device)
-        if kernel in ("cublas", "cublas.tf32"):
-            return peers.CuBLASTimer(problem, tf32=kernel == "cublas.tf32")
+        if kernel in CUBLAS:
+            return peers.CuBLASTimer(problem, str(kernel))
         if isinstance(kernel, PythonKernel):
             return timers.FunctionTimer(problem, kernel, params)
         if self.uses_device(device) and not case.spec:
@@ -66,15 +68,24 @@ class Contender(NamedTuple):
         return timers.MatmulTimer(problem, kernel, params)
 
 
-def contenders_for(kernels: KernelLike | Iterable[KernelChoice] | None) -> list[Contender]:
+def fair_rivals(kernels: Collection[object]) -> list[str]:
+    """Return cuBLAS's modes that use tensor cores on the same types as these rungs do."""
+    types = {x.usual_type() for x in LADDER if x.tensor_cores and x.name in kernels}
+    rivals = {"float32": "cublas.tf32", "float16": "cublas.float16"}
+    return [name for dtype, name in rivals.items() if dtype in types]
+
+
+def contenders_for(
+    kernels: KernelLike | Iterable[KernelChoice] | None, dtype: DTypeLike | None = None
+) -> list[Contender]:
     """Return a contender for each kernel, each with a label of its own, and NumPy last."""
     if kernels is None:
         kernels = [rung.name for rung in LADDER if not rung.dispatch]
     if isinstance(kernels, str) or not isinstance(kernels, Iterable):
         kernels = [kernels]
     kernels = list(kernels)
-    if "cublas" in kernels and any(rung.tensor_cores and rung.name in kernels for rung in LADDER):
-        kernels.append("cublas.tf32")  # the fair rival
+    if "cublas" in kernels and np.dtype(dtype or "float32") == np.float32:
+        kernels += fair_rivals([x[0] if isinstance(x, tuple) else x for x in kernels])
     found: dict[str, Contender] = {}
     for given in [*kernels, "numpy"]:
         chosen, settings = given if isinstance(given, tuple) else (given, {})

@@ -46,15 +46,16 @@ def benchmark(
 ) -> Results:
     """Time `kernels` (by default every rung) beside NumPy.
 
-    A kernel is what `matmul` takes, a pair (kernel, settings), "mkl", "clblast", "cublas" or
-    "cublas.tf32". `sizes` is n, a tuple (m, n, k), or a list of either. `budget` is about how many
-    seconds to spend, compiling aside. `order` is "C" or "F", or one letter for each operand.
+    A kernel is what `matmul` takes, a pair (kernel, settings), "mkl", "clblast", "cublas",
+    "cublas.tf32" or "cublas.float16". `sizes` is n, a tuple (m, n, k), or a list of either.
+    `budget` is about how many seconds to spend, compiling aside. `order` is "C" or "F", or one
+    letter for each operand.
     With `out`, or if any kernel runs on a device, every call is given an array to write to.
     `dtype` is float32, unless your own kernels are for another type. Beside float32, a rung that
     is for a narrower type runs in that. With a `spec`, as in `check`, kernels of your own that are
     no product are timed beside its reference, in GB/s.
     """
-    contenders = contenders_for(kernels)
+    contenders = contenders_for(kernels, dtype)
     own = [x.kernel for x in contenders if isinstance(x.kernel, OwnKernel)]
     cases = cases_for(sizes, dtype or usual_type(own, spec), semiring, order, threads, spec)
     return run(contenders, [replace(case, out=bool(out)) for case in cases], device, budget)
@@ -179,7 +180,9 @@ def _measure(
 
 
 def _own_case(kernel: str | Kernel, case: Case) -> Case:
-    """Return the case in the kernel's own type, which is narrow for cpu.int8 and cl.mma."""
-    if isinstance(kernel, Rung) and (case.dtype, case.semiring) == ("float32", "plus_times"):
-        return replace(case, dtype=kernel.usual_type())
-    return case
+    """Return the case in the kernel's own type, which may be narrower than float32."""
+    if (case.dtype, case.semiring) != ("float32", "plus_times"):
+        return case
+    if kernel == "cublas.float16":
+        return replace(case, dtype="float16")
+    return replace(case, dtype=kernel.usual_type()) if isinstance(kernel, Rung) else case

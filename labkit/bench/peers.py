@@ -25,7 +25,7 @@ class CLBlastTimer(DeviceTimer):
     """Times whole calls by the host's clock, since CLBlast reports only its last kernel."""
 
     def __init__(self, problem: Problem, device: DeviceName) -> None:
-        _check_plain_float32("CLBlast", problem)
+        _check_plain("CLBlast", problem, "float32")
         _check_clblast(portable(device))
         self.sgemm, self.case = _clblast().CLBlastSgemm, problem.case
         c = np.ones((self.case.m, self.case.n), np.float32)  # version 1.5 reads C, and keeps a NaN
@@ -78,8 +78,10 @@ def _flush_as_clblast(device: DeviceName) -> None:
 class CuBLASTimer(Timer):
     """Times cuBLAS through PyTorch. CUDA's events clock calls that run one after another."""
 
-    def __init__(self, problem: Problem, tf32: bool) -> None:
-        _check_plain_float32("cuBLAS", problem)
+    def __init__(self, problem: Problem, name: str) -> None:
+        types = {"cublas.tf32": ["float32"], "cublas.float16": ["float16"]}
+        _check_plain("cuBLAS", problem, *types.get(name, ["float32", "float16"]))
+        tf32 = name == "cublas.tf32"
         torch = _pytorch("cuBLAS")
         if not torch.cuda.is_available():
             raise Unsupported("PyTorch finds no CUDA device")
@@ -113,11 +115,13 @@ class CuBLASTimer(Timer):
     @contextmanager
     def _mode(self) -> Iterator[None]:
         settings = self.torch.backends.cuda.matmul
-        before, settings.allow_tf32 = settings.allow_tf32, self.tf32
+        before = settings.allow_tf32, settings.allow_fp16_reduced_precision_reduction
+        # With float16 operands, all sums are to be float32, as labkit's are.
+        settings.allow_tf32, settings.allow_fp16_reduced_precision_reduction = self.tf32, False
         try:
             yield
         finally:
-            settings.allow_tf32 = before
+            settings.allow_tf32, settings.allow_fp16_reduced_precision_reduction = before
 
 
 class MKLTimer(HostTimer):
@@ -154,7 +158,8 @@ def _pytorch(peer: str) -> ModuleType:
         raise Unsupported(f"{peer} is reached through PyTorch, which is not installed") from None
 
 
-def _check_plain_float32(peer: str, problem: Problem) -> None:
+def _check_plain(peer: str, problem: Problem, *dtypes: str) -> None:
     case = problem.case
-    if (case.dtype, case.semiring, case.batch, case.orders) != ("float32", "plus_times", 1, "CC"):
-        raise Unsupported(f"{peer} is timed on row-major float32 plus_times only")
+    is_plain = (case.semiring, case.batch, case.orders) == ("plus_times", 1, "CC")
+    if not (is_plain and case.dtype in dtypes):
+        raise Unsupported(f"{peer} is timed on row-major {' or '.join(dtypes)} plus_times only")

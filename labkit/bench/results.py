@@ -191,12 +191,14 @@ class Results:
         ours = [
             x.name for x in LADDER if x.tensor_cores and self.cases and self.find(x.name).seconds
         ]
-        if not (ours and self.find("cublas").seconds):
+        if not (ours and self.find("cublas").seconds and self.cases[-1].dtype == "float32"):
             return ""
-        timed = [t for t in map(self.find, (*ours, "cublas", "cublas.tf32")) if t.seconds]
+        peers = [name for name in self.kernels if name.startswith("cublas")]
+        timed = [t for t in map(self.find, (*ours, *peers)) if t.seconds]
         errors = ", ".join(f"{t.kernel} {t.error:.1e}" for t in timed)
+        users = ", ".join(t.kernel for t in timed if t.kernel != "cublas")
         return (
-            f"{', '.join(ours)} and cublas.tf32 use tensor cores, and cuBLAS's float32 does not. "
+            f"cuBLAS's float32 does not use tensor cores, and these do: {users}. "
             f"Relative errors at n = {self.cases[-1].n}: {errors}."
         )
 

@@ -5,7 +5,8 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,6 +25,9 @@ from labkit.opencl.gpu import Gpu
 from labkit.ops.multiply import matmul
 from labkit.planning.plan import Plan
 from labkit.planning.planner import layout_of, plan_for
+
+if TYPE_CHECKING:
+    import pyopencl as cl
 
 
 class Timer(ABC):
@@ -171,10 +175,11 @@ class OpenCLTimer(LaunchTimer):
     def __init__(
         self, problem: Problem, kernel: str | Kernel, params: Params, device: DeviceName
     ) -> None:
-        self.queue = Device(device).queue
+        timed_queue = Device(device).queue
         from pyopencl.array import Array as DeviceArray
 
-        super().__init__(problem, kernel, params, self.queue)
+        super().__init__(problem, kernel, params, timed_queue)
+        self.queue = _plain_queue(timed_queue)
         a, b, c = (
             DeviceArray(self.queue, x.shape, x.dtype, self.order, data=buffer)
             for x, buffer in zip((*self.inputs, self.result), self.buffers, strict=True)
@@ -183,11 +188,21 @@ class OpenCLTimer(LaunchTimer):
         self.call = partial(matmul, kernel=kernel, **options)
 
     def clock_calls(self, repeats: int) -> float:
+        self.call()  # the pool of buffers has served the other queue
+        self.queue.finish()
         start = time.perf_counter()
         for _ in range(repeats):
             self.call()
             self.queue.finish()
         return (time.perf_counter() - start) / repeats
+
+
+@cache
+def _plain_queue(beside: "cl.CommandQueue") -> "cl.CommandQueue":
+    """Return a queue such as a program has. One that clocks its kernels slows each launch."""
+    import pyopencl as cl
+
+    return cl.CommandQueue(beside.context, beside.device)
 
 
 def _plan(

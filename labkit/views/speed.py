@@ -6,7 +6,7 @@ from dataclasses import replace
 import ipywidgets as widgets
 import traitlets
 
-from labkit.bench.contenders import KernelChoice, contenders_for
+from labkit.bench.contenders import KernelChoice, contenders_for, fair_rivals
 from labkit.bench.harness import benchmark, run
 from labkit.bench.results import Results, recording
 from labkit.builtin import Rung
@@ -54,7 +54,7 @@ def climb(
         for label, kernel, settings, _ in contenders:
             if isinstance(kernel, OwnKernel) and kernel.backend != "cpu":
                 estimates[label] = rate_or_reason(kernel, USUAL_SIZE, settings)
-        peers = ("clblast", "cublas", "cublas.tf32") if top.tensor_cores else ("cublas",)
+        peers = ["clblast", "cublas", *fair_rivals(names)] if top.tensor_cores else ["cublas"]
         results.append(recording("h100").select(*names, *peers, group="ladder"))
     return bars(*results, order=names, subject="" if also else top.name, estimates=estimates)
 
