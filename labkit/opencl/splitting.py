@@ -15,7 +15,7 @@ ITEMS, COLUMNS, ROWS = 512, 32, 4
 
 
 class Split(NamedTuple):
-    halves: Array  #: the high parts, with the low parts under them for A and to their right for B
+    halves: Array  #: the high pieces, with the low pieces under them for A and to their right for B
     largest: Array  #: the largest finite size in each row of A, or in each column of B
 
 

@@ -53,7 +53,7 @@ def tensor(gpu: Gpu, a: Array, b: Array, c: Array, model: int) -> None:
 def _fragments(gpu: Gpu, name: str, halves: Array, lines: int, k: int, strides: Shape) -> Array:
     """Return a split operand with the axes [warp, step, fragment, high or low, lane, 8].
 
-    `strides` count the elements to the next line, to the next k, and to the low part.
+    `strides` count the elements to the next line, to the next k, and to the low piece.
     """
     fragments, steps = round_up(lines, GROUP) // 16, pieces(k, 16)
     packed = gpu.empty(f"fragments of {name}", (fragments // 4, steps, 4, 2, 32, 8), np.float16)

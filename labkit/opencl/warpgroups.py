@@ -21,6 +21,7 @@ WIDTHS = (64, 128, 192, 256)
 ITEMS = 288  # two warpgroups, and the loading warp
 RING_BYTES = 192 << 10
 MAP_BYTES = 128
+_PIECES = {"wgmma": 1, "warpgroup": 2}  # how many float16 stand for one element
 
 
 def available(gpu: Gpu) -> bool:
@@ -31,7 +32,7 @@ def works(device: Device) -> bool:
     """Say whether this is a Hopper GPU whose driver accepts cl.wgmma."""
     if not available(device):
         return False
-    source = _program(device, "wgmma", 1, WIDTHS[-1], is_aligned=True, is_half=True).source
+    source = _program(device, "wgmma", WIDTHS[-1], is_aligned=True, is_half=True).source
     try:
         compile_source(device.queue.context, device.info, source)
     except (CompileError, Unsupported):
@@ -46,7 +47,7 @@ def wgmma(gpu: Gpu, a: Array, b: Array, c: Array, tile_n: int) -> None:
     copier = gpu.program("edges", np.uint16, T4="ushort4")
     tiles = [(1, ALIGNMENT if x.shape[1] % 8 else 1) for x in (a, b)]
     a, b = padded(gpu, copier, a, b, *tiles)
-    _multiply(gpu, "wgmma", 1, tile_n, k, a, b, c)
+    _multiply(gpu, "wgmma", tile_n, k, a, b, c)
 
 
 def warpgroup(gpu: Gpu, a: Array, b: Array, c: Array, tile_n: int) -> None:
@@ -55,7 +56,7 @@ def warpgroup(gpu: Gpu, a: Array, b: Array, c: Array, tile_n: int) -> None:
     _check(gpu, "cl.warpgroup", tile_n, WIDTHS[:2])
     left, right = split(gpu, a, b)
     _multiply(
-        gpu, "warpgroup", 2, tile_n, a.shape[1], left.halves, right.halves, c,
+        gpu, "warpgroup", tile_n, a.shape[1], left.halves, right.halves, c,
         left.largest, right.largest,
     )  # fmt: skip
 
@@ -73,13 +74,13 @@ def _cost(gpu: Gpu, m: int, n: int, tile_n: int) -> int:
 
 
 def _multiply(
-    gpu: Gpu, file: str, parts: int, tile_n: int, k: int, a: Array, b: Array, c: Array,
+    gpu: Gpu, file: str, tile_n: int, k: int, a: Array, b: Array, c: Array,
     *more: Array,
 ) -> None:  # fmt: skip
     """Launch one group for each compute unit. Each takes several tiles, if there are that many."""
     m, n = c.shape
     groups = min(pieces(m, TILE_M) * pieces(n, tile_n), gpu.capacity.units)
-    program = _program(gpu, file, parts, tile_n, n % 4 == 0, c.dtype == np.float16)
+    program = _program(gpu, file, tile_n, n % 4 == 0, c.dtype == np.float16)
     maps = gpu.empty("tensor maps", (groups, 2, MAP_BYTES), np.int8)
     gpu.call(
         program, "matmul", groups * ITEMS, ITEMS,
@@ -87,11 +88,9 @@ def _multiply(
     )  # fmt: skip
 
 
-def _program(
-    gpu: Gpu, file: str, parts: int, tile_n: int, is_aligned: bool, is_half: bool
-) -> Program:
+def _program(gpu: Gpu, file: str, tile_n: int, is_aligned: bool, is_half: bool) -> Program:
     plain = gpu.program(
-        file, np.float32, TILE_N=tile_n, PARTS=parts, RING_BYTES=RING_BYTES,
+        file, np.float32, TILE_N=tile_n, PIECES=_PIECES[file], RING_BYTES=RING_BYTES,
         ALIGNED=int(is_aligned), HALF_RESULT=int(is_half), **hopper.macros(tile_n),
     )  # fmt: skip
     return Program(plain.source._replace(edit=hopper.edit(RING_BYTES + 1024)))  # room to align it

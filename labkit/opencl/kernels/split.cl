@@ -56,7 +56,7 @@ void store_halves(Share share, int shift)
 
 // One launch splits both operands. Each of the first groups takes COLUMNS columns of B, and each
 // of the others takes ROWS rows of A. Either way, neighbouring items read neighbouring elements.
-// A's low parts go under its high parts, and B's go to the right of its high parts.
+// A's low pieces go under its high pieces, and B's go to the right of its high pieces.
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 void split(int M, int N, int K,
            global const float *A, global half *a_out, int a_pitch, global int *a_largest,

@@ -4,8 +4,8 @@
 #define UNROLLED _Pragma("unroll") for
 #define A_BYTES (128 * 64 * 2)
 #define B_BYTES (64 * TILE_N * 2)
-#define PART_BYTES (A_BYTES + B_BYTES)  // a tile of A, and then one of B
-#define STAGE_BYTES (PARTS * PART_BYTES)
+#define PIECE_BYTES (A_BYTES + B_BYTES)  // a tile of A, and then one of B
+#define STAGE_BYTES (PIECES * PIECE_BYTES)
 #define STAGES (RING_BYTES / STAGE_BYTES)
 #define SUMS (TILE_N / 2)  // for each work-item
 #define LOADER 2           // the warpgroup that has only the loading warp
@@ -21,13 +21,13 @@ typedef struct {
     uint used;        // how many stages this work-item has finished with
 } Ring;
 
-// Writes this group's tensor maps. An operand may have two PARTS: A's second lies under its first,
+// Writes this group's tensor maps. An operand may have two PIECES: A's second lies under its first,
 // and B's second lies to the right of its first. Their rows are a_pitch and b_pitch elements apart.
 void write_maps(global char *maps, local uint *drafts, int M, int K,
                 global const half *A, int a_pitch, global const half *B, int b_pitch)
 {
     int warp = get_local_id(0) / 32;
-    if (warp == 1) write_map(maps, drafts, A, PARTS * M, K, a_pitch, 128);
+    if (warp == 1) write_map(maps, drafts, A, PIECES * M, K, a_pitch, 128);
     if (warp == 2) write_map(maps + 128, drafts + 32, B, K, b_pitch, b_pitch, 64);
 }
 
@@ -83,9 +83,9 @@ void load_stages(Ring ring, global char *maps, int M, int N, int K, int b_pitch)
             uint slot = ring.used % STAGES, full = ring.full + 8 * slot;
             WAIT(ring.free + 8 * slot, (ring.used / STAGES + 1) % 2);  // not in the first round
             EXPECT(full, STAGE_BYTES);
-            UNROLLED (int part = 0; part < PARTS; part++) {
-                uint a = ring.stages + slot * STAGE_BYTES + part * PART_BYTES, b = a + A_BYTES;
-                int row = corner.s0 + part * M, col = corner.s1 + part * (b_pitch / PARTS);
+            UNROLLED (int piece = 0; piece < PIECES; piece++) {
+                uint a = ring.stages + slot * STAGE_BYTES + piece * PIECE_BYTES, b = a + A_BYTES;
+                int row = corner.s0 + piece * M, col = corner.s1 + piece * (b_pitch / PIECES);
                 copy_box(a, a_map, row, k, full);
                 UNROLLED (int j = 0; j < TILE_N; j += 64)
                     copy_box(b + 128 * j, b_map, k, col + j, full);
@@ -129,52 +129,4 @@ void end_stage(Ring *ring, float *sums, int warpgroup)
                  : IN_SUMS :: "memory");
     if (get_local_id(0) % 32 == 0) ARRIVE(ring->free + 8 * (ring->used % STAGES));
     ring->used++;
-}
-
-// A warp has 16 rows of the tile, in the fragments of cl.mma: an item has pairs of sums, 8 columns
-// apart. Memory is slow to take such short runs. So the warp passes 8 × 64 sums at a time through
-// its own patch of local memory, and each item takes four that lie side by side.
-typedef float Patch[8][64 + 8];  // the padding avoids bank conflicts
-
-// Returns this item's i-th four sums, and moves `place` from the tile's corner to where they go.
-float4 four_sums(const float *sums, int i, local Patch *patches, int2 *place)
-{
-    int warp = get_local_id(0) / 32, lane = get_local_id(0) % 32;
-    int across = i / 8, down = i / 4 % 2;  // which of the warp's blocks of 8 × 64 has them
-    if (i % 4 == 0) {
-        MEET_IN_WARP;
-        UNROLLED (int j = 0; j < 8; j++) {
-            const float *pair = sums + across * 32 + j * 4 + down * 2;
-            *(local float2 *)&patches[warp][lane / 4][j * 8 + lane % 4 * 2] = (float2)(pair[0], pair[1]);
-        }
-        MEET_IN_WARP;
-    }
-    int row = i % 4 * 2 + lane / 16, col = lane % 16 * 4;
-    *place += (int2)(warp * 16 + down * 8 + row, across * 64 + col);
-    return *(local float4 *)&patches[warp][row][col];
-}
-
-#if HALF_RESULT
-typedef half Result;
-#define STORE_ONE(x, at) vstore_half(x, 0, at)
-#define STORE_FOUR(x, at) vstorea_half4(x, 0, at)
-#else
-typedef float Result;
-#define STORE_ONE(x, at) (*(at) = (x))
-#define STORE_FOUR(x, at) (*(global float4 *)(at) = (x))
-#endif
-
-void store_four(global Result *C, int M, int N, int2 place, float4 four)
-{
-    int row = place.s0, col = place.s1;
-    if (row >= M || col >= N) return;
-    global Result *out = C + row * N + col;
-    if (ALIGNED) {  // N is a multiple of 4
-        STORE_FOUR(four, out);
-    } else {
-        STORE_ONE(four.s0, out);
-        if (col + 1 < N) STORE_ONE(four.s1, out + 1);
-        if (col + 2 < N) STORE_ONE(four.s2, out + 2);
-        if (col + 3 < N) STORE_ONE(four.s3, out + 3);
-    }
 }

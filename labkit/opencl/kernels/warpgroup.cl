@@ -1,8 +1,9 @@
 // As cl.wgmma, but for float32. Tensor cores multiply only float16, so split.cl first makes each
-// element a pair, x = high + low. A stage has the high parts of both tiles, and then the low parts.
+// element a pair, x = high + low. A stage has the high pieces of both tiles, and then the low ones.
 #include "shift.h"
 #include "copy_engine.cl"
 #include "stages.cl"
+#include "results.cl"
 
 kernel __attribute__((reqd_work_group_size(288, 1, 1)))
 void matmul(int M, int N, int K, global const half *A, int a_pitch,
@@ -28,7 +29,7 @@ void matmul(int M, int N, int K, global const half *A, int a_pitch,
         float totals[SUMS] = {0};
         for (int k = 0; k < K; k += 64) {
             uint a_high = begin_stage(&ring, sums, warpgroup), b_high = a_high + A_BYTES;
-            uint a_low = a_high + PART_BYTES, b_low = b_high + PART_BYTES;
+            uint a_low = a_high + PIECE_BYTES, b_low = b_high + PIECE_BYTES;
             // The small products go first, while the sums are small too. low·low is left out.
             start_product(sums, a_low, b_high, warpgroup, false);
             start_product(sums, a_high, b_low, warpgroup, true);

@@ -2,6 +2,7 @@
 // it reads its operands straight from local memory, where the copy engine has put them.
 #include "copy_engine.cl"
 #include "stages.cl"
+#include "results.cl"
 
 kernel __attribute__((reqd_work_group_size(288, 1, 1)))
 void matmul(int M, int N, int K, global const half *A, int a_pitch,
