@@ -73,7 +73,7 @@ class Rung(BuiltIn):
     """A built-in product that has a place in the course."""
 
     idea: str
-    #: On the main path, each rung adds one idea to the one before and is faster. This is off it.
+    #: It is off the main path, where each rung adds one idea and is the fastest yet for its type.
     side_path: bool = False
     any_shape: bool = True  #: false if `limit` refuses most shapes
     threaded: bool = False

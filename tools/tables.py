@@ -16,9 +16,9 @@ from labkit.core.figures import duration, figure
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "performance.md"
-RECORDINGS = {name: lk.recording(name) for name in ("epyc", "skylake", "xeon", "pocl", "h100")}
-EPYC, SKYLAKE, XEON, POCL, H100 = RECORDINGS.values()
-CPUS = {"EPYC": EPYC, "Skylake": SKYLAKE, "Xeon": XEON}
+RECORDINGS = {name: lk.recording(name) for name in ("epyc", "xeon", "pocl", "h100")}
+EPYC, XEON, POCL, H100 = RECORDINGS.values()
+CPUS = {"EPYC": EPYC, "Xeon": XEON}
 #: Each CPU on one thread, and on all.
 COLUMNS = {
     f"{name}, {threads} thread{'s' * (threads > 1)}": results.select(threads=threads)
@@ -35,11 +35,8 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     )
 
 
-def judged(value: float, target: float, unit: str = "×", at_most: bool = False) -> str:
-    if not value > 0:
-        return "not timed"
-    met = value <= target if at_most else value >= target
-    return f"{figure(value)}{unit}" if met else f"**{figure(value)}{unit}, missed**"
+def times(value: float) -> str:
+    return f"{figure(value)}×" if value else "not timed"
 
 
 def ratio(results: Results, kernel: str = "auto", to: str = "numpy", **case: object) -> float:
@@ -64,32 +61,27 @@ def machines() -> str:
     return table(["Recording", "Hardware", "NumPy's BLAS", "Suite"], rows)
 
 
-def targets(title: str, rows: Iterable[tuple[str, float, Measure]]) -> str:
-    cells = [
-        [name, f"≥ {least}×", *(judged(measure(r), least) for r in COLUMNS.values())]
-        for name, least, measure in rows
-    ]
-    return table([title, "Target", *COLUMNS], cells)
+def by_machine(title: str, rows: Iterable[tuple[str, Measure]]) -> str:
+    cells = [[name, *(times(measure(r)) for r in COLUMNS.values())] for name, measure in rows]
+    return table([title, *COLUMNS], cells)
 
 
-def blas_targets() -> str:
+def beside_blas() -> str:
     def over(group: str, summary: Callable[[list[float]], float]) -> Measure:
         return lambda r: summary([to_blas(r, case) for case in r.select(group=group).cases])
 
-    groups = [
-        ("squares", "squares", 0.95, 0.8),
-        ("DeepBench shapes", "shapes", 0.9, 0.6),
-        ("small sizes", "small", 0.9, 0.6),
-        ("a small C with a long K", "long", 0.9, 0.6),
-    ]
+    groups = {
+        "squares": "squares", "shapes": "DeepBench shapes", "small": "small sizes",
+        "long": "a small C with a long K",
+    }  # fmt: skip
     rows = []
-    for name, group, mean, worst in groups:
-        rows.append((f"{name}: mean", mean, over(group, geometric_mean)))
-        rows.append((f"{name}: worst", worst, over(group, min)))
-    return targets("To the faster of OpenBLAS and MKL", rows)
+    for group, name in groups.items():
+        rows.append((f"{name}: mean", over(group, geometric_mean)))
+        rows.append((f"{name}: worst", over(group, min)))
+    return by_machine("Speed beside the faster of OpenBLAS and MKL", rows)
 
 
-def other_targets() -> str:
+def other_work() -> str:
     def special(kernel: str = "auto", to: str = "numpy", **case: object) -> Measure:
         return lambda r: ratio(r, kernel, to, group="special", **case)
 
@@ -97,22 +89,16 @@ def other_targets() -> str:
         ours = r.select(group="special", n=1024)
         return rate(ours, "auto", semiring="min_plus") / rate(ours, "auto", semiring="plus_times")
 
-    return targets(
-        "Other work",
-        [
-            (
-                "`cpu.int8`, n = 2048, to our float32 (2.5× with VNNI)",
-                1,
-                special("cpu.int8", "auto", n=2048),
-            ),
-            ("min-plus, n = 1024, to our float32", 0.45, min_plus),
-            ("int32, n = 512, to NumPy", 30, special(dtype="int32")),
-            ("10,000 of 4 × 4 float64, to NumPy", 3, special(batch=10_000)),
-            ("one 4 × 4 call, to NumPy", 0.4, special(n=4, batch=1)),
-            ("n = 96 with `out=`, to NumPy", 0.7, special(n=96)),
-            ("quantised multiply, 16 million uint8, to NumPy", 5, special(operation="pixelwise")),
-        ],
-    )
+    rows = [
+        ("`cpu.int8`, n = 2048, beside our float32", special("cpu.int8", "auto", n=2048)),
+        ("min-plus, n = 1024, beside our float32", min_plus),
+        ("int32, n = 512, beside NumPy", special(dtype="int32")),
+        ("10,000 of 4 × 4 float64, beside NumPy", special(batch=10_000)),
+        ("one 4 × 4 call, beside NumPy", special(n=4, batch=1)),
+        ("n = 96 with `out=`, beside NumPy", special(n=96)),
+        ("quantised multiply, 16 million uint8, beside NumPy", special(operation="pixelwise")),
+    ]
+    return by_machine("Speed of other work", rows)
 
 
 def all_threads() -> str:
@@ -124,9 +110,7 @@ def all_threads() -> str:
     rows: dict[str, Callable[[Results], str]] = {
         "loss with one core slowed, n = 4096": slow_core,
         "`fixed_gemm`, n = 1024": lambda r: f"{figure(r.extras['fixed_gemm at 1024'])} Gop/s",
-        "working memory, n = 8192 (target: 128 MB)": lambda r: judged(
-            r.extras["megabytes at 8192"], 128, " MB", at_most=True
-        ),
+        "working memory, n = 8192": lambda r: f"{figure(r.extras['megabytes at 8192'])} MB",
     }
     cells = [[name, *map(cell, CPUS.values())] for name, cell in rows.items()]
     return table(["On all threads", *CPUS], cells)
@@ -166,37 +150,39 @@ def scaling() -> str:
     return table(["Threads", "labkit", "OpenBLAS", "MKL"], rows)
 
 
-def opencl_targets() -> str:
-    def row(kernel: str, peer: str, n: int, least: float) -> list[str]:
-        call, alone = (ratio(r, kernel, peer, n=n, semiring="plus_times") for r in (CALLS, H100))
-        return [
-            f"`{kernel}`, n = {n}",
-            f"≥ {least}× {peer}",
-            judged(call, least),
-            f"{figure(alone)}×",
-        ]
-
-    tops = [rate(r, "cl.pipelined", semiring="min_plus") / 1000 for r in (CALLS, H100)]
+def beside_cublas(group: str, *kernels: str) -> str:
+    """Return cuBLAS's time at each size, and each kernel's speed as a multiple of cuBLAS's."""
+    calls = CALLS.select(group=group)
     rows = [
-        row("cl.register", "cublas", 4096, 0.6),
-        *(row("cl.pipelined", "cublas", n, 0.92) for n in (4096, 8192)),
-        *(row("cl.pipelined", "cublas", n, 0.75) for n in (1024, 4000, 4097)),
-        *(row("cl.pipelined", "clblast", n, 1.4) for n in (4096, 8192)),
-        *(row("cl.tensor", "cublas", n, 1.5) for n in (4096, 8192)),
-        *(row("cl.warpgroup", "cublas", n, x) for n, x in ((3001, 2), (4096, 3), (8192, 3))),
-        ["min-plus, n = 4096", "≥ 22 Top/s", judged(tops[0], 22, " Top/s"), figure(tops[1])],
+        [case.n, duration(calls.find("cublas", case).seconds)]
+        + [times(calls.ratio(x, "cublas", case) or 0) for x in kernels]
+        for case in calls.cases
     ]
-    return table(["On the H100", "Target", "Whole call", "Kernel time"], rows)
+    return table(["n", "cuBLAS", *(f"`{x}`" for x in kernels)], rows)
 
 
-def tensor() -> str:
-    def cell(kernel: str, n: int) -> str:
-        timing = CALLS.select(n=n, semiring="plus_times").find(kernel)
-        return f"{duration(timing.seconds)} ({timing.error:.1e})"
+def errors() -> str:
+    def cell(group: str, kernel: str, n: int) -> str:
+        return f"{H100.select(group=group, n=n).find(kernel).error:.1e}"
 
-    kernels = ("cl.tensor", "cl.warpgroup", "cublas", "cublas.tf32")
-    rows = [[n, *(cell(x, n) for x in kernels)] for n in (1024, 3001, 4096, 8192)]
-    return table(["n", *kernels], rows)
+    kernels = {
+        "float16": ("cublas", "cl.wgmma"),
+        "float32": ("cublas", "cl.pipelined", "cl.warpgroup", "cublas.tf32"),
+    }
+    sizes = (1024, 2048, 3001, 4096, 8192)
+    rows = [
+        [f"`{x}`, {group}", *(cell(group, x, n) for n in sizes)]
+        for group, names in kernels.items()
+        for x in names
+    ]
+    return table(["Relative error", *(f"n = {n}" for n in sizes)], rows)
+
+
+def min_plus() -> str:
+    rates = [figure(rate(r, "cl.pipelined", group="min_plus")) for r in (CALLS, H100)]
+    return table(
+        ["Min-plus, n = 4096, Gop/s", "Whole call", "Kernel time"], [["`cl.pipelined`", *rates]]
+    )
 
 
 def ladder(*columns: tuple[str, Results, int]) -> str:
@@ -218,10 +204,12 @@ def roofs() -> str:
 def page() -> str:
     """The page, with the table after each <!-- name --> brought up to date."""
     tables = {
-        "machines": machines(), "blas-targets": blas_targets(), "other-targets": other_targets(),
+        "machines": machines(), "beside-blas": beside_blas(), "other-work": other_work(),
         "all-threads": all_threads(), "scaling": scaling(), "overhead": overhead(),
         "cpu-cases": cpu_cases("squares", "shapes", "small", "long"),
-        "opencl-targets": opencl_targets(), "tensor": tensor(), "roofs": roofs(),
+        "float16": beside_cublas("float16", "auto", "cl.mma", "cl.wgmma"),
+        "float32": beside_cublas("float32", "cl.pipelined", "cl.warpgroup", "cublas.tf32"),
+        "errors": errors(), "min-plus": min_plus(), "roofs": roofs(),
         "cpu-ladder": ladder(*((name, r, n) for name, r in CPUS.items() for n in (64, 512, 2048))),
         "opencl-ladder": ladder(("H100", H100, 1024), ("H100", H100, 4096), ("PoCL", POCL, 512)),
     }  # fmt: skip

@@ -7,7 +7,7 @@ from support import usable
 
 import labkit as lk
 from labkit.bench import harness, timers
-from labkit.bench.contenders import Contender
+from labkit.bench.contenders import Contender, contenders_for
 from labkit.bench.problem import Problem, WrongResult
 from labkit.bench.results import Case
 
@@ -179,3 +179,17 @@ def test_recordings_are_labelled(name):
 def test_bad_arguments(options, says):
     with pytest.raises((ValueError, TypeError), match=says):
         harness.benchmark(**options)
+
+
+@pytest.mark.parametrize(
+    "rungs, dtype, rivals",
+    [
+        (["cl.pipelined"], None, set()),
+        (["cl.mma"], None, {"cublas.float16"}),
+        ([("cl.wgmma", {"tile_n": 64}), "cl.warpgroup"], "f4", {"cublas.float16", "cublas.tf32"}),
+        (["cl.wgmma"], "float16", set()),  # "cublas" itself then has that type
+    ],
+)
+def test_cublas_joins_in_the_mode_that_is_fair_to_each_rung(rungs, dtype, rivals):
+    labels = {x.label for x in contenders_for([*rungs, "cublas"], dtype)}
+    assert {x for x in labels if x.startswith("cublas.")} == rivals

@@ -49,10 +49,12 @@ def scaling(low, high):
 
 
 def rises(recording, backend):
-    rungs = [x.name for x in lk.kernels() if x.backend == backend and not x.side_path]
-    largest = [rates(recording, name) for name in rungs]
-    largest = [each[max(each)] for each in largest]
-    return largest == sorted(largest)
+    rungs = [x for x in lk.kernels() if x.backend == backend and not x.side_path]
+    found = []
+    for dtype in {x.usual_type() for x in rungs}:
+        largest = [rates(recording, x.name) for x in rungs if x.usual_type() == dtype]
+        found.append([each[max(each)] for each in largest])
+    return all(largest == sorted(largest) for largest in found)
 
 
 COPIES = {n: 12 * n * n / x.transfer / 1e9 for n, x in timings("h100", "cl.coalesced").items()}
@@ -64,20 +66,19 @@ CLAIMS = [
     (0, "gains more than 100 times in every CPU recording", above(100, COMPILING)),
     (0, "more than 1,000 times as fast as the first",
      above(1000, ratios(CPUS, "cpu.packed", "python.naive"))),
-    (0, "faster than the last on large products in the CPU and GPU recordings",
+    (0, "is faster than the rung before it that takes the same type",
      all(rises(x, "cpu") for x in CPUS) and rises("h100", "opencl")),
     (1, "compiling gains more than 100 times at n = 64", above(100, COMPILING)),
     (3, "at least nine times as fast as the triple loop at this size",
      above(9, ratios(CPUS, "cpu.reordered", "cpu.naive", [256]))),
     (3, "`cpu.dot` and `cpu.naive` differ by less than 25%",
      between(0.75, 1.25, ratios(CPUS, "cpu.dot", "cpu.naive"))),
-    (4, "below 2 at n = 64, and between 8 and 12 from n = 256",
+    (4, "below 2 at n = 64, and between 8 and 14 from n = 256",
      between(0, 2, ratios("xeon", "cpu.threaded", "cpu.axpy", [64]))
-     and between(8, 12, ratios("xeon", "cpu.threaded", "cpu.axpy", SIZES[2:]))),
-    (4, "close to the dotted line up to 8 threads", above(6.5, scaling(1, 8))),
-    (4, "From 8 to 16 they gain less than a fifth", between(1, 1.2, scaling(8, 16))),
-    (5, "more than four times as fast as AXPY at n = 128 and 256",
-     above(4, ratios(CPUS, "cpu.simd", "cpu.axpy", [128, 256]))),
+     and between(8, 14, ratios("xeon", "cpu.threaded", "cpu.axpy", SIZES[2:]))),
+    (4, "16 threads are 11 to 13 times as fast as one", between(11, 13, scaling(1, 16))),
+    (5, "more than twice as fast as AXPY at n = 128 and 256",
+     above(2, ratios(CPUS, "cpu.simd", "cpu.axpy", [128, 256]))),
     (6, "At n = 512, `cpu.blocked` is no faster than AXPY",
      between(0, 1, ratios(CPUS, "cpu.blocked", "cpu.axpy", [512]))),
     (6, "At n = 2,048, `cpu.simd` has at most half of its best rate",
@@ -97,8 +98,9 @@ CLAIMS = [
      COPIES[512] > 40 and between(0, 15, [COPIES[n] for n in SIZES[4:]])),
     (8, "tiles change the speed by less than a fifth",
      between(0.8, 1.2, ratios("h100", "cl.tiled", "cl.coalesced"))),
-    (8, "tiles lose up to n = 512, and win only at n = 1,024",
-     [x > 1 for x in ratios("pocl", "cl.tiled", "cl.coalesced")] == [False, False, False, True]),
+    (8, "tiles change the speed little up to n = 512, but they double it at n = 1,024",
+     between(0.7, 1.4, ratios("pocl", "cl.tiled", "cl.coalesced", SIZES[:4]))
+     and above(2, ratios("pocl", "cl.tiled", "cl.coalesced", [1024]))),
     (9, "about an eighth of the speed",
      between(7, 9, ratios("h100", "cublas", "cl.tiled", [4096]))),
     (9, "the column is about twice as fast",
@@ -106,9 +108,9 @@ CLAIMS = [
     (9, "the square more than five times",
      above(5, ratios("h100", "cl.register", "cl.tiled", [4096]))),
     (9, "the column and the square are about equal",
-     between(0.85, 1.15, ratios("pocl", "cl.register", "cl.column"))),
-    (9, "both are about three times as fast",
-     between(2.5, 4, [x for rung in ("cl.column", "cl.register")
+     between(0.8, 1.2, ratios("pocl", "cl.register", "cl.column"))),
+    (9, "both are three to five times as fast",
+     between(3, 5, [x for rung in ("cl.column", "cl.register")
                       for x in ratios("pocl", rung, "cl.tiled")])),
     (9, "Up to n = 256, `cl.tiled` is the fastest",
      all(above(1, ratios("h100", "cl.tiled", x, [128, 256]))
@@ -123,10 +125,10 @@ CLAIMS = [
      between(1.05, 1.15, ratios("h100", "cl.pipelined", "cl.vector", [4096]))),
     (10, "more than 0.9 of the speed",
      above(0.9, ratios("h100", "cl.pipelined", "cublas", [4096]))),
-    (10, "vector loads gain more than three times",
-     above(3, ratios("pocl", "cl.vector", "cl.register"))),
-    (10, "Pipelining gains nothing there",
-     between(0.95, 1.05, ratios("pocl", "cl.pipelined", "cl.vector"))),
+    (10, "vector loads more than double the speed",
+     above(2, ratios("pocl", "cl.vector", "cl.register"))),
+    (10, "Pipelining is slower there",
+     between(0, 1, ratios("pocl", "cl.pipelined", "cl.vector"))),
     (11, "about 1.5 times as fast as cuBLAS's float32, with more than 100 times its error",
      between(1.4, 1.6, ratios("h100", "cl.mma", "cublas", [4096]))
      and above(100, errors("cl.mma", "cublas"))),
@@ -136,14 +138,17 @@ CLAIMS = [
     (11, "about twice as fast as `cl.warpgroup`, with more than 1,000 times its error",
      between(1.8, 2.2, ratios("h100", "cublas.tf32", "cl.warpgroup", [4096]))
      and above(1000, errors("cublas.tf32", "cl.warpgroup"))),
-    (11, "Up to n = 512, `cl.tensor` and `cl.warpgroup` are slower",
-     all(above(1, ratios("h100", "cl.pipelined", x, SIZES[:4]))
+    (11, "about nine times as fast as `cl.mma`, and level with cuBLAS in float16",
+     between(8.5, 9.5, ratios("h100", "cl.wgmma", "cl.mma", [4096]))
+     and between(0.9, 1.1, ratios("h100", "cl.wgmma", "cublas.float16", [4096]))),
+    (11, "Up to n = 512, `cl.tensor` and `cl.warpgroup` gain little or nothing",
+     all(above(0.9, ratios("h100", "cl.pipelined", x, SIZES[:4]))
          for x in ("cl.tensor", "cl.warpgroup"))),
     (16, "a factor of three to four from n = 1,024",
      between(3, 4, ratios("h100", "cl.transposed", "cl.transposed pad=0", SIZES[4:]))),
     (16, "transposing first gains nothing", above(1, ratios("h100", "cl.tiled", "cl.transposed"))),
-    (16, "padding changes the speed by less than 15%",
-     between(0.85, 1.15, ratios("pocl", "cl.transposed", "cl.transposed pad=0"))),
+    (16, "padding changes the speed by less than a third",
+     between(0.75, 1.33, ratios("pocl", "cl.transposed", "cl.transposed pad=0"))),
     (16, "`cl.transposed` is faster than `cl.tiled`",
      above(1, ratios("pocl", "cl.transposed", "cl.tiled"))),
     (17, "more than seven times as fast", above(7, ratios("pocl", "cl.reshaped", "cl.coalesced"))),
@@ -163,10 +168,10 @@ CLAIMS = [
     (18, "three quarters of the flat roof", 0.7 < POINTS["cl.pipelined"][0] / ROOF["peak"] < 0.8),
     (18, "are above the flat roof",
      above(ROOF["peak"], [POINTS[x][0] for x in ("cl.tensor", "cl.warpgroup")])),
-    (21, "more than three times as fast as our float32 in the two recordings with VNNI",
-     above(3, ratios(("epyc", "xeon"), "cpu.int8", "cpu.packed", [2048]))),
-    (21, "the gain is about a quarter",
-     between(1.15, 1.35, ratios("skylake", "cpu.int8", "cpu.packed", [2048]))),
+    (21, "more than three times as fast as our float32 on this Xeon",
+     above(3, ratios("xeon", "cpu.int8", "cpu.packed", [2048]))),
+    (21, "the gain is about a half",
+     between(1.4, 1.6, ratios("epyc", "cpu.int8", "cpu.packed", [2048]))),
 ]
 # fmt: on
 

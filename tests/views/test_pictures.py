@@ -43,7 +43,7 @@ def test_a_recording_is_marked_and_its_caveat_is_shown():
         ("h100", ["cublas"], "NVIDIA H100"),
         ("h100", ["cl.tiled", "numpy"], "NVIDIA H100 and Intel Xeon"),
         ("h100", ["numpy"], "Intel Xeon"),
-        ("pocl", ["cl.tiled", "numpy"], "Intel Xeon, with PoCL"),
+        ("pocl", ["cl.tiled", "numpy"], "AMD EPYC, with PoCL"),
     ],
 )
 def test_a_title_names_the_processors_that_ran(name, kernels, where, recorded):
@@ -117,7 +117,7 @@ def test_a_widget_carries_a_picture(make):
 
 def test_a_picture_of_several_launches(device):
     figure = views.stepper(lk.trace("cl.pipelined", 16, 16, 16)).still()
-    assert [ax.get_title() for ax in figure.axes[1:]] == ["A", "B", "C", "padded B"]
+    assert [ax.get_title() for ax in figure.axes[1:]] == ["A", "B", "C", "a_tiles", "b_tiles"]
 
 
 def test_an_error_is_shown_as_text_and_the_view_lives_on():
