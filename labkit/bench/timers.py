@@ -148,6 +148,9 @@ class LaunchTimer(DeviceTimer):
         case, inputs = problem.case, problem.inputs
         if case.batch > 1 or not (case.is_product or case.spec):
             raise Unsupported("OpenCL, CUDA and C are timed on single products only")
+        needs_tensor_cores = isinstance(kernel, Rung) and kernel.tensor_cores
+        if needs_tensor_cores and not (params.get("model") or tensor.available(Device(device))):
+            raise Unsupported("this device has no tensor cores")
         out = problem.new_out() if case.spec else None
         self.plan = plan = _plan(problem, kernel, params, device, out)
         assert isinstance(gpu := plan.machine, Gpu)
@@ -155,9 +158,6 @@ class LaunchTimer(DeviceTimer):
         if isinstance(kernel, OwnKernel):
             guard(plan)
             self.epsilon = 2.0**-10 if case.dtype == "float16" else None
-        needs_tensor_cores = isinstance(kernel, Rung) and kernel.tensor_cores
-        if needs_tensor_cores and not (tensor.available(gpu) or params.get("model")):
-            raise Unsupported("this device has no tensor cores, and labkit only imitates them")
         result = poisoned(plan.result.shape, plan.task.work, plan.order)
         super().__init__(gpu, plan.prepare(inputs), result, plan.order)
 

@@ -3,6 +3,7 @@
 A file in the cache folder says that such work is running. To delete it asks that work to end.
 """
 
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -34,4 +35,4 @@ def end() -> None:
         from filelock import FileLock
 
         with FileLock(cache.folder() / _LOCK, timeout=_LONGEST_STEP):
-            pass
+            time.sleep(0.1)  # its process takes a moment to end
