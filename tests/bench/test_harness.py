@@ -160,7 +160,9 @@ def test_a_damaged_value_is_refused_at_once(tmp_path, old, new):
 def test_recordings_are_labelled(name):
     results = lk.recording(name)
     assert (
-        results.recorded and results.command.startswith("labkit bench") and results.hardware["cpu"]
+        results.recorded
+        and results.command.endswith((" cpu", " opencl"))
+        and results.hardware["cpu"]
     )
     assert ("tensor cores" in results.select(n=4096, group="ladder").caveat) == (name == "h100")
 
