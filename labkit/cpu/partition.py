@@ -20,9 +20,9 @@ NARROW = 512
 SMALL = 128
 #: With at most this many rows of A, a panel of B is used too seldom for packing to help.
 FEW_ROWS = 4 * ROWS
-#: This many multiply-adds take about ten microseconds, which is worth handing to another thread.
-STEPS_PER_THREAD = 1 << 19
-MATVEC_BYTES_PER_THREAD = 1 << 18
+#: This many multiply-adds take about five microseconds, which is worth handing to another thread.
+STEPS_PER_THREAD = 1 << 18
+MATVEC_BYTES_PER_THREAD = 1 << 17
 _PACKED_ROWS = 16 * ROWS  # the most rows of A that one task packs
 #: A K this long is split, into as many parts as there is room for copies of C.
 _LONG_K, _ROOM_FOR_PARTS = 1024, 1 << 18
@@ -80,7 +80,7 @@ def packed(
     constants = {"WIDTH": width, "LINE": hardware.caches().line // a.itemsize}
     fits_l2 = a.nbytes <= hardware.caches().l2
     if small and k <= cut.block_k and n >= width and _needs_no_packing(m, b, small):
-        run = partial(host.run, constants=constants | {"PREFETCH": int(not fits_l2)})
+        run = partial(host.run, constants=constants | {"IN_PLACE": 1, "PREFETCH": int(not fits_l2)})
         shares = max(pieces(m, ROWS), n // width)
         workers = host.workers(min(shares, 2 * m * n * k // STEPS_PER_THREAD))
         if workers == 1:
@@ -88,8 +88,8 @@ def packed(
         if fits_l2:  # a longer product is cut into tasks, so that a slow core delays nobody
             return run("packed.direct_share", a, b, c, workers, mode="parallel")
 
-    in_place = n <= narrow and a.strides[1] == a.itemsize
-    constants["NEXT_ROWS"] = 8 if in_place and not fits_l2 else 1
+    in_place = n <= narrow and k > 1 and a.strides[1] == a.itemsize
+    constants |= {"IN_PLACE": int(in_place), "BYTES": a.itemsize}
     constants["NEXT_BLOCK"] = int(_packing_dominates(a, b))
     run = partial(host.run, mode="in_tasks", strided=True, constants=constants)
     a_rows = 1 if in_place else cut.block_m // ROWS * cut.parts * cut.block_k
@@ -103,7 +103,7 @@ def packed(
             run("packed.pack_a", a, a_panels, i, k, height, depth, *cut.packing(height))
         run(
             "packed.blocks", a, b, sums, a_panels, b_panels, i, k, height, depth,
-            cut.rows, cut.cols, cut.block_k, int(in_place), *cut.multiplying(height, depth),
+            cut.rows, cut.cols, cut.block_k, *cut.multiplying(height, depth),
         )  # fmt: skip
     if cut.parts > 1:
         workers = min(m, host.workers(16 * sums.size // STEPS_PER_THREAD))
@@ -223,10 +223,11 @@ def _matvec(host: Host, a: Array, b: Array, c: Array, width: int) -> None:
         vector, scattered = host.empty("vector", vector.shape, vector.dtype), vector
         host.run("matvec.gather", scattered, vector, strided=True)
     lanes = 1 << min(width, 32, 2 * hardware.vector_unit().bytes // a.itemsize).bit_length() - 1
-    workers = host.workers(lines.size * lines.itemsize // MATVEC_BYTES_PER_THREAD)
-    name, arrays = "matvec.matrix_vector", (lines, vector, c)
+    name, arrays, step = "matvec.matrix_vector", (lines, vector, c), 16
     if lines.strides[1] != lines.itemsize:
-        name, arrays = "matvec.vector_matrix", (vector, lines.mT, c)
+        name, arrays, step = "matvec.vector_matrix", (vector, lines.mT, c), 64
+    shares = pieces(c.size, step)  # each worker takes a multiple of `step` elements of C
+    workers = host.workers(min(shares, lines.nbytes // MATVEC_BYTES_PER_THREAD))
     if workers == 1:  # this is worker 0 of 1, and a call without the other threads is quicker
         return host.run(name, *arrays, 1, 0, constants={"LANES": lanes})
     host.run(name, *arrays, workers, mode="parallel", constants={"LANES": lanes})
@@ -254,7 +255,7 @@ def _cut(
     # third of the cost. So its share should be three times as high as wide.
     share = parts * block_m * n / workers
     cols = _even_block(n, min(block_n, round_up(math.isqrt(int(share / 3)) + 1, width)), width)
-    rows = round_up(pieces(STEPS_PER_THREAD // 4, cols * block_k), ROWS)
+    rows = round_up(pieces(STEPS_PER_THREAD // 2, cols * block_k), ROWS)
     return Cut(m, n, k, block_m, block_k, parts, rows, cols, workers)
 
 

@@ -17,9 +17,10 @@ from labkit.cpu.vector import load, prefetch, splat, store
 ZERO = np.float32(0)
 WIDTH = 16  # as many lanes as leave six rows of sums, and one of B, in registers
 LINE = 16  # elements in a cache line
+BYTES = 4  # in an element
 ROWS: Final = 6  # the micro-kernel has a variable for each
 AHEAD = 64  # steps of k by which A is prefetched. The CPU prefetches B's panels by itself
-NEXT_ROWS = 1  # or 8, to prefetch each of the next rows in turn, where A is large and not packed
+IN_PLACE = 0  # or 1, to read A where it lies. With few columns of B, packing A does not pay
 NEXT_BLOCK = 0  # or 1, to prefetch the next block of B, where packing is much of the work
 PREFETCH = 1  # or 0, where everything is in the cache already
 
@@ -39,13 +40,13 @@ def micro_kernel(
         prefetch_tile(c)
     soon, soon_row, soon_col = upcoming
     # A panel that is read from A itself may have fewer than six rows. Its last row then repeats.
-    last = a_panel.shape[1] - 1
+    last = (a_panel.shape[1] if IN_PLACE else ROWS) - 1
     row1, row2, row3, row4 = min(1, last), min(2, last), min(3, last), min(4, last)
 
     total0 = total1 = total2 = total3 = total4 = total5 = splat(ZERO, WIDTH)
     for k in range(len(b_panel)):
         if PREFETCH:
-            prefetch(soon, k + soon_row, soon_col + (k & NEXT_ROWS - 1))
+            prefetch(soon, k + soon_row, soon_col)
         b_row = load(b_panel, k, j, WIDTH)  # one load feeds six rows of multiply-adds
         total0 += a_panel[k, 0] * b_row
         total1 += a_panel[k, row1] * b_row
@@ -147,7 +148,7 @@ def pack_a(
 @compiled
 def blocks(
     a: Array, b: Array, c: Array, a_panels: Array, b_panels: Array,
-    i: int, k: int, height: int, depth: int, rows: int, cols: int, block_k: int, in_place: int,
+    i: int, k: int, height: int, depth: int, rows: int, cols: int, block_k: int,
     task: int, previous: int, worker: int,
 ) -> None:  # fmt: skip
     """Multiply `rows` rows of the block of A by one block of B, which is `block_k` × `cols`.
@@ -170,11 +171,14 @@ def blocks(
     following = b[next_k:, next_j : next_j + cols]
     strips, panels = pieces(following.shape[1], LINE), pieces(width, WIDTH)
 
+    if IN_PLACE:
+        assert a.strides[1] == BYTES  # knowing this, the compiler needs fewer registers
+
     # These are the two inner loops of cpu.panels.
     a_block = a[i : i + height, start : start + steps].T
     c_block = c[part * len(a) + i :, j : j + width][:height]
     for row in range(top, min(top + rows, height), ROWS):
-        if in_place:  # with few columns of B, A is used too seldom for packing to help
+        if IN_PLACE:
             a_panel = a_block[:, row : row + ROWS]
         else:
             a_panel = a_panels[row // ROWS * depth + part * block_k :]
@@ -182,7 +186,8 @@ def blocks(
             b_panel = own_panels[col // WIDTH * steps :][:steps]
             tiles_left = (height - 1 - row) // ROWS * panels + (width - 1 - col) // WIDTH
             strip = strips - 1 - tiles_left
-            upcoming = a_panel, AHEAD, ROWS
+            next_row = col // WIDTH % ROWS if IN_PLACE else 0  # each tile prefetches another one
+            upcoming = a_panel, AHEAD, ROWS + next_row
             if NEXT_BLOCK and strip >= 0:
                 upcoming = following, 0, strip * LINE
             micro_kernel(a_panel, b_panel, 0, c_block[row:, col:], k == 0, upcoming)
