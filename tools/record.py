@@ -71,7 +71,7 @@ def _cpu() -> Iterator[Measurement]:
     cores = hardware.default_threads()
 
     def against_blas(case: Case) -> Measurement:
-        return ["auto", "mkl"], case, 1.5 + case.operations / 6e9 / case.threads**0.7
+        return ["auto", "mkl"], case, min(12, 1.5 + case.operations / 6e9 / case.threads**0.7)
 
     for n in (64, 128, 256, 512, 1024, 2048):
         yield _rungs("cpu"), Case(n, n, n, threads=cores, group="ladder"), 2 + n / 100
@@ -91,7 +91,7 @@ def _cpu() -> Iterator[Measurement]:
         yield ["auto"], special(96, 96, 96, out=True), 1
         yield ["auto"], special(1024, 1024, 1024), 1.5
         yield ["auto", "cpu.int8"], special(2048, 2048, 2048), 5
-        yield ["auto"], special(1024, 1024, 1024, semiring="min_plus"), 12
+        yield ["auto"], special(1024, 1024, 1024, semiring="min_plus"), 6
         yield ["auto"], special(512, 512, 512, "int32"), 3
         yield ["auto"], special(4000, 4000, 1, "uint8", semiring="", operation="pixelwise"), 2
     # At this size a call is all overhead.

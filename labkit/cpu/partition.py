@@ -15,7 +15,7 @@ from labkit.cpu.host import Host
 from labkit.cpu.rungs import ROWS, checked_width, tile_width
 
 #: If B has at most this many columns, a panel of A is used too seldom for packing to help.
-NARROW = 512
+NARROW = 1536
 #: If B is at most this long on each side, it stays in the nearest caches without packing.
 SMALL = 128
 #: With at most this many rows of A, a panel of B is used too seldom for packing to help.

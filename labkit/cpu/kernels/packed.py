@@ -20,7 +20,7 @@ LINE = 16  # elements in a cache line
 BYTES = 4  # in an element
 ROWS: Final = 6  # the micro-kernel has a variable for each
 AHEAD = 64  # steps of k by which A is prefetched. The CPU prefetches B's panels by itself
-IN_PLACE = 0  # or 1, to read A where it lies. With few columns of B, packing A does not pay
+IN_PLACE = 0  # or 1, to read A where it lies. Packing A pays only if B is very wide
 NEXT_BLOCK = 0  # or 1, to prefetch the next block of B, where packing is much of the work
 PREFETCH = 1  # or 0, where everything is in the cache already
 
