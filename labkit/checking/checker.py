@@ -67,10 +67,13 @@ def check(
     chosen = [] if sizes is None else sorted((_size(x, wanted) for x in sizes), key=math.prod)
     if sizes is not None and not chosen:
         raise ValueError("sizes is empty, so there would be nothing to check")
-    for each in chosen:
-        rung.check_size(each)
     if not isinstance(rules, Sequence) or not all(isinstance(rule, Rule) for rule in rules):
         raise TypeError(f"rules is a list such as [lk.rules.no_library], not {rules!r}")
+    for each in chosen:
+        if (rules or budget) and rung.fit(each) != each:  # the exercise chose it, not the caller
+            said = f"It takes only {rung.restriction}. This exercise asks for M, N, K = {each}."
+            return Report(rung.name, "rule", said)
+        rung.check_size(each)
     budget = replace(budget, size=_size(budget.size, wanted)) if budget else None
     rules = [replace(x, size=_size(x.size, wanted)) if x.size else x for x in rules]
     limits = limits_of(timeout, memory)

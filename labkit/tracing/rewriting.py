@@ -3,8 +3,8 @@
 import ast
 import copy
 import linecache
+from collections.abc import Callable
 from functools import cache
-from operator import attrgetter
 from types import CodeType
 
 from labkit.learner.functions import codes
@@ -32,37 +32,42 @@ def name_in_source(variable: str) -> str:
 @cache
 def reporting(code: CodeType) -> CodeType:
     """Return code with the same lines that reports each step, or `code` if it has no source."""
-    try:
-        tree = ast.parse("".join(linecache.getlines(code.co_filename)))
-    except SyntaxError:  # the file has changed since it was loaded
-        return code
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if min([node.lineno, *(x.lineno for x in node.decorator_list)]) != code.co_firstlineno:
-                continue
-            names = {name for x in codes(code) for name in (*x.co_varnames, *x.co_cellvars)}
-            # An outer function gives it the same free variables as it had.
-            module = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass")
-            outer = module.body[0]
-            assert isinstance(outer, ast.FunctionDef)
-            outer.body = [_Reporter(names).visit(node)]
-            compiled = compile(ast.fix_missing_locations(module), code.co_filename, "exec")
-            same = (x for x in codes(compiled) if x.co_firstlineno == code.co_firstlineno)
-            found = next((x for x in same if x.co_name == code.co_name), code)
-            return found if found.co_freevars == code.co_freevars else code
-    return code
+
+    def rewrite(tree: ast.Module) -> ast.Module:
+        names = {name for x in codes(code) for name in (*x.co_varnames, *x.co_cellvars)}
+        # An outer function gives it the same free variables as it had.
+        module = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass")
+        outer = module.body[0]
+        assert isinstance(outer, ast.FunctionDef)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
+                first_line = min([node.lineno, *(x.lineno for x in node.decorator_list)])
+                if first_line == code.co_firstlineno:
+                    outer.body = [_Reporter(names).visit(node)]
+                    break
+        return module
+
+    return _recompiled(code, rewrite)
 
 
 @cache
 def observed(code: CodeType) -> CodeType:
     """Return code with the same lines that shows each value to OBSERVER, or else `code`."""
+    return _recompiled(code, _Observer().visit)
+
+
+def _recompiled(code: CodeType, rewrite: Callable[[ast.Module], ast.Module]) -> CodeType:
+    """Rewrite the file of `code`, and return the function that takes its place, or else `code`."""
     try:
-        tree = _Observer().visit(ast.parse("".join(linecache.getlines(code.co_filename))))
+        tree = rewrite(ast.parse("".join(linecache.getlines(code.co_filename))))
         module = compile(ast.fix_missing_locations(tree), code.co_filename, "exec")
     except SyntaxError:  # the file has changed since it was loaded
         return code
-    key = attrgetter("co_name", "co_firstlineno", "co_varnames", "co_freevars")
-    same = [x for x in codes(module) if key(x) == key(code)]
+
+    def identity(x: CodeType) -> tuple[object, ...]:
+        return x.co_name, x.co_firstlineno, x.co_varnames[: x.co_argcount], x.co_freevars
+
+    same = [x for x in codes(module) if identity(x) == identity(code)]
     return same[0] if len(same) == 1 else code
 
 

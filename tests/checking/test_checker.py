@@ -16,9 +16,7 @@ BROKEN, CORRECT = broken.PYTHON | broken.OPENCL, unusual.KERNELS
 def tiers(kernels):
     """A check takes about a second, so only those in QUICK are among the quick tests."""
     for name in kernels:
-        marks = [] if name in QUICK.split() else [pytest.mark.slow]
-        if marks:
-            marks.append(pytest.mark.sampled(every=3))
+        marks = [] if name in QUICK.split() else [pytest.mark.slow, pytest.mark.sampled(every=3)]
         label = name if name in broken.OPENCL | unusual.OPENCL else f"python-{name}"
         yield pytest.param(name, id=label, marks=marks)
 

@@ -94,6 +94,8 @@ def test_other_sizes_are_refused():
         with pytest.raises(lk.Unsupported, match="square.* 8"):
             call()
     assert lk.check(kernel, rules=[lk.rules.any_size]).problem == "rule"
+    for exercise in ({"rules": [lk.rules.any_size]}, {"budget": lk.Budget(reads_per_output=99)}):
+        assert lk.check(kernel, sizes=[(8, 8, 8), (5, 6, 7)], **exercise).problem == "rule"
 
 
 def test_an_overrun_is_an_error_with_its_line():
