@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 import anywidget
+import ipywidgets as widgets
 import traitlets
 
 from labkit.core.errors import Unsupported
@@ -29,24 +30,35 @@ class Drawing(ABC):
         raise Unsupported(NO_PICTURE)
 
 
+class _Feed(widgets.Widget):
+    """What sends a canvas's scenes to the browser.
+
+    The canvas cannot do that itself. If a busy browser takes over two seconds to load its script,
+    anywidget drops every later message to it.
+    """
+
+    scene = traitlets.Dict().tag(sync=True)
+
+
 class Canvas(View, anywidget.AnyWidget):
     # A widget's script is one module, with no imports.
     _esm = "\n".join(path.read_text("utf-8") for path in sorted(_FOLDER.glob("*.js")))
     _css = (_FOLDER / "style.css").read_text("utf-8")
-    scene = traitlets.Dict().tag(sync=True)
+    feed = traitlets.Instance(_Feed).tag(sync=True, **widgets.widget_serialization)
 
     def __init__(self, drawing: Drawing) -> None:
         self.drawing: Drawing | None = drawing
-        super().__init__(scene=drawing.scene())
+        super().__init__(feed=_Feed(scene=drawing.scene()))
         tie_to_cell(self)
 
     def show(self, drawing: Drawing) -> None:
-        self.drawing, self.scene = drawing, drawing.scene()
+        self.drawing, self.feed.scene = drawing, drawing.scene()
 
     def close(self) -> None:
         """Close the widget and drop its data, because a notebook's `Out` keeps this object."""
         super().close()
-        self.drawing, self.scene = None, {}
+        self.feed.close()
+        self.drawing, self.feed.scene = None, {}
 
     def still(self) -> Plot:
         return self._shown().still()

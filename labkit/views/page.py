@@ -19,12 +19,12 @@ _PAGE = """<!doctype html>
 {}
 </html>
 """
-#: This script starts a view. It follows the widget's own script, which defines `render`.
+#: This script starts a view. It follows the widget's own script, which defines `showScene`.
 _START = """
 const bytes = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
 const scene = JSON.parse(document.getElementById("scene-{0}").textContent, (key, value) =>
   value?.base64 === undefined ? value : bytes(value.base64));
-render({{ model: {{ get: () => scene, on() {{}} }}, el: document.getElementById("view-{0}") }});
+showScene(document.getElementById("view-{0}"), scene);
 """
 
 
@@ -40,7 +40,7 @@ def fragment(parts: Iterable[widgets.Widget]) -> str:
 def _html(part: widgets.Widget) -> str:
     if isinstance(part, anywidget.AnyWidget):
         state, key = part.get_state(), part.model_id
-        scene = json.dumps(state["scene"], default=lambda data: {"base64": _base64(data)})
+        scene = json.dumps(part.feed.scene, default=lambda data: {"base64": _base64(data)})
         scene = scene.replace("<", "\\u003c")  # so that a source cannot end the script
         return (
             f'<style>{state["_css"]}</style><div id="view-{key}"></div>'

@@ -50,13 +50,13 @@ def test_the_stepper_takes_a_spec():
 def test_a_comparison_with_a_spec_heads_its_estimates_with_their_unit():
     kernel = lk.from_opencl(TRANSPOSE, local=(2, 2))
     (canvas,) = views.compare(kernel, kernel, 4, 4, 4, spec="transpose").stage.children
-    heading, rates = canvas.scene["estimates"]
+    heading, rates = canvas.feed.scene["estimates"]
     assert "GB/s" in heading and len(rates) == 2
 
 
 def test_a_comparison_keeps_the_options_of_a_trace_from_its_estimates():
     panel = views.compare("cl.naive", ("cl.tiled", {"order": "F"}), 4, 4, 4, device=0, threads=1)
-    heading, rates = panel.stage.children[0].scene["estimates"]
+    heading, rates = panel.stage.children[0].feed.scene["estimates"]
     assert "GFLOP/s" in heading and len(rates) == 2
 
 

@@ -104,6 +104,18 @@ def storm(lab, code):
     assert not lab.problems()
 
 
+def test_a_view_follows_its_sliders_after_its_script_was_slow_to_load(lab):
+    (view,) = lab.run('views.stepper("cpu.naive", 2, 2, 2)')
+    # anywidget allows two seconds for loading. With no time at all, every browser is too slow.
+    at_once = "({ addEventListener: (_, abort) => abort() })"
+    lab.page.evaluate(f"() => {{ AbortSignal.timeout = () => {at_once} }}")
+    lab.run_all()
+    assert any("anywidget" in error for error in lab.errors)
+    before = view.locator(".position").inner_text()
+    lab.slide(view, "K", "End")
+    expect(view.locator(".position")).not_to_have_text(before, timeout=20_000)
+
+
 @pytest.mark.exhaustive
 def test_in_a_jupyterlab_that_we_did_not_start_with_no_subshells(tmp_path):
     need(CHROMIUM, "Chromium or Chrome")
