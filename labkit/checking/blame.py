@@ -62,10 +62,12 @@ class Inquiry(Past):
     def _replaced(self) -> list[Slip]:
         """Find a write that replaces a needed value before anything has used that value."""
         reached = set(self.reached(self.lost[:64]).tolist())
-        for step in self.ancestors:
-            old = int(self.history.previous[step])
+        for last in self.ancestors:
+            step, old = last, int(self.history.previous[last])
+            while old >= 0 and old not in reached and not self.history.users[old]:
+                step, old = old, int(self.history.previous[old])  # it was replaced more than once
             is_dropped = old in reached and not self.history.users[old]
-            if is_dropped and self.steps["kind"][step] == WRITE and self.is_sum(step):
+            if is_dropped and self.steps["kind"][last] == WRITE and self.is_sum(last):
                 held = next(x for x in self.inputs_of(old)[::-1] if x in self.lost)
                 said = f"This line replaces {self.label(step)}, which held what came from "
                 return [Slip(step, f"{said}{self.name(held)}.", [held])]

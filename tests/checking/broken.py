@@ -105,6 +105,15 @@ def adds_to_what_c_held(a, b, c):
         c += np.outer(a[:, k], b[k])  # here
 
 
+@broken("wrong_value", "replaces c[0, 0]")
+def clears_c_again_and_again(a, b, c):
+    for i in range(len(a)):
+        for j in range(b.shape[1]):
+            c[:] = 0  # here
+            for k in range(len(b)):
+                c[i, j] += a[i, k] * b[k, j]
+
+
 @broken("uninitialized", "sums[0]")
 def sums_into_an_empty_array(a, b, c):
     for i in range(len(a)):

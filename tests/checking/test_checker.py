@@ -26,7 +26,7 @@ QUICK = """no_semicolon no_guard private_overrun no_second_barrier wrong_fence e
     tiles_are_private deep_tile_race pads_with_a_finite_number naive tiled vectors macros
     a_typo_that_numba_rejects divides_by_zero runs_k_one_too_far splits_k_among_threads
     adds_to_what_c_held leaves_the_odd_row scales_b_in_place drops_the_last_tile_of_k
-    crashes_the_interpreter whole_arrays skips_zeros"""
+    crashes_the_interpreter whole_arrays skips_zeros clears_c_again_and_again"""
 
 
 @pytest.mark.parametrize("name", list(tiers(BROKEN)))

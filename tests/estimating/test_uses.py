@@ -1,6 +1,7 @@
 """An estimate's explanation, and the places where it stands in for a timing."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -67,6 +68,13 @@ def test_it_needs_no_driver_and_gives_the_same_answer(tmp_path):
     said = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     found = lk.estimate("cl.transposed", 1000)
     assert float(said.stdout) == found.seconds and len(found.parts) == 2
+
+
+def test_with_no_driver_a_timing_says_what_it_skipped(tmp_path):
+    code = "import labkit as lk; print(lk.benchmark('cl.tiled', 16, budget=0.1))"
+    env = os.environ | {"OCL_ICD_VENDORS": str(tmp_path)}
+    said = subprocess.check_output([sys.executable, "-c", code], env=env, text=True)
+    assert re.search(r"cl\.tiled.*OpenCL", said) and re.search(r"numpy.* \d", said)
 
 
 @pytest.mark.slow
