@@ -44,7 +44,8 @@ def roofline(*roofs: Roofline | Results) -> Plot:
         to_axes = ax.transData - ax.transAxes
         places = [to_axes.transform((x.intensity, x.gflops)) for x in roof.points]
         names = [x.kernel for x in roof.points]
-        label_points(ax, places, [*map(as_text, names)], [*map(colour, names)])
+        # The labels move down, away from the roofs.
+        label_points(ax, places, [*map(as_text, names)], [*map(colour, names)], direction=-1)
     axes[0, 0].set_ylabel("GFLOP/s", size=9)
     if beyond := ", ".join(x.name for x in LADDER if x.tensor_cores and x.name in style):
         footnote(plot, f"The float32 roof does not bound tensor cores: {beyond}.")
@@ -56,8 +57,9 @@ def _draw_roofs(ax: Axes, roof: Roofline) -> None:
     x = np.geomspace(min(0.04, roof.peak / roof.cache / 8), 100, 200)
     ax.set(xscale="log", yscale="log")
     for name, rate, dashes in (("cache", roof.cache, "--"), ("memory", roof.memory, "-")):
-        ax.plot(x, np.minimum(roof.peak, rate * x), color="0.3", ls=dashes, lw=1.2)
-        ax.text(1.25 * x[0], rate * x[0], f"{name}: {figure(rate)} GB/s", size=9, va="top")
+        label = f"{name}: {figure(rate)} GB/s"
+        ax.plot(x, np.minimum(roof.peak, rate * x), color="0.65", ls=dashes, lw=1.2, label=label)
+    ax.legend(loc="lower right", fontsize=9, frameon=False)
     label = f"arithmetic: {figure(roof.peak)} GFLOP/s"
     ax.text(roof.peak / roof.cache, 1.12 * roof.peak, label, size=9, ha="center")
     ax.margins(y=0.1)

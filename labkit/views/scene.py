@@ -139,10 +139,18 @@ def _templates(trace: Trace, flow: Flow, codes: Sequence[ParsedSource]) -> list[
         line, column, holder = flow.uses[use]
         name = trace.arrays[holder].label if holder >= 0 else flow.names[-1 - holder]
         uses[statement][use] = Mention(line, column, name, holder >= 0)
-    return [
+    templates = [
         codes[source].template(line, column, own)
         for (source, line, column), own in zip(flow.statements, uses, strict=True)
     ]
+    if trace.language == "python":
+        # In `total = f(a[i])`, the write to f's parameter is not what the statement computes.
+        for statement, holder in set(flow.nodes[["statement", "holder"]].tolist()):
+            if statement >= 0 and holder < 0 and (template := templates[statement]):
+                target, name = template["target"], flow.names[-1 - holder]
+                if target and name and name not in map(str.strip, target):
+                    templates[statement] = None
+    return templates
 
 
 def _column(values: np.ndarray) -> Scene:

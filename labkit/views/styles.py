@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -71,22 +71,26 @@ def label_lines(ax: Axes) -> None:
 
 
 def label_points(
-    ax: Axes, points: Sequence[np.ndarray], labels: Sequence[str], colours: Sequence[ColorType]
-) -> None:
-    """Write labels to the right of points in the axes' coordinates, moved up so none overlap."""
+    ax: Axes, points: Sequence[np.ndarray], labels: Sequence[str], colours: Sequence[ColorType],
+    direction: Literal[1, -1] = 1,
+) -> None:  # fmt: skip
+    """Write labels to the right of points, which are in the axes' coordinates.
+
+    So that none overlap, they are moved up, or down if `direction` is -1.
+    """
     width, height = np.array(ax.bbox.size) / ax.figure.dpi
+    gap, line = 0.09 / width, _LABEL_HEIGHT / height
     placed: list[tuple[float, float, float]] = []  # each label's left end, right end and level
-    order = sorted(range(len(points)), key=lambda at: points[at][1])
-    for at in order:
+    for at in sorted(range(len(points)), key=lambda at: direction * points[at][1]):
         (x, y), length = points[at], 0.075 * len(labels[at]) / width
-        left = x + 0.09 / width
-        below = [level for start, end, level in placed if left < end and start < left + length]
-        level = max([y, *(other + _LABEL_HEIGHT / height for other in below)])
+        left = gap + max(px for px, py in points if px < x + 4 * gap and abs(py - y) < line)
+        taken = [level for start, end, level in placed if left < end and start < left + length]
+        level = direction * max([direction * y, *(direction * other + line for other in taken)])
         placed.append((left, left + length, level))
         link = {"arrowstyle": "-", "color": colours[at], "lw": 0.5, "relpos": (0, 0.5)}
         ax.annotate(
             labels[at], (x, y), (left, level), "axes fraction", color=colours[at], va="center",
-            size=9, arrowprops=link if (level - y) * height > _LABEL_HEIGHT / 2 else None,
+            size=9, arrowprops=link if abs(level - y) > line / 2 or left > x + 2 * gap else None,
             annotation_clip=False,
         )  # fmt: skip
 

@@ -112,6 +112,12 @@ def test_counters_of_a_while_loop_and_of_callers(offline):
     assert [name for name, _ in counters(page)] == ["i", "k", "j", "row", "col", "k"]
 
 
+def test_an_argument_is_not_shown_as_the_result_of_its_statement(offline):
+    trace = lk.trace("cpu.naive", 2, 2, 2, semiring="min_plus")
+    page = offline(views.stepper(trace, step=1))
+    assert page.evaluate(VALUES) == [[f"{trace.operand('B')[0, 0]:g}", "B[0, 0]"]]
+
+
 def test_a_tiles_cell_leads_to_the_step_that_wrote_it(offline):
     page = offline(views.stepper(lk.trace("cl.tiled", 4, 4, 8, tile=4)))
     page.locator(".labkit").press("End")
