@@ -187,7 +187,7 @@ def test_a_listing_compiles_as_it_stands(name, device):
 
 
 def test_the_layout_of_a_slice_starts_where_the_slice_does():
-    scene = views.layout(np.zeros((4, 5), "f4")[1:, 1:]).scene
+    scene = views.layout(np.zeros((4, 5), "f4")[1:, 1:]).feed.scene
     assert [cell for _, cell in scene["links"][:5]] == [6, 7, 8, 9, 11]
     assert "byte 24" in scene["legend"]
 
