@@ -19,7 +19,7 @@ from labkit.checking.report import Report
 from labkit.checking.rule import Rule
 from labkit.checking.sizes import SizeSearch
 from labkit.checking.summary import summary
-from labkit.checking.trial import Trial
+from labkit.checking.trial import CheckCase, Trial
 from labkit.checking.varied import variations
 from labkit.core.errors import Unsupported
 from labkit.core.figures import figure
@@ -86,6 +86,7 @@ class Verdict:
             report.counts = self.budget.count(trace)
             said = self.budget.describe(report.counts)
             if fault := self.budget.excess(trace, report.counts):
+                self._let_follow(trace, self.trial.case(self.budget.size))
                 return replace(report, size=self.budget.size).showing(fault, trace)
             report.message = f"{said} {report.message}".lstrip()
         if self.budget and self.budget.estimated_rate is not None:
@@ -222,14 +223,18 @@ class Verdict:
         has_ended = trace is not None and trace.result.size
         return trace_back(self.trial, case, fault) if has_ended else fault
 
+    def _let_follow(self, trace: Trace, case: CheckCase) -> None:
+        """Let a stepper follow the values in this trace."""
+        again = partial(self.trial.trace, case, poison_sign=trace.poison_sign)
+        trace.follow = follower(again, self.trial.kernel)
+
     def _report(self, failure: Outcome, fault: Fault) -> Report:
         case, _, got, trace = failure
         if trace is not None and 0 < len(trace) <= 4 * WATCHED and not trace.watched:
             self.trial.begin(case.size)
             trace = self.trial.trace(case, Detail.VARIABLES)  # for the stepper
         if trace is not None:
-            again = partial(self.trial.trace, case, poison_sign=trace.poison_sign)
-            trace.follow = follower(again, self.trial.kernel)
+            self._let_follow(trace, case)
         report = Report(self.trial.kernel.name, size=case.size, got=got, expected=case.expected)
         report = replace(report, allowed=case.allowed).showing(fault, trace)
         if trace is None and fault.line:

@@ -82,9 +82,8 @@ class Playback(Drawing):
         if shown < len(self.trace):
             said.append(f"These are the first {shown:,} of {len(self.trace):,} accesses.")
         if (known := int((flow.accesses[1] >= 0).sum())) < shown:
-            said.append(
-                f"Values are followed through {f'the first {known:,}' if known else 'no'} accesses."
-            )
+            only = f"Values are followed only through the first {known:,} accesses."
+            said.append(only if known else "The values in this run cannot be followed.")
         if not flow.has_every_worker:
             item = self.trace.words.item
             said.append(f"Only a warp's first {item} has steps on lines that make no access.")

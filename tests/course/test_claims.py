@@ -85,6 +85,8 @@ CLAIMS = [
     (4, "16 threads are 8 to 12 times as fast as one", between(8, 12, scaling(1, 16))),
     (5, "more than twice as fast as AXPY at n = 128 and 256",
      above(2, ratios(CPUS, "cpu.simd", "cpu.axpy", [128, 256]))),
+    (6, "at n = 64, NumPy was faster on one core",
+     "64×64×64" in XEON.select("numpy", group="ladder").warning),
     (6, "At n = 512, `cpu.blocked` is no faster than AXPY",
      between(0, 1, ratios(CPUS, "cpu.blocked", "cpu.axpy", [512]))),
     (6, "At n = 2,048, `cpu.simd` has at most half of its best rate",

@@ -205,3 +205,13 @@ def test_a_comparison_has_whole_tiles_of_both_and_keeps_what_was_given():
     assert compared("cpu.unrolled", "cpu.threaded")[1] == [8, 8, 8]
     counts, size = compared("cl.tiled", ("cl.tiled", {"tile": 2}), 4, 4, 4)
     assert counts["global reads"] == [32, 64] and size == [4, 4, 4]
+
+
+def test_the_trace_of_a_kernel_over_its_budget_has_the_history_of_its_values(offline):
+    budget = lk.Budget(size=(2, 3, 4), writes_per_output=1)
+    report = lk.check(with_slices, sizes=[(2, 3, 4)], budget=budget)
+    assert report.problem == "budget"
+    page = offline(views.stepper(report.trace))
+    click_cell(page, "c", 1, 2)
+    page.locator(".labkit").press("End")
+    expect(page.locator(".terms button")).to_have_count(4)
