@@ -83,7 +83,8 @@ def label_points(
     placed: list[tuple[float, float, float]] = []  # each label's left end, right end and level
     for at in sorted(range(len(points)), key=lambda at: direction * points[at][1]):
         (x, y), length = points[at], 0.075 * len(labels[at]) / width
-        left = gap + max(px for px, py in points if px < x + 4 * gap and abs(py - y) < line)
+        in_the_way = [px for px, py in points if px < x + 4 * gap and abs(py - y) < line]
+        left = gap + max([x, *in_the_way])
         taken = [level for start, end, level in placed if left < end and start < left + length]
         level = direction * max([direction * y, *(direction * other + line for other in taken)])
         placed.append((left, left + length, level))
