@@ -82,11 +82,12 @@ class Verdict:
         conditions = [x.condition for x in varied]
         said = summary(self.judge, self.sizes, asked_type, conditions, not self.chosen)
         report = Report(self.trial.kernel.name, message=said, doubt=self.repeated)
-        if self.budget and (trace := self._full_trace(self.budget.size).trace) is not None:
+        if self.budget and (counted := self._full_trace(self.budget.size)).trace is not None:
+            trace = counted.trace
             report.counts = self.budget.count(trace)
             said = self.budget.describe(report.counts)
             if fault := self.budget.excess(trace, report.counts):
-                self._let_follow(trace, self.trial.case(self.budget.size))
+                self._let_follow(trace, counted.case)
                 return replace(report, size=self.budget.size).showing(fault, trace)
             report.message = f"{said} {report.message}".lstrip()
         if self.budget and self.budget.estimated_rate is not None:

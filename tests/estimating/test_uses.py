@@ -1,13 +1,11 @@
 """An estimate's explanation, and the places where it stands in for a timing."""
 
-import os
 import re
-import subprocess
-import sys
 
 import families as make
 import pytest
 from styles import FEATURES, FILES, load
+from support import python
 
 import labkit as lk
 from labkit import views
@@ -64,16 +62,14 @@ def test_every_style_of_kernel_has_an_estimate(name):
 
 def test_it_needs_no_driver_and_gives_the_same_answer(tmp_path):
     code = "import labkit as lk; print(lk.estimate('cl.transposed', 1000).seconds)"
-    env = os.environ | {"OCL_ICD_VENDORS": str(tmp_path)}
-    said = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
+    said = python(code, OCL_ICD_VENDORS=str(tmp_path))
     found = lk.estimate("cl.transposed", 1000)
-    assert float(said.stdout) == found.seconds and len(found.parts) == 2
+    assert float(said) == found.seconds and len(found.parts) == 2
 
 
 def test_with_no_driver_a_timing_says_what_it_skipped(tmp_path):
     code = "import labkit as lk; print(lk.benchmark('cl.tiled', 16, budget=0.1))"
-    env = os.environ | {"OCL_ICD_VENDORS": str(tmp_path)}
-    said = subprocess.check_output([sys.executable, "-c", code], env=env, text=True)
+    said = python(code, OCL_ICD_VENDORS=str(tmp_path))
     assert re.search(r"cl\.tiled.*OpenCL", said) and re.search(r"numpy.* \d", said)
 
 

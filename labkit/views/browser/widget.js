@@ -1,7 +1,9 @@
 // What Jupyter, or a saved page, calls. canvas.py joins the files of this folder into one module.
 
+const firstSettings = () => ({ speed: 4 });
+
 // `kept` outlives a scene, and `signal` says when the scene is removed.
-function showScene(el, scene, kept = { speed: 4 }, signal = new AbortController().signal) {
+function showScene(el, scene, kept = firstSettings(), signal = new AbortController().signal) {
   el.replaceChildren();
   if (scene.kind === "layout") showLayout(el, scene, signal);
   if (scene.kind === "stepper") new Stepper(el, scene, kept, signal);
@@ -10,7 +12,7 @@ function showScene(el, scene, kept = { speed: 4 }, signal = new AbortController(
 
 async function render({ model, el }) {
   const feed = await model.widget_manager.get_model(model.get("feed").replace("IPY_MODEL_", ""));
-  const kept = { speed: 4 };
+  const kept = firstSettings();
   let shown;
   const show = () => {
     shown?.abort();
